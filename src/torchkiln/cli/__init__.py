@@ -1,0 +1,73 @@
+"""The command line. Each command is a module with ``add_arguments(parser)`` and ``run(arguments) -> int``."""
+
+import argparse
+import errno
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from torchkiln import __version__, console
+from torchkiln.errors import KilnError
+
+COMMANDS = {
+    "targets": "list the targets",
+    "doctor": "say what a build needs and this machine lacks",
+    "build": "build a target's wheel",
+    "audit": "check wheels, conda packages, libtorch archives or trees without running them",
+    "diff": "say what changed between two artifacts",
+    "probe": "use a wheel as its consumers would",
+    "test": "run upstream's tests against a wheel",
+    "package": "turn a wheel into a conda package or a libtorch archive",
+    "index": "write a static package index over built wheels",
+    "patches": "check or refresh the patch series",
+    "batches": "analyse which sources may be compiled together",
+    "matrix": "print the CI matrix",
+}
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    """Only the chosen command is imported, which keeps start-up short."""
+    parser = argparse.ArgumentParser(prog="torchkiln", description="Build PyTorch from source and check it.")
+    parser.add_argument("--version", action="version", version=f"torchkiln {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"torchkiln.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def add_format(parser: argparse.ArgumentParser, *extra: str) -> None:
+    parser.add_argument(
+        "--format", type=str.lower, choices=("text", "json", *extra), default="text", help="default: text"
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        arguments = _parser(words[0] if words else None).parse_args(words)
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+        return status
+    except KilnError as problem:
+        console.error(problem.message, problem.remedy)
+        return problem.exit_code
+    except KeyboardInterrupt:
+        console.error("interrupted", "Run the same command to continue.")
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as problem:
+        full = problem.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "Free some disk space" if full else "Check that path and its permissions"
+        console.error(str(problem), f"{remedy}, then run the same command.")
+        return 1

@@ -1,0 +1,25 @@
+"""``torchkiln targets``"""
+
+import argparse
+
+from torchkiln import config, console
+from torchkiln.cli import add_format
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_format(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    targets = list(config.load().targets.values())
+    if arguments.format == "json":
+        console.print_json({"schema": 1, "targets": targets})
+        return 0
+    rows = [
+        (t.name, t.platform.name, t.release, t.cuda or "-", " ".join(t.arch) or "-", t.cupti, t.description)
+        for t in targets
+    ]
+    console.print_text(
+        console.table(("target", "platform", "PyTorch", "CUDA", "architectures", "CUPTI", ""), rows)
+    )
+    return 0

@@ -1,0 +1,42 @@
+"""Errors that reach the user as a cause, a remedy and an exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class KilnError(Exception):
+    """A build, a check or a test failed."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, remedy: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+
+class UsageError(KilnError):
+    """The command line, the configuration or an input file cannot be used."""
+
+    exit_code = 2
+
+
+class BudgetSpent(KilnError):
+    """The time budget ran out; the same command continues the work."""
+
+    exit_code = 75
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """The known name that `word` most likely misspells, ignoring letter case."""
+    by_fold = {name.casefold(): name for name in known}
+    matches = difflib.get_close_matches(word.casefold(), by_fold, n=1)
+    return by_fold[matches[0]] if matches else None
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> UsageError:
+    """The error for a name outside a short list, with a suggestion."""
+    names = sorted(known)
+    guess = closest(word, names)
+    hint = f"Did you mean {guess}? " if guess else ""
+    return UsageError(f"unknown {kind} {word!r}", f"{hint}Choose from: {', '.join(names)}.")
