@@ -51,7 +51,7 @@ async def _install(path: Path, specs: Sequence[str], subdir: str | None) -> dict
     import rattler
 
     channel = os.environ.get("TORCHKILN_CONDA_CHANNEL", "conda-forge")
-    platform = rattler.Subdir(subdir) if subdir else rattler.Subdir.current()  # type: ignore[arg-type]
+    platform = rattler.Subdir(subdir) if subdir else rattler.Subdir.current()
     virtual = [package.into_generic() for package in rattler.VirtualPackage.detect()]
     # Packages for a GPU or another processor are linked against here, not run.
     virtual = [package for package in virtual if package.name.normalized not in ("__cuda", "__archspec")]
