@@ -1,0 +1,1 @@
+"""Bytes to facts. Nothing here judges, runs or installs what it reads."""

@@ -1,0 +1,62 @@
+"""What reading one binary yields."""
+
+from typing import Literal
+
+import msgspec
+
+from torchkiln.gpus import Arch
+
+Format = Literal["elf", "macho", "pe"]
+
+
+class Damaged(Exception):
+    """Bytes that start like a known format and do not go on like it."""
+
+
+class Segment(msgspec.Struct, frozen=True):
+    """A loadable ELF segment."""
+
+    offset: int
+    address: int
+    align: int
+
+
+class CodeGroup(msgspec.Struct, frozen=True):
+    """`count` fat binaries, each one compiled source file, that hold the same images."""
+
+    sass: tuple[Arch, ...]
+    ptx: tuple[Arch, ...]
+    count: int
+
+
+class Binary(msgspec.Struct, frozen=True, kw_only=True):
+    format: Format
+    machines: tuple[str, ...]
+    """``x86_64``, ``aarch64`` and so on; several only for a universal Mach-O."""
+    executable: bool = False
+    soname: str | None = None
+    """DT_SONAME, or the install name."""
+    needed: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    """Weak-linked dylibs and delay-loaded DLLs: loading succeeds without them."""
+    rpath: tuple[str, ...] = ()
+    """DT_RPATH, or every LC_RPATH."""
+    runpath: tuple[str, ...] | None = None
+    """None when there is no DT_RUNPATH; its presence switches DT_RPATH off."""
+    symbol_versions: dict[str, tuple[str, ...]] = {}
+    """Needed library to the versions asked of it, such as ``GLIBC_2.17``."""
+    min_os: dict[str, str] = {}
+    """Machine to the oldest macOS that it runs on."""
+    exec_stack: bool = False
+    segments: tuple[Segment, ...] = ()
+    gpu_code: tuple[CodeGroup, ...] = ()
+    marks: dict[str, str] = {}
+    """The telling strings and symbols that ``data/audit/marks.toml`` lists, where found."""
+
+    @property
+    def search_paths(self) -> tuple[str, ...]:
+        return (*self.rpath, *(self.runpath or ()))
+
+    @property
+    def versions(self) -> set[str]:
+        return {version for versions in self.symbol_versions.values() for version in versions}
