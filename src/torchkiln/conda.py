@@ -35,7 +35,10 @@ def is_installed(label: str, specs: Sequence[str], subdir: str | None = None) ->
 
 
 def ensure(label: str, specs: Sequence[str], subdir: str | None = None) -> Prefix:
-    """Install `specs` once. `subdir` names a platform such as ``linux-aarch64``; the default is this host."""
+    """Install `specs` once. A spec ``!name`` leaves that dependency out.
+
+    `subdir` names a platform such as ``linux-aarch64``; the default is this host.
+    """
     path = prefix_path(label, specs, subdir)
     with files.locked(path.with_name(f"{path.name}.lock"), f"the {label} packages"):
         if not (path / _COMPLETE).is_file():
@@ -61,11 +64,12 @@ async def _install(path: Path, specs: Sequence[str], subdir: str | None) -> dict
     try:
         records = await rattler.solve(
             [channel],
-            list(specs),
+            [spec for spec in specs if not spec.startswith("!")],
             gateway=rattler.Gateway(cache_dir=store / "repodata"),
             platforms=[platform, rattler.Subdir("noarch")],
             virtual_packages=virtual,
         )
+        records = [record for record in records if f"!{record.name.normalized}" not in specs]
         await rattler.install(
             records, path, cache_dir=store / "packages", platform=platform, show_progress=False
         )
