@@ -1,0 +1,7 @@
+"""Where PyTorch's source comes from, and the patched working copy that a build uses."""
+
+from torchkiln.source.choose import Description, describe, obtain
+from torchkiln.source.origin import Origin
+from torchkiln.source.tree import Tree, prepare
+
+__all__ = ["Description", "Origin", "Tree", "describe", "obtain", "prepare"]

@@ -1,0 +1,111 @@
+"""From the words of ``--source`` and ``--ref`` to an origin."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from torchkiln import console, files
+from torchkiln.config import Target
+from torchkiln.errors import KilnError, UsageError, closest
+from torchkiln.source import archives, git, mirror, series, submodule
+from torchkiln.source.origin import VERSION_FILE, Origin, release_of
+
+KEYWORDS = ("auto", "submodule", "mirror")
+
+
+class Description(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str
+    """As in `Origin`, or ``auto`` while the choice depends on the network."""
+    release: str
+    patches: tuple[str, ...]
+
+
+def obtain(spec: str, target: Target, ref: str | None = None) -> Origin:
+    """The unpatched tree for `spec`: ``auto``, ``submodule``, ``mirror`` or a path."""
+    choice = _parse(spec, ref)
+    if isinstance(choice, Path):
+        return _from_path(choice)
+    if choice == "mirror":
+        return mirror.obtain(target)
+    checkout = submodule.locate(target.release, ref)
+    try:
+        origin = submodule.obtain(checkout)
+    except git.Unreachable as problem:
+        if choice == "submodule" or not checkout.is_release:
+            raise
+        if refusal := mirror.refusal(target):
+            raise KilnError(f"{problem.message}, and {refusal}", git.UNREACHABLE_REMEDY) from problem
+        console.info(f"Source: the mirror, because {problem.message}")
+        return mirror.obtain(target)
+    console.info(f"Source: the submodule, in {origin.path}")
+    return origin
+
+
+def describe(spec: str, target: Target, ref: str | None = None) -> Description:
+    """What `obtain` and `prepare` would use, as far as that is known with no download and no write."""
+    choice = _parse(spec, ref)
+    release = target.release
+    if isinstance(choice, Path):
+        kind = "path"
+        if choice.is_dir():
+            release = release_of(choice)
+        elif named := re.search(r"\d+\.\d+\.\d+", choice.name):
+            release = named[0]
+    elif choice == "mirror":
+        kind = choice
+        mirror.pieces(target)
+    else:
+        kind = choice
+        folder = submodule.locate(release, ref).folder
+        if (folder / VERSION_FILE).is_file():
+            kind, release = "submodule", release_of(folder)
+    chosen = series.load(release).select(target, "submodule" if kind == "auto" else kind)
+    return Description(kind=kind, release=release, patches=tuple(entry.name for entry in chosen))
+
+
+def _parse(spec: str, ref: str | None) -> str | Path:
+    word = spec.strip().lower()
+    if ref is not None and word not in ("auto", "submodule"):
+        raise UsageError(
+            f"--ref cannot be used with --source {spec}", "Use --source submodule, or drop --ref."
+        )
+    if ref is not None and not re.fullmatch(r"\w[\w./+@-]*", ref):
+        raise UsageError(f"{ref!r} is not a git ref", "Give a tag, a branch or a full commit hash.")
+    if word in KEYWORDS:
+        return word
+    path = Path(spec).expanduser()
+    if not word or not path.exists():
+        guess = closest(spec, KEYWORDS)
+        hint = f"Did you mean {guess}? " if guess else ""
+        raise UsageError(
+            f"the source {spec!r} does not exist",
+            f"{hint}Give {', '.join(KEYWORDS)}, a checkout or a release tarball.",
+        )
+    return path.resolve()
+
+
+def _from_path(path: Path) -> Origin:
+    if path.is_dir():
+        release = release_of(path)
+        if missing := git.absent_submodules(path):
+            console.warn(
+                f"{path} lacks {len(missing)} of its submodules, such as {missing[0]}; "
+                "`git submodule update --init --recursive` there fetches them"
+            )
+        return Origin(kind="path", path=path, release=release, commit=git.head(path), location=str(path))
+
+    def fill(folder: Path) -> None:
+        console.step(f"Unpacking {path.name}")
+        archives.unpack(path, folder, lambda name: [name])
+        release_of(_top(folder), path)
+
+    tree = _top(archives.made_once(files.cache_dir() / "sources" / f"tar-{files.sha256(path)[:12]}", fill))
+    return Origin(kind="path", path=tree, release=release_of(tree, path), location=str(path))
+
+
+def _top(folder: Path) -> Path:
+    """The tree inside an unpacked archive, which may or may not have a top folder."""
+    if (folder / VERSION_FILE).is_file():
+        return folder
+    return next((found.parent for found in sorted(folder.glob(f"*/{VERSION_FILE}"))), folder)

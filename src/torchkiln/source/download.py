@@ -1,0 +1,121 @@
+"""Pinned files from a Debian archive or a Python package index, kept in the cache."""
+
+import base64
+import html
+import http.client
+import os
+import re
+import shutil
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+from urllib.parse import quote, unquote, urljoin, urlsplit
+
+from torchkiln import __version__, files
+from torchkiln.errors import KilnError
+from torchkiln.source.git import without_password
+
+DEBIAN_VARIABLE = "TORCHKILN_DEBIAN_MIRROR"
+INDEX_VARIABLE = "TORCHKILN_PYPI_INDEX"
+# Plain HTTP, as in apt, so that caching proxies work. The pinned checksum vouches for the file.
+DEBIAN = "http://deb.debian.org/debian"
+INDEX = "https://pypi.org/simple"
+ATTEMPTS = 3
+TIMEOUT_SECONDS = 30
+
+
+def from_debian(pool_path: str, sha256: str) -> Path:
+    path = _cached(pool_path.rpartition("/")[2], sha256)
+    with files.locked(path.with_name(f"{path.name}.lock"), path.name):
+        if not _is_intact(path, sha256):
+            base = (os.environ.get(DEBIAN_VARIABLE) or DEBIAN).rstrip("/")
+            _save(f"{base}/{quote(pool_path)}", path, sha256, DEBIAN_VARIABLE)
+    return path
+
+
+def from_index(project: str, file_name: str, sha256: str) -> Path:
+    path = _cached(file_name, sha256)
+    with files.locked(path.with_name(f"{path.name}.lock"), path.name):
+        if not _is_intact(path, sha256):
+            _save(
+                _find(project, file_name, path.with_name(f"{path.name}.html")), path, sha256, INDEX_VARIABLE
+            )
+    return path
+
+
+def _cached(file_name: str, sha256: str) -> Path:
+    return files.cache_dir() / "downloads" / sha256[:16] / file_name
+
+
+def _is_intact(path: Path, sha256: str) -> bool:
+    return path.is_file() and files.sha256(path) == sha256
+
+
+def _find(project: str, file_name: str, scratch: Path) -> str:
+    """The address of a file, from the project's page in the index."""
+    names = (INDEX_VARIABLE, "UV_DEFAULT_INDEX", "PIP_INDEX_URL")
+    index = next(filter(None, map(os.environ.get, names)), INDEX)
+    page = f"{index.rstrip('/')}/{project}/"
+    try:
+        answered = _get(page, scratch, INDEX_VARIABLE)
+        text = scratch.read_text(encoding="utf-8", errors="replace")
+    finally:
+        scratch.unlink(missing_ok=True)
+    base = page if answered == without_password(page) else answered
+    for link in re.findall(r"""href=["']([^"'#]+)""", text):
+        address = urljoin(base, html.unescape(link))
+        if unquote(urlsplit(address).path).endswith(f"/{file_name}"):
+            return address
+    raise _gone(f"{without_password(page)} does not list {file_name}", INDEX_VARIABLE)
+
+
+def _gone(message: str, variable: str) -> KilnError:
+    return KilnError(
+        f"a pinned file is gone: {message}",
+        f"Set {variable} to an archive that still has it, upgrade torchkiln, or use another --source.",
+    )
+
+
+def _save(address: str, path: Path, sha256: str, variable: str) -> None:
+    with files.replacing(path) as scratch:
+        _get(address, scratch, variable)
+        if (found := files.sha256(scratch)) != sha256:
+            raise KilnError(
+                f"{without_password(address)} has sha256 {found}, but the pin is {sha256}",
+                f"Something on the way changed the file. Try again, or set {variable} to another mirror.",
+            )
+
+
+def _request(address: str) -> urllib.request.Request:
+    request = urllib.request.Request(
+        without_password(address), headers={"User-Agent": f"torchkiln/{__version__}"}
+    )
+    if login := urlsplit(address).netloc.rpartition("@")[0]:
+        token = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {token}")
+    return request
+
+
+def _get(address: str, path: Path, variable: str) -> str:
+    """Write what `address` serves to `path`, and return the address that answered."""
+    shown = without_password(address)
+    for attempt in range(ATTEMPTS):
+        time.sleep(attempt / 2)
+        try:
+            with urllib.request.urlopen(_request(address), timeout=TIMEOUT_SECONDS) as reply:
+                with path.open("wb") as stream:
+                    shutil.copyfileobj(reply, stream)
+                if not getattr(reply, "length", None):
+                    return str(reply.url)
+                reason = "the connection closed early"
+        except urllib.error.HTTPError as problem:
+            problem.close()
+            if problem.code in (404, 410):
+                raise _gone(f"{shown} answers {problem.code}", variable) from problem
+            reason = str(problem)
+        except urllib.error.URLError as problem:
+            reason = str(problem.reason)
+        except (http.client.HTTPException, ConnectionError, TimeoutError, ValueError) as problem:
+            reason = str(problem)
+    raise KilnError(f"cannot download {shown}: {reason}", f"Check the network; {variable} selects a mirror.")

@@ -1,0 +1,75 @@
+"""The git commands that the source stage needs."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from torchkiln import process
+from torchkiln.errors import KilnError
+
+REMOTE_VARIABLE = "TORCHKILN_PYTORCH_REMOTE"
+REACH_SECONDS = 10
+UNREACHABLE_REMEDY = (
+    f"Check the network, set {REMOTE_VARIABLE} to a copy of the repository, "
+    "or give --source a checkout or a release tarball."
+)
+# A git hook exports these, and they would turn every command to the hook's repository.
+_AMBIENT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+
+
+class Unreachable(KilnError):
+    """The remote did not answer."""
+
+
+def run(
+    folder: Path,
+    *arguments: str,
+    check: bool = True,
+    timeout: float | None = None,
+    remedy: str | None = None,
+) -> subprocess.CompletedProcess[str]:
+    env = {name: value for name, value in os.environ.items() if name not in _AMBIENT}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    command = ["git", "-c", "core.longpaths=true", *arguments]
+    return process.run(command, cwd=folder, env=env, check=check, timeout=timeout, remedy=remedy)
+
+
+def ask(folder: Path, *arguments: str) -> str | None:
+    """The output of a query, or None if `folder` is not the top of a checkout that can answer it."""
+    if not (folder / ".git").exists() or not shutil.which("git"):
+        return None
+    result = run(folder, *arguments, check=False)
+    return None if result.returncode else result.stdout.removesuffix("\n")
+
+
+def head(folder: Path) -> str | None:
+    return ask(folder, "rev-parse", "--verify", "--quiet", "HEAD")
+
+
+def gitlinks(folder: Path, *paths: str) -> dict[str, str]:
+    """Path to pinned commit for the submodules of a checkout."""
+    listing = ask(folder, "ls-files", "--stage", "-z", "--", *paths) or ""
+    return {path: commit for commit, path in re.findall(r"(?:^|\0)160000 (\w+) \d\t([^\0]+)", listing)}
+
+
+def absent_submodules(folder: Path) -> list[str]:
+    return [path for path in gitlinks(folder) if not any((folder / path).glob("*"))]
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def reach(remote: str) -> None:
+    """Raise `Unreachable` unless `remote` answers soon."""
+    try:
+        result = run(Path.cwd(), "ls-remote", "--", remote, "HEAD", check=False, timeout=REACH_SECONDS)
+    except KilnError:
+        reason = f"no answer in {REACH_SECONDS} s" if shutil.which("git") else "git is not installed"
+    else:
+        if not result.returncode:
+            return
+        reason = result.stderr.strip().partition("\n")[0].removeprefix("fatal: ")
+    raise Unreachable(without_password(f"{remote} cannot be reached ({reason})"), UNREACHABLE_REMEDY)

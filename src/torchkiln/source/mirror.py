@@ -1,0 +1,98 @@
+"""A release put together from checksummed Debian and PyPI packages."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+
+from torchkiln import config, console, files
+from torchkiln.config import Target
+from torchkiln.errors import KilnError, UsageError
+from torchkiln.source import archives, download, submodule
+from torchkiln.source.origin import Origin, short_hash
+
+RECIPES = files.DATA / "source" / "mirror"
+PARALLEL_DOWNLOADS = 6
+
+
+class Piece(config.Table, frozen=True, kw_only=True):
+    file: str
+    """A path in Debian's archive or, with `pypi`, the name of a file of that project."""
+    pypi: str | None = None
+    sha256: str
+    take: dict[str, str]
+    """A file or folder in the archive, and its place in the tree. An empty name is the top."""
+    skip: tuple[str, ...] = ()
+    """Folders of the tree to leave out."""
+    backend: str | None = None
+    machine: str | None = None
+
+    def places(self, member: str) -> list[str]:
+        found = [
+            f"{place}/{member.removeprefix(name).lstrip('/')}".strip("/")
+            for name, place in self.take.items()
+            if _is_under(member, name)
+        ]
+        return [path for path in found if not any(_is_under(path, folder) for folder in self.skip)]
+
+    def fetch(self) -> Path:
+        if self.pypi:
+            return download.from_index(self.pypi, self.file, self.sha256)
+        return download.from_debian(self.file, self.sha256)
+
+
+class Recipe(config.Table, frozen=True, kw_only=True):
+    placeholders: tuple[str, ...] = ()
+    """Empty files, for folders that must exist."""
+    pieces: tuple[Piece, ...]
+
+
+def _is_under(path: str, folder: str) -> bool:
+    return not folder or path == folder or path.startswith(f"{folder}/")
+
+
+def refusal(target: Target) -> str | None:
+    """Why the mirror cannot serve `target`, if it cannot."""
+    if target.platform.system != "linux":
+        return f"the mirror serves Linux targets only, not {target.name}"
+    releases = sorted(path.stem for path in RECIPES.glob("*.toml"))
+    if target.release not in releases:
+        return f"the mirror has PyTorch {', '.join(releases)}, not {target.release}"
+    return None
+
+
+def pieces(target: Target) -> Recipe:
+    """The release's recipe, cut down to what `target` needs."""
+    if reason := refusal(target):
+        raise UsageError(reason, "Use --source submodule, or give --source a checkout or a release tarball.")
+    path = RECIPES / f"{target.release}.toml"
+    recipe = config.convert(config.read_toml(path), Recipe, str(path))
+    needed = tuple(
+        piece
+        for piece in recipe.pieces
+        if piece.backend in (None, target.backend) and piece.machine in (None, target.platform.machine)
+    )
+    return msgspec.structs.replace(recipe, pieces=needed)
+
+
+def obtain(target: Target) -> Origin:
+    recipe = pieces(target)
+    name = f"mirror-{target.release}-{short_hash(msgspec.json.encode(recipe).decode())}"
+    folder = archives.made_once(files.cache_dir() / "sources" / name, lambda into: assemble(recipe, into))
+    commit = submodule.upstream().commits.get(target.release)
+    return Origin(kind="mirror", path=folder, release=target.release, commit=commit)
+
+
+def assemble(recipe: Recipe, folder: Path) -> None:
+    console.step(f"Assembling the source from {len(recipe.pieces)} pinned packages")
+    pool = ThreadPoolExecutor(PARALLEL_DOWNLOADS)
+    try:
+        for piece, archive in zip(recipe.pieces, pool.map(Piece.fetch, recipe.pieces), strict=True):
+            archives.unpack(archive, folder, piece.places)
+            for name, place in piece.take.items():
+                if not (folder / place).exists():
+                    raise KilnError(f"{archive.name} has no {name}", "Correct the mirror's recipe.")
+    finally:
+        pool.shutdown(cancel_futures=True)
+    for name in recipe.placeholders:
+        files.write_if_changed(folder / name, b"")

@@ -1,0 +1,92 @@
+"""What the files of a tree hold, without reading those whose size and times have not changed."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from torchkiln import files
+from torchkiln.source import git
+
+# A file this young could change again within one tick of a coarse file-system clock, unseen.
+_SETTLE_NS = 2 * 10**9
+_NEVER_SOURCE = frozenset({".git", ".torchkiln", "__pycache__"})
+_OUTPUT_FOLDERS = frozenset({"build", "dist"})
+
+
+class Seen(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    sha256: str
+    """Of the content or, for a symbolic link, of its target."""
+    mode: int
+    stamp: tuple[int, int, int] | None
+
+    @property
+    def executable(self) -> bool:
+        return stat.S_ISREG(self.mode) and bool(self.mode & stat.S_IXUSR)
+
+
+def source_files(root: Path) -> Iterator[str]:
+    """Relative paths of a tree's source: all that git does not ignore, or all but build output."""
+    return _list(str(root), "")
+
+
+def _list(folder: str, prefix: str) -> Iterator[str]:
+    with os.scandir(folder) as found:
+        entries = list(found)
+    if any(entry.name == ".git" for entry in entries):
+        listing = git.ask(Path(folder), "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        if listing:
+            yield from _list_checkout(folder, prefix, listing)
+            return
+    for entry in entries:
+        if entry.name in _NEVER_SOURCE:
+            continue
+        if not entry.is_dir(follow_symlinks=False):
+            yield prefix + entry.name
+        elif prefix or entry.name not in _OUTPUT_FOLDERS:
+            yield from _list(entry.path, f"{prefix}{entry.name}/")
+
+
+def _list_checkout(folder: str, prefix: str, listing: str) -> Iterator[str]:
+    for name in {name.rstrip("/") for name in listing.split("\0") if name}:
+        path = Path(folder, name)
+        if not _NEVER_SOURCE.isdisjoint(name.split("/")):
+            continue
+        if path.is_dir() and not path.is_symlink():
+            yield from _list(str(path), f"{prefix}{name}/")
+        else:
+            yield prefix + name
+
+
+def scan(root: Path, names: Iterable[str], earlier: Mapping[str, Seen]) -> dict[str, Seen]:
+    """Those of `names` that are files or links under `root`."""
+    settled = time.time_ns() - _SETTLE_NS
+    seen = {}
+    for name in names:
+        path = f"{root}/{name}"
+        try:
+            status = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        known = earlier.get(name)
+        if known and known.stamp == stamp and known.mode == status.st_mode:
+            seen[name] = known
+        elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            digest = _digest(Path(path), status.st_mode)
+            seen[name] = Seen(digest, status.st_mode, stamp if max(stamp[1:]) < settled else None)
+    return seen
+
+
+def link_target(path: Path) -> str:
+    return os.readlink(path)  # noqa: PTH115 - Path.readlink would tidy the text
+
+
+def _digest(path: Path, mode: int) -> str:
+    if stat.S_ISLNK(mode):
+        return hashlib.sha256(os.fsencode(link_target(path))).hexdigest()
+    return files.sha256(path)

@@ -1,0 +1,139 @@
+"""Upstream's repository, checked out shallowly: in ``pytorch/`` of a torchkiln checkout, or in the cache."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from torchkiln import config, console, files
+from torchkiln.errors import KilnError
+from torchkiln.source import archives, git
+from torchkiln.source.origin import Origin, release_of, short_hash
+
+FOLDER = "pytorch"
+# Marks the commit that we checked out in full. A HEAD elsewhere is the user's doing.
+_PLACED = "refs/torchkiln/placed"
+# Marks a move to another commit whose submodules may still be behind.
+_MOVING = "refs/torchkiln/moving"
+
+
+class Upstream(config.Table, frozen=True, kw_only=True):
+    remote: str
+    commits: dict[str, str]
+
+
+class Checkout(msgspec.Struct, frozen=True, kw_only=True):
+    folder: Path
+    remote: str
+    ref: str
+    is_release: bool
+    """Whether `ref` is the target's release, so that the mirror can stand in for it."""
+    superproject: Path | None = None
+
+
+def upstream() -> Upstream:
+    path = files.DATA / "source" / "upstream.toml"
+    return config.convert(config.read_toml(path), Upstream, str(path))
+
+
+def locate(release: str, ref: str | None) -> Checkout:
+    """Where the checkout belongs and what it should hold. Reads, and changes nothing."""
+    here = Path.cwd().resolve()
+    known = upstream()
+    pin = known.commits.get(release, f"v{release}")
+    remote = os.environ.get(git.REMOTE_VARIABLE) or _declared_remote(here) or known.remote
+    if "://" not in remote and (here / remote).exists():
+        remote = str((here / remote).resolve())
+    gitlink = git.gitlinks(here, FOLDER).get(FOLDER)
+    pins_another_release = gitlink != pin and gitlink in known.commits.values()
+    if ref is None and gitlink and not pins_another_release:
+        return Checkout(folder=here / FOLDER, remote=remote, ref=gitlink, is_release=True, superproject=here)
+    # Other commits get folders of their own, so a build never moves the tree under another build.
+    wanted = pin if ref in (None, f"v{release}") else ref or pin
+    folder = files.cache_dir() / "sources" / f"git-{short_hash(f'{remote} {wanted}')}"
+    return Checkout(folder=folder, remote=remote, ref=wanted, is_release=wanted == pin)
+
+
+def _declared_remote(here: Path) -> str | None:
+    key = f"submodule.{FOLDER}.url"
+    url = git.ask(here, "config", key) or git.ask(here, "config", "--file", ".gitmodules", key)
+    if not url or not url.startswith(("./", "../")):
+        return url
+    base = (git.ask(here, "config", "remote.origin.url") or here.as_posix()).rstrip("/")
+    while url.startswith("../"):
+        base, url = base.rpartition("/")[0], url.removeprefix("../")
+    return f"{base}/{url.removeprefix('./')}"
+
+
+def obtain(checkout: Checkout) -> Origin:
+    folder = checkout.folder
+    lock = files.cache_dir() / "sources" / f"git-{short_hash(str(folder))}.lock"
+    with files.locked(lock, str(folder)):
+        if not any(folder.glob("*")):
+            _clone(checkout)
+        elif git.head(folder):
+            _update(checkout)
+    release = release_of(folder)
+    return Origin(
+        kind="submodule", path=folder, release=release, commit=git.head(folder), location=str(folder)
+    )
+
+
+def _clone(checkout: Checkout) -> None:
+    """Fetch beside the final place and rename, so that half a tree is never taken for a user's edits."""
+    git.reach(checkout.remote)
+    folder = checkout.folder
+    staging = checkout.superproject / ".torchkiln" if checkout.superproject else folder.parent
+    with archives.staged(folder, staging / f"{folder.name}.part") as scratch:
+        git.run(scratch, "init", "--quiet")
+        git.run(scratch, "remote", "add", "--", "origin", checkout.remote)
+        _move(scratch, _fetch(scratch, checkout))
+    if checkout.superproject:
+        git.run(checkout.superproject, "submodule", "init", "--", FOLDER)
+
+
+def _update(checkout: Checkout) -> None:
+    folder = checkout.folder
+    head = git.head(folder)
+    placed, moving = (
+        git.ask(folder, "rev-parse", "--verify", "--quiet", mark) for mark in (_PLACED, _MOVING)
+    )
+    if head == checkout.ref:
+        if head == moving or git.absent_submodules(folder):
+            _move(folder, checkout.ref)
+    elif head not in (placed, moving):
+        console.warn(f"{folder} was moved to {head}, away from {checkout.ref}; it is used as it is")
+    else:
+        try:
+            git.reach(checkout.remote)
+        except git.Unreachable as problem:
+            if checkout.superproject:
+                raise
+            console.warn(f"{problem.message}; using {checkout.ref} as it was last fetched")
+            return
+        _move(folder, _fetch(folder, checkout))
+
+
+def _fetch(folder: Path, checkout: Checkout) -> str:
+    name = git.without_password(checkout.remote)
+    console.step(f"Fetching {checkout.ref} from {name}")
+    options = ("--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules")
+    result = git.run(folder, "fetch", *options, "--", checkout.remote, checkout.ref, check=False)
+    if result.returncode:
+        raise KilnError(
+            f"cannot fetch {checkout.ref} from {name}: {git.without_password(result.stderr.strip())}",
+            "Give a tag, a branch or a full commit hash that the remote has.",
+        )
+    return git.run(folder, "rev-parse", "FETCH_HEAD^{commit}").stdout.strip()
+
+
+def _move(folder: Path, commit: str) -> None:
+    """Check out `commit` with its submodules. Git refuses if that would overwrite an edit."""
+    remedy = f"Commit or stash any edits in {folder}, check the network, and run the same command."
+    git.run(folder, "update-ref", _MOVING, commit)
+    if git.head(folder) != commit:
+        git.run(folder, "checkout", "--quiet", "--detach", commit, remedy=remedy)
+    options = ("--init", "--recursive", "--checkout", "--depth=1", "--jobs=8")
+    git.run(folder, "submodule", "--quiet", "update", *options, remedy=remedy)
+    git.run(folder, "update-ref", _PLACED, commit)
+    git.run(folder, "update-ref", "-d", _MOVING)

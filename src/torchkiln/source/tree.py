@@ -1,0 +1,213 @@
+"""A build's own working copy: the origin plus its patches, kept up to date file by file."""
+
+import hashlib
+import os
+import posixpath
+import shutil
+import stat
+import tomllib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from torchkiln import console, files
+from torchkiln.config import Target
+from torchkiln.errors import KilnError, UsageError
+from torchkiln.record import PatchRecord, SourceRecord
+from torchkiln.source import archives, diffs, series, snapshot
+from torchkiln.source.origin import Origin
+from torchkiln.source.patching import Changes, Content, Overlay
+from torchkiln.source.snapshot import Seen
+
+BACKEND = "scikit_build_core.build"
+STATE = Path(".torchkiln", "tree.json")
+SCHEMA = 1
+
+
+class Tree(msgspec.Struct, frozen=True, kw_only=True):
+    path: Path
+    record: SourceRecord
+    native: bool
+    """Whether the origin builds with scikit-build-core before any patch."""
+
+
+class State(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    written: dict[str, tuple[str, ...]] = {}
+    """The digests that are our own work, for each file. An update in flight lists the old and the new."""
+    origin_files: dict[str, Seen] = {}
+    copy_files: dict[str, Seen] = {}
+
+    def edits(self, present: Mapping[str, Seen]) -> list[str]:
+        return sorted(name for name, seen in present.items() if seen.sha256 not in self.written.get(name, ()))
+
+
+def read_state(dest: Path) -> State:
+    """Without a usable state, a file that differs from what is wanted counts as an edit: nothing is lost."""
+    try:
+        state = msgspec.json.decode((dest / STATE).read_bytes(), type=State)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return State()
+    return state if state.schema == SCHEMA else State()
+
+
+def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
+    """Make `dest` hold `origin` with the patches for `target`. A refusal leaves it as it was."""
+    dest = dest.resolve()
+    if origin.path.resolve().is_relative_to(dest):
+        raise UsageError(f"the source {origin.path} lies in the build's own copy", "Use another --build-dir.")
+    overlay = Overlay(origin.path)
+    native = _uses_backend(overlay)
+    patches = [diffs.read(entry.path) for entry in series.load(origin.release).select(target, origin.kind)]
+    applied = tuple(PatchRecord(name=p.name, sha256=p.sha256, status=overlay.apply(p)) for p in patches)
+    for patch in applied:
+        if patch.status == "upstream":
+            console.info(f"{patch.name} is already upstream")
+    if not _uses_backend(overlay):
+        raise KilnError(
+            f"PyTorch {origin.release} does not build with scikit-build-core, and no patch makes it",
+            f"Use 2.14 or later, or a release with a series, or write {series.own_folder(origin.release)}.",
+        )
+    with files.locked(dest / STATE.with_name("lock"), str(dest)):
+        digest = _synchronise(origin, overlay.changes, dest)
+    record = SourceRecord(
+        kind=origin.kind,
+        release=origin.release,
+        commit=origin.commit,
+        sha256=digest,
+        location=origin.location,
+        patches=applied,
+    )
+    return Tree(path=dest, record=record, native=native)
+
+
+def _uses_backend(overlay: Overlay) -> bool:
+    content = overlay.read("pyproject.toml")
+    try:
+        system = tomllib.loads(content.text if content else "").get("build-system")
+    except tomllib.TOMLDecodeError as problem:
+        message = f"pyproject.toml of {overlay.root} is not valid TOML: {problem}"
+        raise UsageError(message, "Correct it, or the patch that changes it.") from problem
+    return isinstance(system, dict) and system.get("build-backend") == BACKEND
+
+
+def _synchronise(origin: Origin, changes: Changes, dest: Path) -> str:
+    """Bring `dest` up to date, and return the digest of what it then holds."""
+    state = read_state(dest)
+    source = snapshot.scan(origin.path, _origin_names(origin.path, dest), state.origin_files)
+    wanted = _wanted(source, changes)
+    present = snapshot.scan(dest, wanted.keys() | state.written.keys(), state.copy_files)
+    edits = _kept_edits(state, wanted, present, dest)
+    stale = [
+        name
+        for name, seen in wanted.items()
+        if name not in present or (present[name].sha256 != seen.sha256 and name not in edits)
+    ]
+    dropped = present.keys() - wanted.keys()
+    if stale or dropped:
+        console.step(f"Updating {len(stale) + len(dropped)} files in {dest}")
+        in_flight = {name: (*state.written.get(name, ()), wanted[name].sha256) for name in stale}
+        _save(dest, State(written=state.written | in_flight, origin_files=source, copy_files=present))
+        _remove(dest, dropped)
+        for name in stale:
+            _write(dest, name, changes.get(name) or origin.path / name, wanted[name])
+    unchanged = {name: present[name] for name in wanted.keys() - set(stale)}
+    for name, seen in unchanged.items():
+        if seen.executable != wanted[name].executable and stat.S_ISREG(seen.mode) and name not in edits:
+            _set_executable(dest / name, wanted[name].executable)
+    written = {name: (seen.sha256,) for name, seen in wanted.items()}
+    if (final := State(written=written, origin_files=source, copy_files=unchanged)) != state:
+        _save(dest, final)
+    held = wanted | {name: present[name] for name in edits}
+    return hashlib.sha256(
+        "".join(f"{held[name].sha256} {name}\0" for name in sorted(held)).encode()
+    ).hexdigest()
+
+
+def _origin_names(root: Path, dest: Path) -> list[str]:
+    names = list(snapshot.source_files(root))
+    if dest.is_relative_to(root):  # The build folder is inside the user's tree: do not copy it into itself.
+        build_folder = dest.parent if dest.parent != root else dest
+        prefix = f"{build_folder.relative_to(root).as_posix()}/"
+        names = [name for name in names if not name.startswith(prefix)]
+    if odd := [name for name in names if not name.isascii() and not name.isprintable()]:
+        raise UsageError(f"{root} holds {odd[0]!a}, whose name is not UTF-8 text", "Rename or remove it.")
+    return names
+
+
+def _wanted(source: Mapping[str, Seen], changes: Changes) -> dict[str, Seen]:
+    wanted = {name: seen for name, seen in source.items() if name not in changes}
+    for name, content in changes.items():
+        if content is None:
+            continue
+        parent = name
+        while parent := posixpath.dirname(parent):
+            if parent in wanted:
+                raise KilnError(
+                    f"a patch writes {name}, but {parent} is not a folder", "Patch the real path."
+                )
+        mode = stat.S_IFREG | (0o755 if content.executable else 0o644)
+        wanted[name] = Seen(hashlib.sha256(content.data).hexdigest(), mode, None)
+    return wanted
+
+
+def _kept_edits(
+    state: State, wanted: Mapping[str, Seen], present: Mapping[str, Seen], dest: Path
+) -> set[str]:
+    """Files that the user changed in `dest`. Refuses if one of them is due to change."""
+    edits = [n for n in state.edits(present) if n not in wanted or wanted[n].sha256 != present[n].sha256]
+    if clashes := [n for n in edits if n not in wanted or wanted[n].sha256 not in state.written.get(n, ())]:
+        raise KilnError(
+            f"the source or its patches now change files that were edited in {dest}: {_some(clashes)}",
+            "Move those files away, run the same command, and make the edits again. Nothing was changed.",
+        )
+    if edits:
+        console.warn(
+            f"building with edits made in {dest}: {_some(edits)}. "
+            "`torchkiln patches refresh` turns them into patches; deleting a file restores it"
+        )
+    return set(edits)
+
+
+def _some(names: list[str], limit: int = 5) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def _save(dest: Path, state: State) -> None:
+    files.write_if_changed(dest / STATE, msgspec.json.encode(state))
+
+
+def _remove(dest: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (dest / name).unlink()
+        with suppress(OSError):  # The first folder that still holds something ends the climb.
+            for folder in Path(name).parents[:-1]:
+                (dest / folder).rmdir()
+
+
+def _write(dest: Path, name: str, source: Content | Path, wanted: Seen) -> None:
+    """The new file gets the present time, whatever the origin's says, so that ninja sees the change."""
+    scratch = dest / STATE.with_name("part")
+    scratch.unlink(missing_ok=True)
+    if isinstance(source, Content):
+        scratch.write_bytes(source.data)
+    elif stat.S_ISLNK(wanted.mode):
+        archives.make_link(scratch, snapshot.link_target(source))
+    else:
+        shutil.copyfile(source, scratch)
+    if wanted.executable:
+        _set_executable(scratch, True)
+    path = dest / name
+    try:
+        scratch.replace(path)
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True)
+        scratch.replace(path)
+
+
+def _set_executable(path: Path, executable: bool) -> None:
+    if os.name != "nt":
+        mode = path.stat().st_mode
+        path.chmod(mode | (mode & 0o444) >> 2 if executable else mode & ~0o111)
