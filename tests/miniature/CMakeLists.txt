@@ -1,0 +1,81 @@
+cmake_minimum_required(VERSION 3.24)
+project(Torch C CXX)
+
+include(cmake/EnvVarForwarding.cmake)
+include(cmake/Options.cmake)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# As upstream does, leave the toolchain's folders in the search path.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+if(APPLE)
+  set(origin "@loader_path")
+else()
+  set(origin "$ORIGIN")
+endif()
+set(CMAKE_INSTALL_RPATH "${origin}")
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  set(TORCH_CXX_FLAGS "-D_GLIBCXX_USE_CXX11_ABI=1")
+  string(APPEND CMAKE_CXX_FLAGS " ${TORCH_CXX_FLAGS}")
+  string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-as-needed")
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+include(cmake/Cuda.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Kineto.cmake)
+include(cmake/Describe.cmake)
+include_directories(. aten/src "${PROJECT_BINARY_DIR}/aten/src")
+
+add_library(c10 SHARED c10/Text.cpp)
+
+set(generated "${PROJECT_BINARY_DIR}/aten/src/ATen/RegisterCPU.cpp")
+add_custom_command(
+  OUTPUT "${generated}"
+  COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/generate.py" "${generated}"
+  DEPENDS tools/generate.py)
+file(GLOB operators CONFIGURE_DEPENDS aten/src/ATen/native/*.cpp)
+add_library(torch_cpu SHARED
+  aten/src/ATen/Registry.cpp aten/src/ATen/Version.cpp torch/csrc/profiler/kineto_shim.cpp
+  ${operators} "${generated}")
+target_link_libraries(torch_cpu PUBLIC c10 PRIVATE ${cpu_dependencies})
+
+add_library(torch SHARED torch/csrc/empty.c)
+target_link_libraries(torch PUBLIC torch_cpu)
+add_library(torch_global_deps SHARED torch/csrc/empty.c)
+target_link_libraries(torch_global_deps PRIVATE ${global_dependencies})
+set_target_properties(torch torch_global_deps PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON)
+set(libraries c10 torch_cpu torch torch_global_deps torch_python)
+
+if(USE_CUDA)
+  add_library(torch_cuda SHARED aten/src/ATen/cuda/Hooks.cpp aten/src/ATen/native/cuda/Fill.cu)
+  target_link_libraries(torch_cuda PUBLIC torch_cpu PRIVATE CUDA::cudart ${cuda_dependencies})
+  target_link_libraries(torch PUBLIC torch_cuda)
+  # The one library that links the driver. Nothing links it in turn.
+  add_library(caffe2_nvrtc SHARED aten/src/ATen/cuda/Driver.cpp)
+  target_link_libraries(caffe2_nvrtc PRIVATE CUDA::cuda_driver)
+  if(MSVC)
+    target_link_libraries(caffe2_nvrtc PRIVATE delayimp)
+    target_link_options(caffe2_nvrtc PRIVATE /DELAYLOAD:nvcuda.dll)
+  endif()
+  list(APPEND libraries torch_cuda caffe2_nvrtc)
+endif()
+
+add_library(torch_python SHARED torch/csrc/Module.cpp torch/csrc/cuda/Module.cpp)
+target_link_libraries(torch_python PRIVATE torch Python::Module)
+target_compile_definitions(torch_python PRIVATE $<$<BOOL:${USE_CUDA}>:USE_CUDA>)
+Python_add_library(_C MODULE torch/csrc/stub.c)
+target_link_libraries(_C PRIVATE torch_python)
+set_target_properties(_C PROPERTIES INSTALL_RPATH "${origin}/lib")
+get_target_property(suffix _C SUFFIX)
+if(NOT suffix)
+  set(suffix "${CMAKE_SHARED_MODULE_SUFFIX}")
+endif()
+set_target_properties(_C PROPERTIES SUFFIX ".${SKBUILD_SOABI}${suffix}")
+
+install(TARGETS ${libraries} LIBRARY DESTINATION lib RUNTIME DESTINATION lib ARCHIVE DESTINATION lib)
+install(TARGETS _C LIBRARY DESTINATION .)
+install(FILES c10/Export.h c10/Text.h DESTINATION include/c10)
+install(FILES aten/src/ATen/Registry.h DESTINATION include/ATen)

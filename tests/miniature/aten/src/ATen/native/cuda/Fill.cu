@@ -1,0 +1,15 @@
+#include <c10/Export.h>
+
+namespace at::cuda {
+__global__ void fill_kernel(float* values, float value) { values[threadIdx.x] = value; }
+
+// `value` after a round trip through the GPU, or zero without one.
+C10_EXPORT float fill(float value) {
+  float result = 0, *values = nullptr;
+  if (cudaMalloc(&values, sizeof result) != cudaSuccess) return result;
+  fill_kernel<<<1, 1>>>(values, value);
+  cudaMemcpy(&result, values, sizeof result, cudaMemcpyDeviceToHost);
+  cudaFree(values);
+  return result;
+}
+}  // namespace at::cuda

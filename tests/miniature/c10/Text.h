@@ -1,0 +1,5 @@
+#pragma once
+
+namespace c10 {
+bool same_text(const char* left, const char* right);
+}

@@ -1,0 +1,35 @@
+# CUPTI as PyTorch 2.6 treats it: a short search, and a CPU-only profiler when that fails.
+if(NOT USE_KINETO)
+  return()
+endif()
+
+set(LIBKINETO_NOCUPTI OFF CACHE STRING "Compile CUPTI out")
+if(MSVC OR NOT USE_CUDA)
+  set_property(CACHE LIBKINETO_NOCUPTI PROPERTY VALUE ON)
+endif()
+
+if(NOT LIBKINETO_NOCUPTI)
+  set(cupti_name libcupti_static.a)
+  if(USE_CUPTI_SO)
+    set(cupti_name libcupti.so)
+  endif()
+  cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
+  find_library(CUPTI_LIBRARY_PATH ${cupti_name} NO_DEFAULT_PATH
+    PATHS "${toolkit}/extras/CUPTI/lib64" "${toolkit}/lib64")
+  find_path(CUPTI_INCLUDE_DIR cupti.h NO_DEFAULT_PATH
+    PATHS "${toolkit}/extras/CUPTI/include" ${CUDAToolkit_INCLUDE_DIRS})
+  if(CUPTI_LIBRARY_PATH AND CUPTI_INCLUDE_DIR)
+    add_library(cupti INTERFACE)
+    target_include_directories(cupti SYSTEM INTERFACE "${CUPTI_INCLUDE_DIR}")
+    target_link_libraries(cupti INTERFACE "${CUPTI_LIBRARY_PATH}" CUDA::cudart ${CMAKE_DL_LIBS} pthread rt)
+    list(APPEND cpu_dependencies cupti)
+  else()
+    message(STATUS "No CUPTI in ${toolkit}, so Kineto profiles the CPU only")
+    set_property(CACHE LIBKINETO_NOCUPTI PROPERTY VALUE ON)
+  endif()
+endif()
+
+string(APPEND CMAKE_CXX_FLAGS " -DUSE_KINETO -DLIBKINETO_NOROCTRACER")
+if(LIBKINETO_NOCUPTI)
+  string(APPEND CMAKE_CXX_FLAGS " -DLIBKINETO_NOCUPTI")
+endif()

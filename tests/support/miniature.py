@@ -1,0 +1,185 @@
+"""Scratch projects whose `pytorch` submodule is the miniature.
+
+``python -m support.miniature [TARGET]`` builds, audits and imports it through the real nox sessions.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln import config, files, process, record, venvs
+
+REPOSITORY = Path(__file__).parents[2]
+MINIATURE = REPOSITORY / "tests" / "miniature"
+RELEASE = "2.7.0"
+SERIES = Path("patches", "2.7", "series")
+# cuDNN and NCCL are a gigabyte to download.
+_SMALL = "flags = { USE_CUDNN = false, USE_NCCL = false }\n"
+_HOST_TARGETS = {
+    "linux-x86_64": "linux-cuda",
+    "linux-aarch64": "linux-aarch64-cuda",
+    "macos-arm64": "osx-mps",
+    "windows-x86_64": "win-cuda",
+}
+_SETUPTOOLS_SHAPE = {
+    "pyproject.toml": '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n',
+    "setup.py": 'raise SystemExit("torchkiln never runs setup.py")\n',
+}
+_LITTER = shutil.ignore_patterns("__pycache__")
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    # Fixed dates give every copy of the miniature the same commit.
+    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2025-01-01T00:00:00Z")
+    return process.run(["git", *identity, *arguments], cwd=folder, env={**os.environ, **dates}).stdout
+
+
+@dataclass(frozen=True)
+class Project:
+    path: Path
+
+    @property
+    def tree(self):
+        """The submodule's folder; empty until a build checks it out."""
+        return self.path / "pytorch"
+
+    def start(self, *command, env=None, **options):
+        # git refuses submodules from local folders unless told otherwise.
+        local = {
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": "protocol.file.allow",
+            "GIT_CONFIG_VALUE_0": "always",
+        }
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        env = {**os.environ, **local, **(env or {})}
+        return subprocess.Popen(
+            list(map(str, command)),
+            cwd=self.path,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            encoding="utf-8",
+            **options,
+        )
+
+    def run(self, *command, status=0, **options):
+        """Run a command in the project, and check its exit status."""
+        with self.start(*command, **options) as child:
+            try:
+                out, err = child.communicate(timeout=1800)
+            except BaseException:
+                process.kill_tree(child.pid)
+                raise
+        assert child.returncode == status, f"status {child.returncode}, not {status}:\n{out}\n{err}"
+        return subprocess.CompletedProcess(command, status, out, err)
+
+    def torchkiln(self, *arguments, **options):
+        return self.run(sys.executable, "-m", "torchkiln", *arguments, **options)
+
+    def nox(self, session, *arguments, **options):
+        return self.run(sys.executable, "-m", "nox", "-s", session, "--", *arguments, **options)
+
+    def record(self, target):
+        return record.read(self.path / "dist" / target / record.FILE_NAME)
+
+    def wheels(self, target):
+        return sorted((self.path / "dist" / target).glob("*.whl"))
+
+
+def make_project(folder, *, setuptools=False):
+    """A checkout of torchkiln at `folder`/project, with the miniature's remote beside it.
+
+    With `setuptools`, the miniature builds only after the project's patch series is applied.
+    """
+    remote, project = folder / "remote", folder / "project"
+    shutil.copytree(MINIATURE, remote, ignore=_LITTER)
+    git(remote, "init", "--quiet", "--initial-branch=main")
+    (project / SERIES).parent.mkdir(parents=True)
+    (project / SERIES).write_bytes(_undo_the_port(remote, project / SERIES.parent) if setuptools else b"")
+    git(remote, "add", ".")
+    git(remote, "commit", "--quiet", "--message=The miniature")
+    git(remote, "tag", f"v{RELEASE}")
+
+    for name in ("noxfile.py", "tasks.py", "pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(REPOSITORY / name, project)
+    shutil.copytree(REPOSITORY / "src", project / "src", ignore=_LITTER)
+    (project / config.FILE_NAME).write_text(_targets(project))
+    (project / ".gitmodules").write_text(
+        f'[submodule "pytorch"]\n\tpath = pytorch\n\turl = {remote.as_uri()}\n\tshallow = true\n\tupdate = none\n'
+    )
+    (project / "pytorch").mkdir()
+    git(project, "init", "--quiet", "--initial-branch=main")
+    git(project, "add", ".gitmodules")
+    pin = git(remote, "rev-parse", "HEAD").strip()
+    git(project, "update-index", "--add", "--cacheinfo", f"160000,{pin},pytorch")
+    git(project, "commit", "--quiet", "--message=Pin the miniature")
+    return Project(project)
+
+
+def _targets(project):
+    return "".join(
+        f'[targets.{name}]\nrelease = "{RELEASE}"\n{_SMALL if target.backend == "cuda" else ""}\n'
+        for name, target in config.load(project).targets.items()
+    )
+
+
+def _undo_the_port(remote, patches):
+    """Give the tree setuptools' shape, write the patch that reverses that, and return the series."""
+    git(remote, "add", ".")
+    for name, text in _SETUPTOOLS_SHAPE.items():
+        (remote / name).write_bytes(text.encode())
+    (remote / "tools" / "metadata_provider.py").unlink()
+    header = "Build with scikit-build-core\n\nThe tree has only setup.py.\n\nUpstream: from 2.14\n\n"
+    diff = git(remote, "diff", "-R", "--src-prefix=b/", "--dst-prefix=a/")
+    (patches / "0001-scikit-build-core.patch").write_bytes((header + diff).encode())
+    return b"0001-scikit-build-core.patch\n"
+
+
+def build_arguments(target):
+    """The options that keep a build of `target` small."""
+    return ["--profile", "quick", "--arch", "9.0+PTX"] if "cuda" in target else []
+
+
+def built(tmp_path_factory, target="linux-cpu"):
+    """A project in which `target` has been built, once for the whole test run. Copy what you change."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"miniature-{target}"
+    project = Project(folder / "project")
+    with files.locked(folder.with_suffix(".lock"), f"the {target} miniature"):
+        if not project.wheels(target):
+            shutil.rmtree(folder, ignore_errors=True)
+            make_project(folder).torchkiln("build", target, *build_arguments(target))
+    return project
+
+
+def install(wheel, venv, python=sys.executable):
+    """Install `wheel` with its requirements in a new environment, and return the interpreter."""
+    interpreter = venvs.create(venv, Path(python))
+    venvs.install(interpreter, [wheel])
+    return interpreter
+
+
+def main(target=None):
+    target = target or _HOST_TARGETS[config.load().host().name]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        project = make_project(Path(folder))
+        shown = {"stdout": None, "stderr": None}
+        try:
+            project.nox(f"build-{target}", *build_arguments(target), **shown)
+            project.nox(f"audit-{target}", "--strict", **shown)
+            python = install(*project.wheels(target), Path(folder, "venv"))
+            check = "import torch; print(torch.__config__.show()); assert torch.call('sum_up_to', 4) == 10"
+            project.run(python, "-I", "-c", check, **shown)
+        finally:
+            if (project.path / "dist" / target).is_dir():
+                shutil.copytree(
+                    project.path / "dist" / target, f"dist/miniature-{target}", dirs_exist_ok=True
+                )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
