@@ -1,0 +1,1 @@
+"""What noxfile.py, tasks.py and the workflows in .github/ call."""

@@ -1,0 +1,102 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["nox>=2026.10.20"]
+# ///
+"""Sessions for every target, and for work on torchkiln. Options after ``--`` go to the command."""
+
+import sys
+from pathlib import Path
+
+import nox
+from nox.command import CommandFailed
+
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+from ci import checkout
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.error_on_missing_interpreters = True
+nox.options.reuse_venv = "yes"
+
+# Time for a build to stop its compilers and save its state after Ctrl-C, before nox kills it.
+INTERRUPT_SECONDS = 60
+
+
+def run(session: nox.Session, *arguments: str, groups: tuple[str, ...] = ()) -> None:
+    """Run ``python -m`` with this checkout installed. Nox would turn every failure into status 1."""
+    requirements = nox.project.dependency_groups(nox.project.load_toml(checkout.PYPROJECT), *groups)
+    checkout.install_once(
+        Path(session.virtualenv.location),
+        requirements,
+        lambda words: session.install(*words, env=checkout.installer_env()),
+    )
+    try:
+        session.run("python", "-m", *arguments, stderr=None, interrupt_timeout=INTERRUPT_SECONDS)
+    except CommandFailed as failure:
+        if failure.return_code and failure.return_code > 1:
+            raise SystemExit(failure.return_code) from None
+        raise
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check the code with ruff, and the workflows with actionlint and zizmor."""
+    run(session, "ruff", "check", groups=("lint",))
+    session.run("ruff", "format", "--check")
+    session.run("python", "-m", "ci.lint")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check types with mypy."""
+    run(session, "mypy", *session.posargs, groups=("types",))
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run torchkiln's own tests."""
+    run(session, "pytest", "-n", "auto", "--maxprocesses=8", *session.posargs, groups=("test",))
+
+
+@nox.session(default=False)
+def miniature(session: nox.Session) -> None:
+    """Build the miniature PyTorch from end to end: the part of the tests that is in tests/build."""
+    run(session, "pytest", "tests/build", *session.posargs, groups=("test",))
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Run a benchmark beside its peers: nox -s bench -- NAME [OPTION ...]"""
+    run(session, "benchmarks", *session.posargs, groups=("bench",))
+
+
+@nox.session(default=False)
+def corpus(session: nox.Session) -> None:
+    """Download published packages and compare the audit with their known answers."""
+    run(session, "benchmarks", "corpus", *session.posargs)
+
+
+@nox.session(default=False)
+def torchkiln(session: nox.Session) -> None:
+    """Run any command: nox -s torchkiln -- doctor linux-cuda"""
+    run(session, "torchkiln", *session.posargs)
+
+
+@nox.session(default=False)
+def ci(session: nox.Session) -> None:
+    """Run a step of a GitHub workflow: nox -s ci -- STEP [OPTION ...]"""
+    run(session, "ci", *session.posargs)
+
+
+def add_session(stage: str, target: str) -> None:
+    summary, command = checkout.STAGES[stage]
+
+    def forward(session: nox.Session) -> None:
+        run(session, "torchkiln", *command, target, *session.posargs)
+
+    forward.__doc__ = f"{summary}: {target}."
+    nox.session(name=f"{stage}-{target}", tags=[stage], default=False)(forward)
+
+
+for _target in checkout.target_names(checkout.ROOT):
+    for _stage in checkout.STAGES:
+        add_session(_stage, _target)
