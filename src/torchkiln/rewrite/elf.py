@@ -1,0 +1,108 @@
+"""Edit ELF files, from any host that has patchelf."""
+
+import os
+import struct
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerNeedSection
+from elftools.elf.sections import SymbolTableSection
+
+from torchkiln import conda, process
+from torchkiln.inspect.model import Binary
+
+
+class OlderSymbol(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    version: str
+    older_name: str
+    older_version: str
+
+
+@cache
+def _patchelf() -> Path:
+    return conda.ensure("patchelf", ["patchelf=0.19"]).path / "bin" / "patchelf"
+
+
+def origin_paths(binary: Path, folders: Iterable[Path], origin: str = "$ORIGIN") -> tuple[str, ...]:
+    """`folders` as search paths of `binary`, without repeats."""
+    relative = (Path(os.path.relpath(folder, binary.parent)).as_posix() for folder in folders)
+    return tuple(dict.fromkeys(origin if way == "." else f"{origin}/{way}" for way in relative))
+
+
+class Editor:
+    """Changes to one file. Each is a run of its own, because patchelf has corrupted files that combine them."""
+
+    def __init__(self, path: Path, binary: Binary, page_size: int) -> None:
+        self._path = path
+        self._binary = binary
+        self._page_size = page_size
+
+    def _run(self, *arguments: str) -> None:
+        process.run([_patchelf(), "--page-size", str(self._page_size), *arguments, self._path])
+
+    def set_soname(self, soname: str) -> None:
+        if self._binary.soname != soname:
+            self._run("--set-soname", soname)
+
+    def add_needed(self, names: Iterable[str]) -> None:
+        if words := [word for name in names for word in ("--add-needed", name)]:
+            self._run(*words)
+
+    def replace_needed(self, names: Mapping[str, str | None]) -> None:
+        """None removes the dependency."""
+        for old, new in names.items():
+            self._run(*(("--replace-needed", old, new) if new else ("--remove-needed", old)))
+
+    def clear_exec_stack(self) -> None:
+        if self._binary.exec_stack:
+            self._run("--clear-execstack")
+
+    def set_rpath(self, paths: tuple[str, ...]) -> None:
+        """DT_RPATH, which LD_LIBRARY_PATH cannot override, and no DT_RUNPATH."""
+        binary = self._binary
+        if not binary.needed or (binary.rpath == paths and binary.runpath is None):
+            return
+        if not paths or (binary.rpath and binary.runpath is not None):
+            self._run("--remove-rpath")
+        if paths:
+            self._run("--force-rpath", "--set-rpath", ":".join(paths))
+
+
+def use_older_symbols(path: Path, binary: Binary, rows: Iterable[OlderSymbol]) -> None:
+    """Rebind symbols to their older equivalents, where that frees the file of a whole symbol version."""
+    for row in rows:
+        if {row.version, row.older_version} <= binary.versions:
+            with path.open("r+b") as stream:
+                for offset, data in _rebinding(ELFFile(stream), row):
+                    stream.seek(offset)
+                    stream.write(data)
+
+
+def _rebinding(elf: ELFFile, row: OlderSymbol) -> list[tuple[int, bytes]]:
+    """The bytes to overwrite. The older name is no longer than the new one, so nothing moves."""
+    symbols, needs = elf.get_section_by_name(".dynsym"), elf.get_section_by_name(".gnu.version_r")
+    indices = elf.get_section_by_name(".gnu.version")
+    if not (isinstance(symbols, SymbolTableSection) and isinstance(needs, GNUVerNeedSection) and indices):
+        return []
+    entries = {}
+    start = needs["sh_offset"]
+    for need, auxiliaries in needs.iter_versions():
+        offset = start + need["vn_aux"]
+        for auxiliary in auxiliaries:
+            entries[auxiliary.name] = offset, auxiliary
+            offset += auxiliary["vna_next"]
+        start += need["vn_next"]
+    (offset, new), (_, old) = entries[row.version], entries[row.older_version]
+    numbers = (number for (number,) in struct.iter_unpack("<H", indices.data()))
+    users = [symbols.get_symbol(at) for at, number in enumerate(numbers) if number == new["vna_other"]]
+    if [user.name for user in users] != [row.name]:
+        return []
+    name = symbols.stringtable["sh_offset"] + users[0]["st_name"]
+    return [
+        (name, row.older_name.encode() + b"\0"),
+        (offset, struct.pack("<IHHI", old["vna_hash"], new["vna_flags"], new["vna_other"], old["vna_name"])),
+    ]

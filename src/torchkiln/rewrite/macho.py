@@ -1,0 +1,58 @@
+"""Edit Mach-O files from any host. LLVM's tool signs them again, ad hoc, as Apple silicon demands."""
+
+import shutil
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from macholib.MachO import MachO
+
+from torchkiln import conda, process
+from torchkiln.errors import KilnError
+from torchkiln.inspect.model import Binary
+
+_HEADER_BYTES = 32
+
+
+@cache
+def _install_name_tool() -> str:
+    prefix = conda.ensure("llvm-tools", ["llvm-tools=19"]).path
+    found = (
+        shutil.which("llvm-install-name-tool", path=prefix / folder) for folder in ("bin", "Library/bin")
+    )
+    return next(filter(None, found))
+
+
+def edit(
+    path: Path, binary: Binary, *, install_name: str | None, needed: Mapping[str, str], rpath: tuple[str, ...]
+) -> None:
+    """Set the install name, rename dependencies and replace the search paths."""
+    words = ["-id", install_name] if install_name and install_name != binary.soname else []
+    for old, new in needed.items():
+        words += ["-change", old, new] if old != new else []
+    for stale in (entry for entry in dict.fromkeys(binary.rpath) if entry not in rpath):
+        words += ["-delete_rpath", stale]
+    for fresh in (entry for entry in rpath if entry not in binary.rpath):
+        words += ["-add_rpath", fresh]
+    if not words:
+        return
+    room = [header.low_offset for header in MachO(path, allow_unknown_load_commands=True).headers]
+    process.run([_install_name_tool(), *words, path])
+    # The tool does not notice when the load commands grow into the code.
+    if any(size > limit for size, limit in zip(_command_bytes(path), room, strict=True)):
+        raise KilnError(
+            f"{path.name} has no room for its new load commands",
+            "Link it with -Wl,-headerpad_max_install_names.",
+        )
+
+
+def _command_bytes(path: Path) -> list[int]:
+    """Where the load commands of each slice end. macholib cannot open a file in which they overflowed."""
+    with path.open("rb") as stream:
+        head = stream.read(4096)
+        count = int.from_bytes(head[4:8]) if head.startswith(b"\xca\xfe\xba\xbe") else 0
+        ends = []
+        for start in [int.from_bytes(head[16 + 20 * at : 20 + 20 * at]) for at in range(count)] or [0]:
+            stream.seek(start + 20)
+            ends.append(_HEADER_BYTES + int.from_bytes(stream.read(4), "little"))
+    return ends

@@ -1,0 +1,142 @@
+"""A wheel unpacked into a folder, edited there, and packed again."""
+
+import base64
+import csv
+import io
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from email.message import Message
+from email.parser import HeaderParser
+from pathlib import Path
+
+from packaging.tags import Tag
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+
+from torchkiln import files
+from torchkiln.errors import UsageError
+from torchkiln.inspect.binaries import read_binary
+from torchkiln.inspect.model import Binary
+from torchkiln.rewrite import zips
+
+MAX_MEMBERS = 200_000
+MAX_BYTES = 64 * 2**30
+_REMEDY = "Give a complete torch wheel; download or build it again if it was cut short."
+_UNSAFE = re.compile(r"^/|(^|/)\.\.?(/|$)|//|[\\:\x00-\x1f]")
+_NEVER_BINARY = (".py", ".pyi", ".h", ".hpp", ".cuh", ".cmake")
+
+
+class Wheel:
+    def __init__(self, root: Path, version: Version, tags: Iterable[Tag]) -> None:
+        self.root = root
+        self.version = version
+        self.tags = sorted(tags, key=str)
+        self.dist_info = next(root.glob("*.dist-info"))
+        self.torch = root / "torch"
+        self.lib = self.torch / "lib"
+
+    def metadata(self) -> Message:
+        return HeaderParser().parsestr(files.read_text(self.dist_info / "METADATA"))
+
+    def add_metadata(self, field: str, values: Iterable[str]) -> None:
+        path = self.dist_info / "METADATA"
+        head, _, body = files.read_text(path).partition("\n\n")
+        lines = [head.rstrip("\n"), *(f"{field}: {value}" for value in values), "", body]
+        path.write_bytes("\n".join(lines).encode())
+
+    def binaries(self) -> dict[Path, Binary]:
+        paths = (self.root / name for name in zips.listing(self.root) if not name.endswith(_NEVER_BINARY))
+        return {path: binary for path in paths if (binary := read_binary(path))}
+
+    def pack(self, folder: Path, platform: str, epoch: int) -> Path:
+        """Write the wheel into `folder` under a new platform tag. It appears whole or not at all."""
+        pythons = ".".join(sorted({tag.interpreter for tag in self.tags}))
+        abis = ".".join(sorted({tag.abi for tag in self.tags}))
+        self._retag(platform)
+        path = folder / f"{self.dist_info.name.removesuffix('.dist-info')}-{pythons}-{abis}-{platform}.whl"
+        with files.replacing(path) as scratch, zips.writing(scratch, epoch) as archive:
+            for name in self._record():
+                archive.add(name, self.root / name)
+        return path
+
+    def _retag(self, platform: str) -> None:
+        path = self.dist_info / "WHEEL"
+        kept = [line for line in files.read_text(path).splitlines() if line and not line.startswith("Tag:")]
+        tags = sorted({f"Tag: {tag.interpreter}-{tag.abi}-{platform}" for tag in self.tags})
+        path.write_bytes("".join(f"{line}\n" for line in (*kept, *tags)).encode())
+
+    def _record(self) -> list[str]:
+        """Write RECORD, and return every file in archive order: metadata last, where installers look."""
+        record = f"{self.dist_info.name}/RECORD"
+        names = [name for name in zips.listing(self.root) if name != record]
+        names.sort(key=lambda name: name.startswith(self.dist_info.name))
+        text = io.StringIO()
+        rows = csv.writer(text, lineterminator="\n")
+        for name in names:
+            digest = base64.urlsafe_b64encode(bytes.fromhex(files.sha256(self.root / name)))
+            rows.writerow((name, f"sha256={digest.decode().rstrip('=')}", (self.root / name).stat().st_size))
+        rows.writerow((record, "", ""))
+        (self.root / record).write_bytes(text.getvalue().encode())
+        return [*names, record]
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    """The archive of a wheel. Damage found while the block reads it becomes a clear error."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (FileNotFoundError, IsADirectoryError) as problem:
+        raise UsageError(f"cannot read {path}: {problem.strerror}", "Give the path of a wheel.") from problem
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as problem:
+        raise UsageError(f"{path} is damaged or not a wheel: {problem}", _REMEDY) from problem
+
+
+def parse_name(path: Path) -> tuple[str, Version, frozenset[Tag]]:
+    try:
+        name, version, _, tags = parse_wheel_filename(path.name)
+    except InvalidWheelFilename as problem:
+        remedy = "Give a wheel under its own name, such as torch-2.6.0-cp312-cp312-win_amd64.whl."
+        raise UsageError(f"{path} is not named like a wheel", remedy) from problem
+    return name, version, tags
+
+
+@contextmanager
+def unpacked(path: Path, near: Path) -> Iterator[Wheel]:
+    """Unpack inside the folder `near`: the system's temporary folder is often too small for PyTorch."""
+    _, version, tags = parse_name(path)
+    with opened(path) as archive:
+        members = _members(archive, path)
+    near.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unpacked-", dir=near) as scratch:
+        root = Path(scratch).resolve() / "wheel"
+        with opened(path) as archive:
+            for member in members:
+                _extract(archive, member, root)
+        yield Wheel(root, version, tags)
+
+
+def _members(archive: zipfile.ZipFile, path: Path) -> list[zipfile.ZipInfo]:
+    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+    if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > MAX_BYTES:
+        raise UsageError(f"{path} is over the limit of {MAX_MEMBERS} files or {MAX_BYTES >> 30} GiB", _REMEDY)
+    names = {member.filename for member in members}
+    for name in filter(_UNSAFE.search, sorted(names)):
+        raise UsageError(f"{path} has a member named {name!r}, which may lie outside it", _REMEDY)
+    infos = {top for name in names if (top := name.partition("/")[0]).endswith(".dist-info")}
+    needed = {"torch/__init__.py", *(f"{info}/{name}" for info in infos for name in ("METADATA", "WHEEL"))}
+    if len(infos) != 1 or not needed <= names:
+        raise UsageError(f"{path} is not a PyTorch wheel", _REMEDY)
+    return members
+
+
+def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, root: Path) -> None:
+    target = root / member.filename
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with archive.open(member) as source, target.open("wb") as sink:
+        shutil.copyfileobj(source, sink, zips.BLOCK)
