@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,10 @@ class Prefix(msgspec.Struct, frozen=True):
 
     def version(self, name: str) -> str:
         return self.packages[name].partition("=")[0]
+
+
+def name_of(spec: str) -> str:
+    return re.split(r"[ =<>]", spec)[0]
 
 
 def prefix_path(label: str, specs: Sequence[str], subdir: str | None = None) -> Path:

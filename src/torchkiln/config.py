@@ -109,6 +109,12 @@ def convert(value: object, shape: type[T], where: str) -> T:
         raise UsageError(f"{where}: {problem}", remedy) from problem
 
 
+def built_in_flags() -> set[str]:
+    """The options that the built-in targets name."""
+    tables = read_toml(files.DATA / "targets.toml")
+    return {name for row in (tables["defaults"], *tables["targets"].values()) for name in row.get("flags", {})}
+
+
 def load(folder: Path | None = None) -> Config:
     """The configuration in force in `folder`, by default the working folder."""
     folder = folder or Path.cwd()

@@ -1,0 +1,1 @@
+"""From a target to a wheel: plan, toolchain, configure gate, compile, finish."""

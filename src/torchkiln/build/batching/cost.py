@@ -1,0 +1,49 @@
+"""What compiling a file is likely to cost, before it has ever been compiled."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from torchkiln.build.batching import commands, units
+
+
+class Rate(NamedTuple):
+    """CPU seconds of an optimised compile: for the headers, paid once a unit, and for each kB of source."""
+
+    headers: float
+    per_kb: float
+
+
+# The first row that matches applies. A row without a rate per kB covers files that may not exist yet.
+RATES = tuple(
+    (re.compile(pattern), rate)
+    for pattern, rate in (
+        (r"\.cu$", Rate(25, 2.5)),
+        (r"\.(c|S|s|asm)$", Rate(0.15, 0.004)),
+        (r"/third_party/", Rate(1.2, 0.05)),
+        (r"/generated/python_\w+\.cpp$", Rate(25, 0)),
+        (r"/generated/\w+\.cpp$|/ATen/(Register\w+|Operators_\d)\.cpp$", Rate(45, 0)),
+        (r"/native/(quantized/)?cpu/.*Kernel|\.(DEFAULT|AVX\w+|SVE\w+|VSX|ZVECTOR)\.cpp$", Rate(6, 0.6)),
+        (r"/torch/csrc/(.*/)?(python_\w+|init|\w*Module|\w+_init)\.cpp$", Rate(11, 0.4)),
+        (r"/(torch|functorch)/csrc/", Rate(8, 0.2)),
+        (r"/aten/", Rate(6, 0.15)),
+        (r"", Rate(1.5, 0.1)),
+    )
+)
+
+
+def estimate(compiled: Path, root: Path) -> float:
+    """CPU seconds for a source or a unit file. The same in every folder, built or not, so shards agree."""
+    headers = body = 0.0
+    for source in units.sources_of(compiled):
+        name = f"/{source.relative_to(root).as_posix()}" if source.is_relative_to(root) else source.name
+        rate = next(rate for pattern, rate in RATES if pattern.search(name))
+        headers = max(headers, rate.headers)
+        if name.startswith("/src/") and "/generated/" not in name and source.is_file():
+            body += rate.per_kb * source.stat().st_size / 1000
+    return headers + body
+
+
+def weights(build_dir: Path) -> dict[str, float]:
+    """Object, as ninja names it -> estimated CPU seconds. The tree is ``src``, beside `build_dir`."""
+    return {command.object: estimate(command.source, build_dir.parent) for command in commands.load(build_dir)}

@@ -1,0 +1,93 @@
+"""ccache, with shared storage and a distcc farm behind it."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from torchkiln import files
+from torchkiln.build.request import CacheSettings
+from torchkiln.build.workspace import Workspace
+from torchkiln.errors import KilnError, UsageError
+
+_STATISTICS = "ccache-statistics.log"
+_SCHEMES = ("file", "http", "redis", "redis+unix")
+
+
+def with_environment(settings: CacheSettings, ambient: Mapping[str, str]) -> CacheSettings:
+    """The environment wins, as it is where CI keeps addresses and passwords."""
+    read_only = ambient.get("TORCHKILN_REMOTE_CACHE_READ_ONLY", "").lower()
+    settings = replace(
+        settings,
+        remote=ambient.get("TORCHKILN_REMOTE_CACHE") or settings.remote,
+        read_only=read_only not in ("0", "false", "no", "off") if read_only else settings.read_only,
+        distcc_hosts=ambient.get("TORCHKILN_DISTCC_HOSTS") or settings.distcc_hosts,
+    )
+    if not re.fullmatch(r"\d+(\.\d+)? ?([kMGT]i?B?)?", settings.max_size):
+        raise UsageError(f"the cache's max_size {settings.max_size!r} is not a size", 'Write it as "20G".')
+    for url in (settings.remote or "").split():
+        if url.partition(":")[0] not in _SCHEMES:
+            # The address is not repeated: it may hold a password.
+            raise UsageError(
+                "the remote cache's address is not one that ccache can use",
+                "Write redis://HOST:PORT, http://HOST/PATH or file:/FOLDER.",
+            )
+    return settings
+
+
+def environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]:
+    env = {
+        # Paths under this folder become relative, so a build in any other folder hits.
+        "CCACHE_BASEDIR": str(workspace.root),
+        "CCACHE_NOHASHDIR": "1",
+        "CCACHE_COMPILERCHECK": "content",
+        "CCACHE_CONFIGPATH": str(workspace.root / "ccache.conf"),
+        # A miss then costs no extra run of the preprocessor.
+        "CCACHE_DEPEND": "1",
+        "CCACHE_DIR": os.environ.get("TORCHKILN_COMPILER_CACHE") or str(files.cache_dir() / "ccache"),
+        "CCACHE_MAXSIZE": settings.max_size,
+        # Generated files are new when they are compiled; ninja has finished writing them.
+        "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",
+        "CCACHE_TEMPDIR": str(workspace.root / "ccache-temp"),
+    }
+    if settings.remote:
+        attribute = " read-only=true" if settings.read_only else ""
+        env["CCACHE_REMOTE_STORAGE"] = " ".join(url + attribute for url in settings.remote.split())
+        env["CCACHE_RESHARE"] = "1"
+    return env
+
+
+def compile_environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]:
+    """What only ninja's compiles get: CMake's small trial programs are neither counted nor sent away."""
+    (workspace.root / _STATISTICS).unlink(missing_ok=True)
+    env = {"CCACHE_STATSLOG": str(workspace.root / _STATISTICS)}
+    if settings.distcc_hosts:
+        distcc = shutil.which("distcc")
+        if distcc is None:
+            raise KilnError("distcc hosts are set, and distcc is not installed", "Install distcc.")
+        env |= {
+            "CCACHE_PREFIX": distcc,
+            "DISTCC_HOSTS": settings.distcc_hosts,
+            "DISTCC_DIR": str(workspace.root / "distcc"),
+        }
+    return env
+
+
+def farm_slots(settings: CacheSettings) -> int:
+    """How many compiles the distcc hosts take at once. ``HOST/8`` takes eight; the default is four."""
+    hosts = [word for word in (settings.distcc_hosts or "").split() if not word.startswith("-")]
+    return sum(int(limit[1]) if (limit := re.search(r"/(\d{1,4})\b", host)) else 4 for host in hosts)
+
+
+def statistics(workspace: Workspace) -> Counter[str]:
+    """``hits``, ``misses`` and ``remote_errors`` since `compile_environment` was called."""
+    path = workspace.root / _STATISTICS
+    seen = Counter(path.read_text("utf-8", "replace").splitlines() if path.is_file() else ())
+    return Counter(
+        hits=seen["direct_cache_hit"] + seen["preprocessed_cache_hit"],
+        misses=seen["cache_miss"],
+        remote_errors=seen["remote_storage_error"] + seen["remote_storage_timeout"],
+    )

@@ -1,0 +1,113 @@
+"""Compile a configured tree, or one shard of it, and get past what the machine does to it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from torchkiln import console, files, resources, shards
+from torchkiln.build import batching, compiler_cache, failures, ninjalog
+from torchkiln.build.ninja import Ninja, Outcome
+from torchkiln.build.progress import Progress
+from torchkiln.build.request import Request
+from torchkiln.build.workspace import Workspace
+from torchkiln.errors import BudgetSpent
+from torchkiln.units import format_duration
+
+GB = 10**9
+# The mean of a few jobs side by side is what has to fit, and an out-of-memory kill is retried.
+BYTES_PER_JOB = {"cpu": 3 * GB, "mps": 2 * GB, "cuda": 4 * GB}
+_SHARD_MANIFEST = "torchkiln-shard.ninja"
+_SHARD_TARGET = "torchkiln_shard"
+# These follow from other settings, so they are never the cause to name.
+_ECHOES = ("TORCHKILN_WATCHED", "PYTORCH_BUILD_COMMIT")
+
+
+def jobs_for(request: Request) -> int:
+    local = resources.workers(BYTES_PER_JOB[request.target.backend])
+    return request.jobs or local + compiler_cache.farm_slots(request.cache)
+
+
+def objects(ninja: Ninja) -> dict[str, float]:
+    """Every object of the build, with its estimated cost."""
+    needed = ninja.inputs()
+    return {name: weight for name, weight in batching.weights(ninja.build).items() if name in needed}
+
+
+def rebuild_warning(built: set[str], kept: set[str], before: Mapping[str, str], now: Mapping[str, str]) -> str | None:
+    """`built` are the objects compiled so far, and `kept` those of them that stay valid."""
+    if not before or len(kept) * 2 >= len(built):
+        return None
+    changes = [
+        f"{name} ({before.get(name) or 'unset'} -> {now.get(name) or 'unset'})"
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name) and name not in _ECHOES
+    ]
+    cause = ", ".join(changes) or "the source"
+    return f"most of the tree, {len(built - kept)} of {len(built)} objects, is rebuilt after a change to {cause}"
+
+
+def _shard_manifest(ninja: Ninja, names: list[str]) -> list[str]:
+    """A command line cannot hold thousands of targets, so a manifest names them."""
+    escaped = (name.replace("$", "$$").replace(" ", "$ ").replace(":", "$:") for name in names)
+    text = f"include build.ninja\nbuild {_SHARD_TARGET}: phony {' '.join(escaped)}\n"
+    files.write_if_changed(ninja.build / _SHARD_MANIFEST, text)
+    return [_SHARD_MANIFEST, _SHARD_TARGET]
+
+
+def compile_tree(
+    request: Request, workspace: Workspace, ninja: Ninja, settings: Mapping[str, str], deadline: float | None
+) -> Counter[str]:
+    """Returns the number of `objects` compiled and the cache's statistics."""
+    weights = objects(ninja)
+    manifest, target = "build.ninja", "all"
+    if shard := request.shard:
+        mine = shards.split(weights, shard.total)[shard.number - 1]
+        files.write_if_changed(workspace.logs / f"shard-{shard.number}-of-{shard.total}.txt", "\n".join([*mine, ""]))
+        manifest, target = _shard_manifest(ninja, mine)
+    pending = ninja.pending(manifest, target)
+    built = weights.keys() & ninjalog.durations(ninja.build).keys()
+    if warning := rebuild_warning(built, built - pending, workspace.state.compiled_with, settings):
+        console.warn(warning)
+    workspace.state.compiled_with = dict(settings)
+    workspace.save()
+
+    jobs, log = jobs_for(request), workspace.logs / "compile.log"
+    console.step(f"Compiling {len(pending)} of {len(weights)} objects, {jobs} at a time; the log is {log}")
+    ninja = replace(ninja, env={**ninja.env, **compiler_cache.compile_environment(request.cache, workspace)})
+    progress = Progress({name: weights.get(name, 1) for name in pending})
+    compiled: set[str] = set()
+    while True:
+        arguments = ["-f", manifest, f"-j{jobs}", f"-k{0 if request.keep_going else 1}", target]
+        with workspace.timed("compile"):
+            outcome = ninja.run(arguments, log, deadline, progress.tick)
+            workspace.state.peak_memory_bytes = max(workspace.state.peak_memory_bytes, outcome.peak_memory)
+        compiled.update(outcome.compiled)
+        if not outcome.status:
+            break
+        jobs, ninja = _second_chance(outcome, request, jobs, ninja, log)
+    counts = compiler_cache.statistics(workspace)
+    if counts["remote_errors"]:
+        console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
+    console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
+    counts["objects"] = len(compiled)
+    return counts
+
+
+def _second_chance(outcome: Outcome, request: Request, jobs: int, ninja: Ninja, log: Path) -> tuple[int, Ninja]:
+    """How to try again after a run that did not finish. Raises if nothing would help."""
+    failed = failures.failed_output(outcome.failure)
+    if outcome.out_of_time:
+        raise BudgetSpent(
+            f"the time budget of {format_duration(request.time_budget or 0)} is spent",
+            "Run the same command to continue.",
+        )
+    if "interrupted by user" in outcome.failure:
+        raise KeyboardInterrupt
+    if failures.out_of_memory(outcome.failure) and jobs > 1:
+        console.warn(f"{failed} ran out of memory with {jobs} jobs; going on with {jobs // 2}")
+        return jobs // 2, ninja
+    if failures.cache_broken(outcome.failure) and "CCACHE_DISABLE" not in ninja.env:
+        console.warn(f"going on without the compiler cache: {failures.first_error(outcome.failure)}")
+        return jobs, replace(ninja, env={**ninja.env, "CCACHE_DISABLE": "1"})
+    raise failures.explain("the compile", outcome.failure, log)

@@ -1,0 +1,111 @@
+"""Configure the tree through scikit-build-core, and read back what CMake settled on."""
+
+import hashlib
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from torchkiln import console, files
+from torchkiln.build import backend
+from torchkiln.build.plan import ARCH_LIST, Plan
+from torchkiln.build.toolchain import Toolchain
+from torchkiln.build.workspace import Workspace
+from torchkiln.config import IF_AVAILABLE
+
+_NOTHING = "torchkiln_nothing"
+_VARIABLES = "torchkiln-variables.txt"
+_LAUNCHED = ("C", "CXX", "CUDA", "OBJC", "OBJCXX")
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything that CMake is told."""
+
+    defines: dict[str, str]
+    env: dict[str, str]
+    """The variables that the tree reads. The rest of the environment cannot change a build."""
+    python: str
+
+    def flat(self) -> dict[str, str]:
+        return {**self.env, **self.defines, "Python": self.python}
+
+    def for_backend(self) -> dict[str, str | list[str]]:
+        defines = dict(self.defines)
+        build_type = defines.pop("CMAKE_BUILD_TYPE", "Release")
+        return {"cmake.build-type": build_type, **{f"cmake.define.{k}": v for k, v in defines.items()}}
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(values, enc_hook=str, order="sorted")).hexdigest()
+
+
+def defines_for(given: Mapping[str, str], toolchain_defines: Mapping[str, str]) -> dict[str, str]:
+    """The user's options over the toolchain's. Lists of flags and folders are added to, not replaced."""
+    defines = dict(toolchain_defines)
+    for name, value in given.items():
+        if defines.get(name) and name.endswith("_FLAGS"):
+            value = f"{defines[name]} {value}"
+        elif defines.get(name) and name == "CMAKE_PREFIX_PATH":
+            value = f"{value};{defines[name]}"
+        defines[name] = "ON" if value == IF_AVAILABLE else value
+    return defines
+
+
+def settings_for(
+    plan: Plan,
+    toolchain: Toolchain,
+    workspace: Workspace,
+    given: Mapping[str, str],
+    from_environment: frozenset[str],
+    commit: str | None,
+    batches: Path | None,
+    python: Path,
+) -> Settings:
+    hook = workspace.root / "hook.cmake"
+    files.write_if_changed(hook, Path(__file__).with_name(hook.name).read_bytes())
+    ours = {
+        **{f"CMAKE_{name}_COMPILER_LAUNCHER": toolchain.tool("ccache").as_posix() for name in _LAUNCHED},
+        "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+        "CMAKE_MAKE_PROGRAM": toolchain.tool("ninja").as_posix(),
+        "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": hook.as_posix(),
+        "TORCHKILN_BATCHES": batches.as_posix() if batches else "",
+        "TORCHKILN_WATCHED": ";".join(given),
+    }
+    defines = defines_for(given, toolchain.defines | ours)
+    env = {
+        # Where the environment and -D both reach an option, the two agree, so it does not matter which wins.
+        **{name: defines[name] for name in given if name in from_environment or name == ARCH_LIST},
+        "CMAKE_EXECUTABLE": str(toolchain.tool("cmake")),
+        "CMAKE_GENERATOR": "Ninja",
+        "PYTORCH_BUILD_COMMIT": commit or "",
+        "PYTORCH_BUILD_NUMBER": "1",
+        "PYTORCH_BUILD_VERSION": plan.version,
+        "PYTORCH_EXTRA_INSTALL_REQUIREMENTS": " | ".join(plan.extra_requirements),
+        **backend.header_env(python),
+    }
+    return Settings(defines=defines, env=env, python=str(python))
+
+
+def configure(
+    workspace: Workspace, settings: Settings, inputs: str, env: Mapping[str, str]
+) -> tuple[dict[str, str], str]:
+    """CMake's variables and its output. `inputs` is a digest of the settings and all that they act on."""
+    state, build, log = workspace.state, workspace.build, workspace.logs / "configure.log"
+    needed = (build / "build.ninja", build / "CMakeCache.txt", build / _VARIABLES, log)
+    if state.configured != inputs or not all(path.is_file() for path in needed):
+        console.step(f"Configuring; the log is {log}")
+        # An option that is no longer given would stay in the cache, as would the results of a broken run.
+        if state.cached != digest(settings) or not state.configured:
+            (build / "CMakeCache.txt").unlink(missing_ok=True)
+            for folder in build.glob("CMakeFiles/[0-9]*.[0-9]*"):
+                shutil.rmtree(folder)
+        state.cached, state.configured = digest(settings), ""
+        workspace.save()
+        nothing = {"build.targets": [_NOTHING], "install.components": [_NOTHING]}
+        with workspace.timed("configure"):
+            backend.build_wheel(workspace, settings.for_backend() | nothing, env, log).unlink()
+            state.configured = inputs
+    lines = (build / _VARIABLES).read_text("utf-8", "replace").splitlines()
+    variables = {name: value for name, _, value in (line.partition("=") for line in lines)}
+    return variables, log.read_text("utf-8", "replace")

@@ -1,0 +1,70 @@
+"""The first real error in a build's output, and whether the machine or the code is to blame."""
+
+import re
+from pathlib import Path
+
+from torchkiln.errors import KilnError
+
+_ERROR = re.compile(
+    r"^CMake Error|^ninja: error|^Traceback |\b(fatal )?error( [A-Z]+\d+)? ?:|undefined (reference|symbol)"
+    r"|^nvcc fatal|^\S*(ld|mold): (?!warning)",
+    re.MULTILINE,
+)
+_FAILED = re.compile(r"^FAILED: (?:\[code=\d+\] )?(\S+).*\n.*\n", re.MULTILINE)
+_OUT_OF_MEMORY = re.compile(
+    r"Killed signal terminated program|out of memory allocating|virtual memory exhausted|died due to signal 9"
+    r"|^FAILED: \[code=137\]|^Killed$|terminated with signal 9|unable to execute command: Killed|error C1060"
+    r"|LLVM ERROR: out of memory|cannot allocate memory",
+    re.MULTILINE | re.IGNORECASE,
+)
+_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|not enough space on the disk")
+_CACHE_BROKEN = re.compile(r"^ccache: error", re.MULTILINE)
+_CONTEXT_LINES = 12
+_LINE_LENGTH = 400
+
+
+def out_of_memory(output: str) -> bool:
+    return bool(_OUT_OF_MEMORY.search(output))
+
+
+def cache_broken(output: str) -> bool:
+    return bool(_CACHE_BROKEN.search(output))
+
+
+def failed_output(output: str) -> str | None:
+    match = _FAILED.search(output)
+    return match[1] if match else None
+
+
+def first_error(output: str) -> str:
+    """Warnings and other steps' output are passed over, as is the failing command's very long line."""
+    failed = _FAILED.search(output)
+    text = output[failed.end() :] if failed else output
+    if match := _ERROR.search(text):
+        lines = text[text.rfind("\n", 0, match.start()) + 1 :].split("\n", 200)[:200]
+        if lines[0].startswith("Traceback"):  # Its cause is at its end.
+            end = next((i for i, line in enumerate(lines[1:], 1) if not line.startswith(" ")), len(lines))
+            lines = lines[max(end - 2, 0) : end + 1]
+    else:
+        lines = text.splitlines()[:_CONTEXT_LINES] if failed else text.splitlines()[-_CONTEXT_LINES:]
+    shown = []
+    for line in lines[:_CONTEXT_LINES]:
+        if shown and line.startswith(("ninja: build stopped", "FAILED: ", "-- ")):
+            break
+        shown.append(line[:_LINE_LENGTH])
+    return "\n".join(shown).rstrip()
+
+
+def explain(what: str, output: str, log: Path) -> KilnError:
+    if _DISK_FULL.search(output):
+        return KilnError(f"the disk filled up during {what}", "Free some space; the same command continues.")
+    where = f" at {name}" if (name := failed_output(output)) else ""
+    if out_of_memory(output):
+        return KilnError(
+            f"{what} ran out of memory{where}",
+            "Give the build more memory, or try --no-batch; the same command continues.",
+        )
+    return KilnError(
+        f"{what} failed{where}:\n{first_error(output)}",
+        f"Correct that, and the same command continues. The full log is {log}.",
+    )

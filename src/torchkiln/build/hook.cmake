@@ -1,0 +1,24 @@
+# Read at the tree's first project(). Its work is done when the top-level CMakeLists.txt ends.
+
+function(_kiln_write_variables)
+  set(_kiln_text "")
+  get_cmake_property(_kiln_names VARIABLES)
+  foreach(_kiln_name IN LISTS _kiln_names)
+    if(_kiln_name MATCHES "^(USE|BUILD|BLAS)_" OR _kiln_name IN_LIST TORCHKILN_WATCHED)
+      string(REPLACE "\n" " " _kiln_value "${${_kiln_name}}")
+      string(APPEND _kiln_text "${_kiln_name}=${_kiln_value}\n")
+    endif()
+  endforeach()
+  file(WRITE "${CMAKE_BINARY_DIR}/torchkiln-variables.txt" "${_kiln_text}")
+endfunction()
+
+function(_kiln_finish)
+  _kiln_write_variables()
+  # scikit-build-core cannot stop after configuring, but it can build this.
+  add_custom_target(torchkiln_nothing)
+  if(TORCHKILN_BATCHES)
+    include("${TORCHKILN_BATCHES}")
+  endif()
+endfunction()
+
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _kiln_finish)

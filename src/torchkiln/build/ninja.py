@@ -1,0 +1,148 @@
+"""One run of ninja, watched: progress, the log, memory and the deadline."""
+
+import os
+import queue
+import re
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from torchkiln import process
+
+_STATUS = "[%f/%t] "
+_STEP = re.compile(r"\[\d+/\d+\] (?:Building \w+ object (.+)|.*)")
+_KEPT_LINES = 2000
+
+
+@dataclass
+class Outcome:
+    status: int = 0
+    out_of_time: bool = False
+    compiled: list[str] = field(default_factory=list)
+    failure: str = ""
+    """The output of the steps that failed."""
+    peak_memory: int = 0
+
+
+@dataclass(frozen=True)
+class Ninja:
+    program: Path
+    build: Path
+    env: Mapping[str, str]
+
+    def _query(self, *arguments: str) -> str:
+        env = {**self.env, "NINJA_STATUS": _STATUS}
+        return process.run([self.program, *arguments], cwd=self.build, env=env).stdout
+
+    def inputs(self) -> set[str]:
+        """Every file that the default target needs."""
+        return {_portable(line) for line in self._query("-t", "inputs", "-E", "all").splitlines()}
+
+    def pending(self, manifest: str = "build.ninja", target: str = "all") -> set[str]:
+        """The objects that are out of date."""
+        # A dry run ends at once if the manifest can regenerate itself, so it is read under another name.
+        wrapper = self.build / "torchkiln-dry.ninja"
+        wrapper.write_text(f"include {manifest}\n", encoding="utf-8")
+        steps = map(_STEP.fullmatch, self._query("-f", wrapper.name, "-n", target).splitlines())
+        return {_portable(step[1]) for step in steps if step and step[1]}
+
+    def run(
+        self, arguments: Sequence[str], log: Path, deadline: float | None, tick: Callable[[str | None], None]
+    ) -> Outcome:
+        """`tick` gets each object as it is compiled, and None now and then."""
+        with (
+            log.open("a", encoding="utf-8") as stream,
+            subprocess.Popen(
+                [self.program, *arguments],
+                cwd=self.build,
+                env={**self.env, "NINJA_STATUS": _STATUS},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+            ) as child,
+        ):
+            try:
+                outcome = _watch(child, stream, deadline, tick)
+            except BaseException:
+                _stop(child)
+                raise
+        outcome.status = child.returncode
+        return outcome
+
+
+def _portable(path: str) -> str:
+    return path.replace("\\", "/") if os.name == "nt" else path
+
+
+def _stop(child: "subprocess.Popen[str]") -> None:
+    """When interrupted, ninja deletes half-written files. After a kill its log marks them unfinished."""
+    with suppress(psutil.Error):
+        descendants = psutil.Process(child.pid).children(recursive=True)
+        if os.name != "nt":
+            child.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(5)
+        child.kill()
+        for descendant in descendants:
+            with suppress(psutil.Error):
+                descendant.kill()
+
+
+def _memory(pid: int) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        for member in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                total += member.memory_info().rss
+    return total
+
+
+def _watch(
+    child: "subprocess.Popen[str]", log: IO[str], deadline: float | None, tick: Callable[[str | None], None]
+) -> Outcome:
+    lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+
+    def read() -> None:
+        with suppress(ValueError):  # The pipe is closed under it when the run is interrupted.
+            for line in child.stdout or ():
+                lines.put(line)
+        lines.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    outcome, failure, failing, sampled = Outcome(), list[str](), False, 0.0
+    while True:
+        now = time.monotonic()
+        if now - sampled >= 1:
+            outcome.peak_memory, sampled = max(outcome.peak_memory, _memory(child.pid)), now
+            log.flush()
+            tick(None)
+        # However short the budget, a run compiles something, or repeating it would never end.
+        if deadline is not None and now >= deadline and outcome.compiled and not outcome.out_of_time:
+            outcome.out_of_time = True
+            _stop(child)
+        try:
+            line = lines.get(timeout=0.2)
+        except queue.Empty:
+            continue
+        if line is None:
+            outcome.failure = "".join(failure)
+            return outcome
+        log.write(line)
+        if step := _STEP.fullmatch(line.rstrip("\n")):
+            failing = False
+            if step[1]:
+                outcome.compiled.append(_portable(step[1]))
+                tick(outcome.compiled[-1])
+        failing |= line.startswith(("FAILED: ", "ninja: error", "ninja: fatal", "ninja: build stopped"))
+        if failing and len(failure) < _KEPT_LINES:
+            failure.append(line)

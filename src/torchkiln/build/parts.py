@@ -1,0 +1,77 @@
+"""``data/toolchains.toml``: the parts of a toolchain, and facts about toolkits and releases."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+
+import msgspec
+
+from torchkiln import files
+from torchkiln.config import Table
+
+Fact = str | bool
+
+
+class Part(Table, frozen=True, kw_only=True):
+    name: str
+    when: dict[str, Fact | list[str]] = {}
+    """Any of `system`, `platform`, `backend`, `blas`, `cupti`, `profile`, `source`, `cross` and
+    `own_toolkit`, with a value or a list of them; and `flag`, an option that must not be off."""
+    packages: tuple[str, ...] = ()
+    linked: bool = False
+    path: tuple[str, ...] = ()
+    library_dirs: tuple[str, ...] = ()
+    defines: dict[str, str] = {}
+    flags: dict[str, tuple[str, ...]] = {}
+    link: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+
+    def applies(self, facts: Mapping[str, Fact], requested: Mapping[str, str]) -> bool:
+        for key, wanted in self.when.items():
+            if key == "flag":
+                holds = requested.get(str(wanted), "OFF") != "OFF"
+            else:
+                holds = facts[key] in wanted if isinstance(wanted, list) else facts[key] == wanted
+            if not holds:
+                return False
+        return True
+
+
+class ToolkitStep(Table, frozen=True, kw_only=True):
+    since: str
+    adds: str = ""
+    drops: str = ""
+
+
+class Release(Table, frozen=True, kw_only=True):
+    cuda_from: str = "11.0"
+    cuda_below: str | None = None
+    triton: str | None = None
+
+
+class Blas(Table, frozen=True, kw_only=True):
+    option: str
+    info: str | None = None
+
+
+class Tables(Table, frozen=True, kw_only=True):
+    backend: str
+    toolkits: tuple[ToolkitStep, ...]
+    releases: dict[str, Release]
+    blas: dict[str, Blas]
+    needs_source: dict[str, str]
+    parts: tuple[Part, ...]
+
+    def release(self, version: str) -> Release:
+        return self.releases.get(version.rpartition(".")[0], Release())
+
+
+@cache
+def tables() -> Tables:
+    return msgspec.convert(tomllib.loads(files.read_text(files.DATA / "toolchains.toml")), Tables)
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    """Replace each ``{name}`` that `values` knows, and leave the others for later."""
+    return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), template)

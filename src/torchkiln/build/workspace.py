@@ -1,0 +1,108 @@
+"""A build's folder: its layout, its lock, and what one run leaves for the next."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from torchkiln import console, files
+from torchkiln.errors import UsageError
+from torchkiln.record import WheelRecord
+
+MARKER = "TORCHKILN_BUILD_DIR"
+"""In the environment of every process of a build, so that the next run can find survivors."""
+STATE = "torchkiln-state.json"
+_LOCK = "torchkiln.lock"
+# Windows allows 260 characters, and upstream's deepest object file takes about 200 of them.
+WINDOWS_ROOT_LIMIT = 55
+
+
+class Finished(msgspec.Struct, frozen=True):
+    inputs: str
+    wheel: WheelRecord
+    effective: dict[str, str]
+    left_out: dict[str, str]
+
+
+class State(msgspec.Struct):
+    cached: str = ""
+    """Digest of the settings that CMakeCache.txt may hold."""
+    configured: str = ""
+    """Digest of the inputs of the last configuration, if that finished."""
+    compiled_with: dict[str, str] = {}
+    finished: dict[str, Finished] = {}
+    """By Python version."""
+    timings: dict[str, float] = {}
+    peak_memory_bytes: int = 0
+
+
+class Workspace:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.source = root / "src"
+        self.build = root / "build"
+        self.venv = root / "venv"
+        self.wheels = root / "wheels"
+        self.logs = root / "logs"
+        self.state = State()
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            self.state = msgspec.json.decode((root / STATE).read_bytes(), type=State)
+
+    def save(self) -> None:
+        files.write_if_changed(self.root / STATE, console.to_json(self.state))
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self.state.timings[stage] = round(self.state.timings.get(stage, 0) + time.monotonic() - start, 1)
+            with suppress(OSError):  # A full disk must not hide the error that is on its way.
+                self.save()
+
+
+def default_root(target: str, profile: str, origin_key: str) -> Path:
+    return files.cache_dir() / "builds" / f"{target}-{profile}-{origin_key}"
+
+
+def check_path(folder: Path, option: str, *, windows: bool = False) -> None:
+    if odd := re.search(r"""[;"'$#`\[\]<>|&*?]|[^\S ]""", folder.as_posix()):
+        raise UsageError(
+            f"CMake cannot build under {folder}, whose path holds {odd[0]!r}", f"Choose another with {option}."
+        )
+    if windows and len(str(folder)) > WINDOWS_ROOT_LIMIT:
+        raise UsageError(
+            f"object files under {folder} would pass Windows' limit of 260 characters",
+            f"Choose a folder of at most {WINDOWS_ROOT_LIMIT} characters with {option}, such as C:\\kiln.",
+        )
+
+
+def _stop_survivors(root: Path) -> None:
+    """After ``kill -9`` the compilers of the last run live on, and would write over this run's files."""
+    survivors = []
+    for candidate in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if candidate.pid != os.getpid() and candidate.environ().get(MARKER) == str(root):
+                candidate.kill()
+                survivors.append(candidate)
+    if survivors:
+        console.info(f"Stopped {len(survivors)} processes that an earlier run left behind")
+        psutil.wait_procs(survivors, timeout=2)
+
+
+@contextmanager
+def opened(root: Path) -> Iterator[Workspace]:
+    if root.is_dir() and not (root / _LOCK).exists() and not (root / STATE).exists() and any(root.iterdir()):
+        raise UsageError(f"{root} holds files that are not a build's", "Give --build-dir an empty folder.")
+    with files.locked(root / _LOCK, str(root)):
+        _stop_survivors(root)
+        workspace = Workspace(root)
+        workspace.logs.mkdir(exist_ok=True)
+        workspace.save()
+        yield workspace
