@@ -23,6 +23,7 @@ IF_AVAILABLE = "if-available"
 SECTIONS = ("targets", "suites", "skips", "cache", "ci")
 _TARGET_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 _CASELESS_VALUES = ("backend", "cupti", "platform", "blas", "extends")
+_SWITCH_VALUES = {"ON": ("on", "1", "true", "yes", "y"), "OFF": ("off", "0", "false", "no", "n")}
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
@@ -89,6 +90,11 @@ class Config(msgspec.Struct, frozen=True):
         machine = host.machine().lower()
         here = (host.system().lower(), _MACHINES.get(machine, machine))
         return next((row for row in self.platforms.values() if (row.system, row.machine) == here), None)
+
+
+def switch(value: str) -> str | None:
+    """``ON`` or ``OFF`` for any of CMake's spellings of them."""
+    return next((name for name, words in _SWITCH_VALUES.items() if value.lower() in words), None)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

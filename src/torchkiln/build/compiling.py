@@ -77,6 +77,10 @@ def compile_tree(
     ninja = replace(ninja, env={**ninja.env, **compiler_cache.compile_environment(request.cache, workspace)})
     progress = Progress({name: weights.get(name, 1) for name in pending})
     compiled: set[str] = set()
+    if log.is_file():  # One run's errors must not be taken for the next one's.
+        with log.with_name("compile-earlier.log").open("ab") as earlier:
+            earlier.write(log.read_bytes())
+        log.unlink()
     while True:
         arguments = ["-f", manifest, f"-j{jobs}", f"-k{0 if request.keep_going else 1}", target]
         with workspace.timed("compile"):

@@ -5,8 +5,11 @@ import shutil
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from torchkiln import console, files, record
+from torchkiln import auditing, console, files, record
+from torchkiln.audit import policy
+from torchkiln.build import timereport
 from torchkiln.build.workspace import Workspace
+from torchkiln.config import Platform
 from torchkiln.errors import UsageError
 from torchkiln.source.origin import short_hash
 from torchkiln.units import format_size
@@ -46,9 +49,12 @@ def copy_logs(workspace: Workspace, out: Path) -> None:
         shutil.copytree(workspace.logs, out / "logs", dirs_exist_ok=True)
 
 
-def deliver(workspace: Workspace, built: record.BuildRecord, out: Path) -> list[Path]:
+def deliver(workspace: Workspace, built: record.BuildRecord, platform: Platform, out: Path) -> list[Path]:
     with _locked(out):
         _remove_earlier(out)
+        wheels = [workspace.wheels / wheel.file for wheel in built.wheels]
+        auditing.require_pass(wheels, policy.of_record(built, platform), out)
+        files.write_if_changed(out / "build-time.md", timereport.render(workspace))
         record.write(out, built)
         for wheel in built.wheels:
             with files.replacing(out / wheel.file) as scratch:

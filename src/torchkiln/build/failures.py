@@ -64,7 +64,12 @@ def explain(what: str, output: str, log: Path) -> KilnError:
             f"{what} ran out of memory{where}",
             "Give the build more memory, or try --no-batch; the same command continues.",
         )
+    batched = (
+        f"If two files of this batch clash, `torchkiln batches {log.parents[1]}` parts them, as does --no-batch. "
+        if "/batch-" in where
+        else ""
+    )
     return KilnError(
         f"{what} failed{where}:\n{first_error(output)}",
-        f"Correct that, and the same command continues. The full log is {log}.",
+        f"Correct that, and the same command continues. {batched}The full log is {log}.",
     )

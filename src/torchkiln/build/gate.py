@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from torchkiln import console
 from torchkiln.build.parts import tables
-from torchkiln.build.plan import switch
-from torchkiln.config import IF_AVAILABLE
+from torchkiln.config import IF_AVAILABLE, switch
 from torchkiln.errors import KilnError
 
 _MESSAGE = re.compile(r"^CMake Warning[^\n]*\n((?:  [^\n]*\n|\n)+)|^-- ([^\n]*)", re.MULTILINE)

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from torchkiln import __version__, console, files, gpus, record, source, venvs
+from torchkiln.audit import policy
 from torchkiln.build import (
     architectures,
     backend,
@@ -39,6 +40,7 @@ def build(request: Request) -> list[Path]:
     target = request.target
     expected = source.describe(request.source, target, request.ref)
     draft = plans.make(request, expected.kind, expected.release, venvs.RUNNING_VERSION)
+    policy.of_target(draft.target)  # A misspelt waiver is refused now, not after hours of compiling.
     if request.stop_after != "source":
         hosts.check(target, request.host)
         workspaces.check_path(files.cache_dir(), "TORCHKILN_CACHE")
@@ -87,7 +89,7 @@ class _Build:
                 finished.append(done)
         if not finished:
             return []
-        return delivery.deliver(self.workspace, self._record(finished), self.request.out)
+        return delivery.deliver(self.workspace, self._record(finished), self.plan.target.platform, self.request.out)
 
     def _for_python(self, version: str, python: Path) -> Finished | None:
         request, workspace, state = self.request, self.workspace, self.workspace.state

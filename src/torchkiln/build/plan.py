@@ -10,7 +10,7 @@ from torchkiln import gpus
 from torchkiln.build import architectures
 from torchkiln.build.parts import Fact, Part, fill, tables
 from torchkiln.build.request import Profile, Request
-from torchkiln.config import IF_AVAILABLE, Flag, Target
+from torchkiln.config import IF_AVAILABLE, Flag, Target, switch
 from torchkiln.errors import UsageError, unknown
 from torchkiln.manylinux import numbers
 
@@ -18,7 +18,6 @@ WITHDRAWN = "default"
 ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 ATTENTION = ("USE_FLASH_ATTENTION", "USE_MEM_EFF_ATTENTION")
 _SWITCH = re.compile(r"(USE|BUILD|INSTALL)_\w+|LIBKINETO_NO\w+")
-_SWITCH_VALUES = {"ON": ("on", "1", "true", "yes", "y"), "OFF": ("off", "0", "false", "no", "n")}
 # These have names like switches and take text.
 _NOT_SWITCHES = ("USE_CUSTOM_DEBINFO", "BUILD_ENVIRONMENT")
 # Options that follow from a setting of the target, and how to change that setting.
@@ -49,11 +48,6 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """What the parts' placeholders stand for, apart from folders."""
     extra_requirements: tuple[str, ...]
     warnings: tuple[str, ...]
-
-
-def switch(value: str) -> str | None:
-    """``ON`` or ``OFF`` for any of CMake's spellings of them."""
-    return next((name for name, words in _SWITCH_VALUES.items() if value.lower() in words), None)
 
 
 def make(request: Request, source_kind: str, release: str, running_python: str) -> Plan:

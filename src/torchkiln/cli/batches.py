@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torchkiln import console
 from torchkiln.build.batching import layout as layouts
-from torchkiln.build.batching import pack
+from torchkiln.build.batching import pack, refusals
 from torchkiln.build.batching.script import facts_cache
 from torchkiln.cli import add_format
 from torchkiln.errors import UsageError
@@ -33,12 +33,15 @@ def run(arguments: argparse.Namespace) -> int:
     before = layouts.load(existing) if existing else layouts.Layout()
     if arguments.afresh:
         before = layouts.Layout(excluded=before.excluded)
+    log = root / "logs" / "compile.log"
+    refused = refusals.from_log(log.read_text("utf-8", "replace"), root / "src", root / "build") if log.is_file() else {}
+    before.excluded |= refused
     after = pack.extend(before, root / "src", [root / "build"], facts_cache(release))
     layouts.save(after, out)
     if arguments.format == "json":
         console.print_json(after)
         return 0
-    if fresh := [row for row in after.clashes.items() if row[0] not in before.clashes]:
+    if fresh := [*refused.items(), *(row for row in after.clashes.items() if row[0] not in before.clashes)]:
         console.print_text(console.table(("source", "clash"), fresh))
     count = sum(len(batch.sources) for batch in after.batches)
     console.print_text(f"{out}: {count} sources in {len(after.batches)} batches, {len(after.clashes)} clashes")

@@ -51,7 +51,7 @@ class Binary(msgspec.Struct, frozen=True, kw_only=True):
     segments: tuple[Segment, ...] = ()
     gpu_code: tuple[CodeGroup, ...] = ()
     marks: dict[str, str] = {}
-    """The telling strings and symbols that ``data/audit/marks.toml`` lists, where found."""
+    """The telling strings and symbols that ``marks.py`` lists, where found."""
 
     @property
     def search_paths(self) -> tuple[str, ...]:

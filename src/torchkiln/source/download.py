@@ -1,4 +1,4 @@
-"""Pinned files from a Debian archive or a Python package index, kept in the cache."""
+"""Pinned files from a Debian archive, a Python package index or a conda channel, kept in the cache."""
 
 import base64
 import html
@@ -18,9 +18,11 @@ from torchkiln.source.git import without_password
 
 DEBIAN_VARIABLE = "TORCHKILN_DEBIAN_MIRROR"
 INDEX_VARIABLE = "TORCHKILN_PYPI_INDEX"
+CONDA_VARIABLE = "TORCHKILN_CONDA_CHANNEL"
 # Plain HTTP, as in apt, so that caching proxies work. The pinned checksum vouches for the file.
 DEBIAN = "http://deb.debian.org/debian"
 INDEX = "https://pypi.org/simple"
+CONDA = "https://conda.anaconda.org"
 ATTEMPTS = 3
 TIMEOUT_SECONDS = 30
 
@@ -41,6 +43,16 @@ def from_index(project: str, file_name: str, sha256: str) -> Path:
             _save(
                 _find(project, file_name, path.with_name(f"{path.name}.html")), path, sha256, INDEX_VARIABLE
             )
+    return path
+
+
+def from_conda(subdir: str, file_name: str, sha256: str) -> Path:
+    path = _cached(file_name, sha256)
+    with files.locked(path.with_name(f"{path.name}.lock"), path.name):
+        if not _is_intact(path, sha256):
+            channel = os.environ.get(CONDA_VARIABLE) or "conda-forge"
+            base = channel.rstrip("/") if "://" in channel else f"{CONDA}/{channel}"
+            _save(f"{base}/{subdir}/{quote(file_name)}", path, sha256, CONDA_VARIABLE)
     return path
 
 

@@ -38,6 +38,8 @@ class Analysis:
         for path, facts in tree.facts.items():
             self._index(path, facts)
         self._unguarded = {path for path in self._included if not (f := tree.facts[path]).guarded and f.names}
+        bare = (tree.facts[path] for path in self._included)
+        self._paired = {m for facts in bare if not (facts.guarded or facts.macros) for m in facts.undefined}
         self._includers: dict[str, set[str]] = defaultdict(set)
         for path in tree.facts:
             for header in self._unguarded.intersection(tree.included(path)):
@@ -74,7 +76,17 @@ class Analysis:
             return f"it changes the macro {min(foreign)}, which a header may own"
         if path in self._included:
             return "another file includes it"
-        return facts.obstacle
+        return self._left_open(path) or facts.obstacle
+
+    def _left_open(self, path: str) -> str | None:
+        """Some headers come in pairs with no guard: one defines macros, and the other takes them back."""
+        lasting: dict[str, str] = {}
+        for header in self.tree.included(path):
+            if not (facts := self.tree.facts[header]).guarded:
+                taken_back = {lasting[macro] for macro in facts.undefined if macro in lasting}
+                lasting = {macro: owner for macro, owner in lasting.items() if owner not in taken_back}
+                lasting |= dict.fromkeys(self._paired.intersection(facts.macros), header)
+        return f"it leaves the macros of {min(lasting.values())} defined" if lasting else None
 
     def prelude(self, path: str) -> tuple[tuple[str, str], ...]:
         """Macros that configure headers. A header is read once in a unit, so neighbours must agree on them."""

@@ -26,7 +26,7 @@ class Batch(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 class Layout(msgspec.Struct, forbid_unknown_fields=True):
     schema: int = SCHEMA
     include_dirs: list[str] = []
-    #: Source -> why it is never batched. Written by people, for what the analysis cannot see.
+    #: Source -> why it is never batched. From the compiler or from people, for what the analysis cannot see.
     excluded: dict[str, str] = {}
     #: Source -> what the analysis found against it.
     clashes: dict[str, str] = {}

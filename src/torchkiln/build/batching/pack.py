@@ -149,8 +149,9 @@ def extend(layout: Layout, root: Path, build_dirs: Sequence[Path], cache: Path) 
     """`layout`, less what now clashes, plus batches for the sources that it does not place yet."""
     include_dirs = dict.fromkeys(layout.include_dirs)
     candidates = [found for folder in build_dirs for found in _survey(root, folder, include_dirs)]
-    listed = [source for batch in layout.batches for source in batch.sources if (root / source).is_file()]
     tree = Tree(root, list(include_dirs), cache)
+    candidates = [candidate for candidate in candidates if tree.has(candidate.source)]
+    listed = [source for batch in layout.batches for source in batch.sources if tree.has(source)]
     analysis = Analysis(tree, dict.fromkeys([*listed, *(candidate.source for candidate in candidates)]))
     tree.save()
     result = Layout(include_dirs=list(include_dirs), excluded=layout.excluded, clashes=dict(layout.clashes))

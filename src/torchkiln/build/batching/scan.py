@@ -36,12 +36,12 @@ class Facts(msgspec.Struct, array_like=True, gc=False):
     directives: list[tuple[str, str]]
     macros: list[str]
     guarded: bool
+    undefined: set[str]
     #: The rest is read from sources only. Scope -> ``name`` or ``qualifier::name`` looked up from it.
     uses: dict[str, set[str]] = {}
     words: set[str] = set()
     prelude: dict[str, str] = {}
     tested: set[str] = set()
-    undefined: set[str] = set()
     obstacle: str | None = None
 
 
@@ -256,7 +256,7 @@ class _Walker:
 def scan(text: str, *, source: bool) -> Facts:
     lexed = lex(text)
     macros = sorted(lexed.macros) if source else lexed.lasting
-    facts = Facts(len(text), lexed.includes, [], [], macros, lexed.guarded)
+    facts = Facts(len(text), lexed.includes, [], [], macros, lexed.guarded, lexed.undefined)
     tokens = expand(lexed.tokens, lexed.macros) if source else lexed.tokens
     _Walker(facts, source=source).walk(tokens)
     if source:
@@ -264,6 +264,6 @@ def scan(text: str, *, source: bool) -> Facts:
         for used in facts.uses.values():
             used |= in_macros
         facts.words = {word for body in (lexed.tokens, *lexed.macro_words) for word in set(body) if is_name(word)}
-        facts.prelude, facts.tested, facts.undefined = lexed.prelude, lexed.tested, lexed.undefined
+        facts.prelude, facts.tested = lexed.prelude, lexed.tested
         facts.obstacle = lexed.obstacle
     return facts

@@ -54,7 +54,7 @@ def _write(root: Path, release: str, data: Path, script: Path, key: str) -> _Sta
     layout = layouts.load(data)
     listed = dict.fromkeys(source for batch in layout.batches for source in batch.sources)
     tree = Tree(root, layout.include_dirs, facts_cache(release))
-    analysis = Analysis(tree, [source for source in listed if (root / source).is_file()])
+    analysis = Analysis(tree, [source for source in listed if tree.has(source)])
     lines: list[str] = []
     count = 0
     for batch in layout.batches:

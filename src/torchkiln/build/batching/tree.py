@@ -10,6 +10,7 @@ import msgspec
 
 from torchkiln import files
 from torchkiln.build.batching.scan import Facts, scan
+from torchkiln.source.tree import read_state
 
 # Generated headers do not exist before the build, so their templates stand in for them.
 _TEMPLATES = "aten/src/ATen/templates"
@@ -39,6 +40,7 @@ class Tree:
     def __init__(self, root: Path, include_dirs: Sequence[str], cache: Path) -> None:
         self.root = root
         self.facts: dict[str, Facts] = {}
+        self._listed = read_state(root).written.keys()
         self._include_dirs = include_dirs
         self._cache = cache
         self._known: dict[str, Facts] = {}
@@ -48,6 +50,10 @@ class Tree:
         with suppress(OSError, msgspec.DecodeError):
             stored = msgspec.msgpack.decode(cache.read_bytes(), type=_Cache)
             self._known = stored.facts if stored.version == _scanner_version() else {}
+
+    def has(self, path: str) -> bool:
+        """Files that a build generates into the tree do not count, or batches would change after it."""
+        return (path in self._listed or not self._listed) and (self.root / path).is_file()
 
     def save(self) -> None:
         if self._used.keys() != self._known.keys():
@@ -79,7 +85,7 @@ class Tree:
 
     def _resolve(self, name: str, includer: str) -> str | None:
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(includer), name))
-        if beside != includer and (self.root / beside).is_file():
+        if beside != includer and self.has(beside):
             return beside
         if name not in self._candidates:
             paths = [posixpath.normpath(f"{folder}/{name}") for folder in self._include_dirs]
@@ -89,7 +95,7 @@ class Tree:
         return max(self._candidates[name], key=lambda p: len(posixpath.commonprefix([p, includer])), default=None)
 
     def _existing(self, paths: list[str]) -> list[str]:
-        return [path for path in paths if (self.root / path).is_file()]
+        return [path for path in paths if self.has(path)]
 
 
 def _templates(name: str) -> list[str]:

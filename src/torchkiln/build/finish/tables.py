@@ -12,7 +12,6 @@ from torchkiln.rewrite.elf import OlderSymbol
 
 
 class Tables(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    system_dlls: tuple[str, ...]
     system_dylibs: tuple[str, ...]
     opens: dict[str, tuple[str, ...]]
     older_symbols: tuple[OlderSymbol, ...]

@@ -3,8 +3,8 @@
 from torchkiln import nvidia
 from torchkiln.build.finish.bundling import Contents
 from torchkiln.build.finish.spec import FinishSpec
-from torchkiln.build.finish.tables import matches, tables
 from torchkiln.errors import KilnError
+from torchkiln.inspect import suppliers
 from torchkiln.rewrite import cmake
 from torchkiln.rewrite.wheel import Wheel
 
@@ -14,7 +14,7 @@ _MACHINE_TAGS = {"x86_64": "win_amd64", "aarch64": "win_arm64"}
 def finish(wheel: Wheel, spec: FinishSpec) -> str:
     _gather(wheel)
     contents = Contents(wheel, spec)
-    contents.bundle(lambda needed: matches(needed, tables().system_dlls) or nvidia.is_driver(needed))
+    contents.bundle(lambda needed: suppliers.is_baseline(needed, "windows") or nvidia.is_driver(needed))
     for path, binary in contents.binaries.items():
         for driver in filter(nvidia.is_driver, binary.needed if path.parent == wheel.lib else ()):
             raise KilnError(

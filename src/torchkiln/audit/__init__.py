@@ -1,0 +1,1 @@
+"""Facts and a policy in, findings out. Nothing here reads a file."""

@@ -1,0 +1,162 @@
+"""Checks of what a build is made with: features, CUPTI and GPU code."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from packaging.specifiers import SpecifierSet
+
+from torchkiln import nvidia
+from torchkiln.audit import features as feature_facts
+from torchkiln.audit import gpu_support
+from torchkiln.audit.model import Finding
+from torchkiln.audit.subject import Subject
+from torchkiln.gpus import Arch
+from torchkiln.inspect.claims import Dependency
+from torchkiln.manylinux import numbers
+
+_TOOLKITS = tuple(f"{major}.{minor}.{patch}" for major in range(10, 16) for minor in range(10) for patch in (0, 999))
+_CUPTI_PACKAGES = re.compile(r"(nvidia-)?cuda-cupti(-cu\d\d)?|cuda-?toolkit")
+
+
+def _on(value: bool) -> str:
+    return "ON" if value else "OFF"
+
+
+def features(subject: Subject) -> Iterator[Finding]:
+    for name, witnesses in subject.evidence.items():
+        if len(set(witnesses.values())) > 1:
+            said = ", ".join(f"{_on(value)} by {witness}" for witness, value in witnesses.items())
+            remedy = "Files of two builds are mixed. Build again in an empty folder."
+            yield Finding("features", "error", None, f"{name} is {said}", remedy)
+    for name, wanted in subject.policy.features.items():
+        actual = subject.facts.features.get(name)
+        if actual is not None and actual != wanted:
+            yield Finding(
+                "features",
+                "error",
+                None,
+                f"{name} was to be {_on(wanted)}, and is {_on(actual)}",
+                "Upstream drops a feature with at most a warning. Its configure log says why.",
+            )
+        elif actual is None and name in subject.policy.insisted:
+            message = f"{name} was to be {_on(wanted)}, and the bytes cannot settle that"
+            yield Finding("features", "warning", None, message, "Ask the running library: torchkiln probe")
+
+
+def cupti(subject: Subject) -> Iterator[Finding]:
+    artifact, facts, wanted = subject.artifact, subject.facts, subject.policy.cupti
+    core = artifact.library("torch_cpu")
+    if wanted and facts.cupti is None:
+        message = f"CUPTI was to be {wanted}, and the bytes cannot settle that"
+        yield Finding("cupti", "warning", core, message, "Static CUPTI shows only before the library is stripped.")
+    elif wanted and facts.cupti != ("none" if wanted == "off" else wanted):
+        actual = "compiled out" if facts.cupti == "none" else facts.cupti
+        yield Finding("cupti", "error", core, f"CUPTI was to be {wanted}, and is {actual}", f"Build with --cupti {wanted}.")
+    elif not wanted and facts.cupti == "none" and facts.features["USE_CUDA"] and facts.features["USE_KINETO"]:
+        required = [d.name for d in subject.claims.dependencies if "cupti" in d.name or "cupti" in d.extras]
+        yield Finding(
+            "cupti",
+            "error" if required else "warning",
+            core,
+            "Kineto is on in a CUDA build, yet CUPTI is compiled out: profiles show no GPU work"
+            + (f", though {required[0]} is required" if required else ""),
+            "Set CUPTI_LIBRARY_PATH and CUPTI_INCLUDE_DIR. If this is meant, audit with --expect cupti=off.",
+        )
+    for needed, user in feature_facts.cupti_needs(artifact).items():
+        edge = next((e for e in subject.loading.edges if (e.user, e.needed) == (user, needed)), None)
+        if facts.cupti == "bundled" and edge and edge.source != "artifact" and edge.supplier not in artifact.members:
+            copy = next(n for n, b in artifact.binaries.items() if any(map(feature_facts.is_cupti, (n, b.soname or ""))))
+            yield Finding(
+                "cupti",
+                "error",
+                copy,
+                f"{edge.trail()}: CUPTI is bundled, but not under the name that the loader asks for",
+                f"Name the file {needed}.",
+            )
+        elif facts.cupti == "shared":
+            yield from _cupti_dependency(subject, needed, user)
+
+
+def _admits(dependency: Dependency, version: str, conda: bool) -> bool:
+    if (suffix := re.search(r"-cu(\d\d)$", dependency.name)) and not version.startswith(f"{suffix[1]}."):
+        return False
+    if not conda:
+        # The name without a suffix came with CUDA 13.
+        exists = dependency.name != "nvidia-cuda-cupti" or numbers(version) >= (13, 0)
+        return exists and SpecifierSet(dependency.versions).contains(version, prereleases=True)
+    import rattler
+
+    try:
+        return rattler.VersionSpec(dependency.versions or "*").matches(rattler.Version(version))
+    except Exception:  # rattler's errors share no base class. What conda cannot read limits nothing.
+        return True
+
+
+def _cupti_dependency(subject: Subject, needed: str, user: str) -> Iterator[Finding]:
+    conda, dependencies = subject.artifact.kind == "conda", subject.claims.dependencies
+    givers = [d for d in dependencies if _CUPTI_PACKAGES.fullmatch(d.name)]
+    if not givers or not (bounds := nvidia.cupti_range(needed)):
+        return
+    limits = [*givers, *(d for d in dependencies if d.name == "cuda-version")]
+    named = [version for d in givers for version in re.findall(r"\d{1,4}(?:\.\d{1,4}){1,3}", d.versions)]
+    for version in (*named, *_TOOLKITS):
+        fits = numbers(bounds[0]) <= numbers(version) < numbers(bounds[1])
+        if not fits and all(_admits(limit, version, conda) for limit in limits):
+            yield Finding(
+                "cupti",
+                "error",
+                user,
+                f"it needs {needed}, but the dependency {givers[0].name} {givers[0].versions}".rstrip()
+                + f" admits {version.rpartition('.')[0]}, whose library has another name: import then fails",
+                f"Require {givers[0].name} >={bounds[0]},<{bounds[1]}.",
+            )
+            return
+
+
+def _listed(archs: Iterable[Arch]) -> str:
+    return " ".join(map(str, sorted(archs))) or "nothing"
+
+
+def _own_list(subject: Subject) -> tuple[set[Arch], set[Arch]] | None:
+    """What CUDAConfig.h says that nvcc was asked for."""
+    header = subject.artifact.text("ATen/cuda/CUDAConfig.h")
+    codes = re.findall(r"code=(sm|compute)_(\d{1,2})(\d)([af]?)\b", header[1]) if header else []
+    sass, ptx = ({Arch(int(a), int(b), s) for k, a, b, s in codes if k == kind} for kind in ("sm", "compute"))
+    return (sass, ptx) if codes else None
+
+
+def cuda_archs(subject: Subject) -> Iterator[Finding]:
+    artifact, policy, facts = subject.artifact, subject.policy, subject.facts
+    kernels, library = gpu_support.main_code(artifact), artifact.library("torch_cuda")
+    sass, ptx = gpu_support.built_for(kernels)
+    asked = _own_list(subject) if kernels else None
+    if policy.arch is not None:
+        asked = {a.with_ptx(False) for a in policy.arch}, {a.with_ptx(False) for a in policy.arch if a.ptx}
+    if asked and (artifact.library("torch_cpu") or kernels):
+        wanted_sass = {Arch(a.major, a.minor) if a.suffix == "f" else a for a in asked[0]}
+        for what, wanted, actual in (("machine code", wanted_sass, sass), ("PTX", asked[1], ptx)):
+            if wanted != actual:
+                message = f"{what} was asked for {_listed(wanted)}, and is there for {_listed(actual)}"
+                yield Finding("cuda-archs", "error", library, message, "Check TORCH_CUDA_ARCH_LIST, and build again.")
+    newest = max((arch.capability for arch in sass), default=(0, 0))
+    if ptx and not any(arch.capability >= newest and not arch.suffix for arch in ptx):
+        yield Finding(
+            "cuda-archs",
+            "warning",
+            library,
+            f"there is PTX for {_listed(ptx)}, but machine code up to {Arch(*newest)}: "
+            "later GPUs get slow kernels, or none",
+            f"Put +PTX on the newest architecture: {Arch(*newest)}+PTX.",
+        )
+    for gpu in policy.gpus:
+        row = gpu_support.row(kernels, gpu, facts.cuda, facts.machine)
+        if row.support in ("no", "uncertain"):
+            name = f"{gpu.capability} ({', '.join(row.examples)})" if row.examples else gpu.capability
+            yield Finding(
+                "cuda-archs",
+                "error" if row.support == "no" else "warning",
+                library,
+                f"GPUs of capability {name} {'are not' if row.support == 'no' else 'may not be'} served: "
+                + (row.note or f"there is machine code for {_listed(sass)}, and PTX for {_listed(ptx)}"),
+                f"Build with {gpu.capability} in --arch.",
+            )

@@ -1,0 +1,81 @@
+"""What an audit is given, and what it gives back."""
+
+from typing import Literal
+
+import msgspec
+
+from torchkiln.config import CuptiMode, Platform, Waiver
+from torchkiln.gpus import Arch, Gpu
+
+Severity = Literal["error", "warning"]
+Linkage = Literal["none", "static", "shared", "bundled"]
+Support = Literal["machine code", "PTX", "uncertain", "no"]
+
+CHECKS = (
+    *("driver-link", "cupti", "features", "cuda-archs", "unresolved-library", "rpath", "exec-stack"),
+    *("page-size", "machine", "glibc", "macos-target", "openmp", "cxx-abi", "cmake-metadata", "layout"),
+    *("wheel-record", "wheel-tag", "requirements"),
+)
+
+
+class Finding(msgspec.Struct, frozen=True):
+    check: str
+    severity: Severity
+    file: str | None
+    message: str
+    remedy: str
+
+
+class Waived(msgspec.Struct, frozen=True):
+    finding: Finding
+    reason: str
+
+
+class Policy(msgspec.Struct, frozen=True, kw_only=True):
+    """What an artifact must be, beyond its own claims."""
+
+    features: dict[str, bool] = {}
+    insisted: frozenset[str] = frozenset()
+    """Those of `features` that the user named, and should hear about if the bytes cannot settle them."""
+    cupti: CuptiMode | None = None
+    arch: tuple[Arch, ...] | None = None
+    gpus: tuple[Gpu, ...] = ()
+    platform: Platform | None = None
+    deployment_target: str | None = None
+    waivers: tuple[Waiver, ...] = ()
+
+
+class Code(msgspec.Struct, frozen=True):
+    """Images by architecture."""
+
+    sass: dict[str, int]
+    ptx: dict[str, int]
+
+
+class GpuRow(msgspec.Struct, frozen=True):
+    capability: str
+    generation: str
+    examples: tuple[str, ...]
+    support: Support
+    note: str
+
+
+class Facts(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str
+    version: str | None
+    system: str | None
+    machine: str | None
+    cuda: str | None
+    cupti: Linkage | None
+    features: dict[str, bool | None]
+    gpu_code: dict[str, Code]
+    gpus: tuple[GpuRow, ...]
+    system_floor: dict[str, str]
+    """The newest glibc, libstdc++ or macOS that a binary needs."""
+    cxx11_abi: bool | None
+    tags: tuple[str, ...]
+    requirements: tuple[str, ...]
+    files: int
+    bytes: int
+    archive_bytes: int | None
+    library_bytes: dict[str, int]

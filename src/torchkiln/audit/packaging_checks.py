@@ -1,0 +1,170 @@
+"""Checks of how a build is packed: its layout, its CMake files and its wheel metadata."""
+
+import base64
+import csv
+import posixpath
+import re
+from collections.abc import Iterator
+
+from packaging.version import InvalidVersion, Version
+
+from torchkiln.audit.model import Finding, Severity
+from torchkiln.audit.subject import Subject
+from torchkiln.inspect import claims as claims_reader
+from torchkiln.inspect.artifact import Artifact
+
+_CORE = ("c10", "torch_cpu", "torch")
+_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|#[^\n]*')
+_ABSOLUTE = re.compile(r"""(?:(?<=[";:,=(\s])|(?<=-[IL]))(?:/[\w.+-]+|[A-Za-z]:)[/\\][^\s";>)]+""")
+_IMPORTED = re.compile(r'IMPORTED_(?:LOCATION|IMPLIB)\w* "\$\{_IMPORT_PREFIX\}/([^"]+)"')
+# conda replaces these when it installs; the rest exist on every such system.
+_PORTABLE = re.compile(r"_placehold|anaconda1anaconda2anaconda3|^/System/Library/|^/dev/")
+_BUILD_AGAIN = "Pack the artifact again; if it was downloaded, download it again."
+
+
+def _libraries_elsewhere(subject: Subject) -> bool:
+    """conda-forge's pytorch holds the Python half only."""
+    return any(dependency.name in ("libtorch", "torch-no-python") for dependency in subject.claims.dependencies)
+
+
+def layout(subject: Subject) -> Iterator[Finding]:
+    artifact, system = subject.artifact, subject.claims.system
+    for name, why in artifact.damaged.items():
+        yield Finding("layout", "error", name, f"the library is damaged: {why}", _BUILD_AGAIN)
+    for name in (name for name, member in artifact.members.items() if member.link is not None):
+        target = artifact.resolve(name)
+        if target is None:
+            yield Finding("layout", "error", name, "the link is part of a loop", _BUILD_AGAIN)
+        elif target.startswith(("/", "..")):
+            yield Finding("layout", "error", name, "the link leads out of the artifact", _BUILD_AGAIN)
+        elif artifact.kind != "conda" and not any(f"{m}/".startswith(f"{target}/") for m in artifact.members):
+            yield Finding("layout", "error", name, "the link leads nowhere", _BUILD_AGAIN)
+    package = artifact.package
+    wanted = [] if _libraries_elsewhere(subject) else [*_CORE, *["torch_cuda"] * bool(subject.claims.version_py.get("cuda"))]
+    if package:
+        wanted += ["torch_python"] + ["torch_global_deps"] * (system != "windows" and "c10" in wanted)
+        if not any(re.fullmatch(rf"{re.escape(package)}/_C\.(.*\.)?(so|pyd)", name) for name in artifact.members):
+            message = "the extension module torch._C is missing, so `import torch` fails"
+            yield Finding("layout", "error", None, message, "Build torch/csrc/stub.c into the package.")
+    for library in wanted:
+        found = artifact.library(library)
+        if found is None:
+            yield Finding("layout", "error", None, f"the library {library} is missing", "Install it into lib/.")
+        elif package and artifact.kind != "conda" and posixpath.dirname(found) != f"{package}/lib":
+            message = "the library is not where torch and its extensions look for it"
+            yield Finding("layout", "error", found, message, f"Install it into {package}/lib.")
+    if system == "windows" and artifact.kind != "conda":
+        yield from _windows_layout(artifact, wanted)
+
+
+def _windows_layout(artifact: Artifact, wanted: list[str]) -> Iterator[Finding]:
+    names = {name.lower() for name in artifact.members}
+    for library in wanted:
+        dll = artifact.library(library)
+        folder = f"{artifact.package}/lib" if artifact.package else posixpath.dirname(dll or "")
+        if dll and f"{folder}/{library}.lib".lower() not in names:
+            message = f"{library}.lib is not in {folder}, so C++ programs and extensions cannot link"
+            yield Finding("layout", "error", dll, message, "Install the import library beside the DLL.")
+
+
+def cmake_metadata(subject: Subject) -> Iterator[Finding]:
+    artifact = subject.artifact
+    for name, text in artifact.texts.items():
+        if not name.endswith(".cmake") or name.startswith("info/") or posixpath.basename(name).startswith("Find"):
+            continue
+        code = _COMMENT.sub(lambda match: match[1] or "", text)
+        if leaks := [path for path in dict.fromkeys(_ABSOLUTE.findall(code)) if not _PORTABLE.search(path)]:
+            yield Finding(
+                "cmake-metadata",
+                "warning",
+                name,
+                f"it names the build machine's {leaks[0]}" + (f" and {len(leaks) - 1} more" if leaks[1:] else ""),
+                "Use paths relative to CMAKE_CURRENT_LIST_DIR.",
+            )
+        prefix = re.sub(r"(^|/)((share|lib|lib64)/cmake/[^/]+|cmake)/[^/]+$", "", name)
+        imported = dict.fromkeys(_IMPORTED.findall(code))
+        if absent := [f for f in imported if artifact.resolve(posixpath.join(prefix, f)) not in artifact.members]:
+            essential = bool(re.search(r"/(Caffe2|Torch)/", name)) and artifact.kind != "conda"
+            yield Finding(
+                "cmake-metadata",
+                "error" if essential else "warning",
+                name,
+                f"it imports {', '.join(absent[:3])}, which the artifact lacks: find_package fails on it",
+                "Ship what it imports, or leave the file out.",
+            )
+
+
+def wheel_record(subject: Subject) -> Iterator[Finding]:
+    artifact, installed = subject.artifact, subject.artifact.kind == "tree"
+    if artifact.kind != "wheel" and not (installed and artifact.dist_info):
+        return
+    record = f"{artifact.dist_info}/RECORD"
+
+    def finding(name: str | None, message: str, severity: Severity = "error") -> Finding:
+        return Finding("wheel-record", severity, name, message, _BUILD_AGAIN)
+
+    yield from (finding(name, "the archive holds it twice") for name in sorted(artifact.repeated))
+    if record not in artifact.texts:
+        yield finding(None, "there is no RECORD, so installers refuse the wheel or cannot remove it")
+        return
+    try:
+        rows = {row[0]: (*row, "", "")[1:3] for row in csv.reader(artifact.texts[record].splitlines()) if row}
+    except csv.Error as problem:
+        yield finding(record, f"it is not CSV: {problem}")
+        return
+    tops = {name.partition("/")[0] for name in artifact.members}
+    for name, (stated, size) in rows.items():
+        member = artifact.members.get(name)
+        if member is None:
+            if not installed or (stated and name.partition("/")[0] in tops):
+                yield finding(name, "RECORD lists it, and it is not there")
+        elif stated.startswith("sha256=") and member.link is None:
+            actual = base64.urlsafe_b64encode(member.sha256).decode().rstrip("=")
+            if stated[7:].rstrip("=") != actual or size not in ("", str(member.size)):
+                yield finding(name, "its contents differ from what RECORD says")
+        elif not stated and name != record and not installed:
+            yield finding(name, "RECORD has no hash for it")
+    for name in sorted(artifact.members.keys() - rows.keys()):
+        if not name.startswith(record):
+            yield finding(name, "RECORD does not list it", "warning" if installed else "error")
+
+
+def _same_version(first: str, second: str) -> bool:
+    try:
+        return Version(first) == Version(second)
+    except InvalidVersion:
+        return first == second
+
+
+def wheel_tag(subject: Subject) -> Iterator[Finding]:
+    artifact, claims = subject.artifact, subject.claims
+    if artifact.kind != "wheel":
+        return
+    wheel = f"{artifact.dist_info}/WHEEL"
+    if not claims.name_tags:
+        yield Finding("wheel-tag", "warning", None, "the file is not named like a wheel", "Installers go by the name.")
+    elif set(claims.name_tags) != set(claims.wheel_tags):
+        other = any(claims_reader.machine_of(tag) not in (None, claims.machine) for tag in claims.wheel_tags)
+        yield Finding(
+            "wheel-tag",
+            "error" if other or not claims.wheel_tags else "warning",
+            wheel,
+            f"the name says {', '.join(claims.name_tags)}, and WHEEL says {', '.join(claims.wheel_tags) or 'nothing'}: "
+            "tools that check an installed wheel go by the latter",
+            "Change tags with `wheel tags`, never by renaming the file.",
+        )
+    if claims.name_version and claims.version and not _same_version(claims.name_version, claims.version):
+        message = f"the name says version {claims.name_version}, and METADATA says {claims.version}"
+        yield Finding("wheel-tag", "error", None, message, "Give the file its own name back; installers compare them.")
+    pythons = {tag.partition("-")[0] for tag in claims.name_tags}
+    for name in artifact.members:
+        built = re.search(r"/_C\.(?:cpython-|cp)(\d+)t?m?-.*\.(so|pyd)$", name)
+        if built and pythons and pythons != {f"cp{built[1]}"}:
+            message = f"the module is for cp{built[1]}, and the name says {', '.join(sorted(pythons))}"
+            yield Finding("wheel-tag", "error", name, message, "Tag the wheel for the Python that built it.")
+
+
+def requirements(subject: Subject) -> Iterator[Finding]:
+    for line in subject.claims.unreadable:
+        message = f"installers cannot read the requirement {line[:200]!r}"
+        yield Finding("requirements", "error", None, message, "Correct it, and pack the artifact again.")

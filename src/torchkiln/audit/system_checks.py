@@ -1,0 +1,118 @@
+"""Checks of each binary against the systems that the artifact promises to serve."""
+
+import re
+from collections.abc import Iterator
+
+from torchkiln import manylinux
+from torchkiln.audit.model import Finding
+from torchkiln.audit.subject import Subject
+from torchkiln.manylinux import dotted, numbers
+
+_LARGE_PAGE = 65536
+_FORMATS = {"linux": "elf", "darwin": "macho", "windows": "pe"}
+
+
+def exec_stack(subject: Subject) -> Iterator[Finding]:
+    for name, binary in subject.artifact.binaries.items():
+        if binary.exec_stack:
+            harm = "which weakens it" if binary.executable else "which glibc 2.41 and SELinux refuse to load"
+            yield Finding(
+                "exec-stack",
+                "warning" if binary.executable else "error",
+                name,
+                f"it asks for an executable stack, {harm}",
+                "Link with -Wl,-z,noexecstack, or run patchelf --clear-execstack.",
+            )
+
+
+def page_size(subject: Subject) -> Iterator[Finding]:
+    for name, binary in subject.artifact.binaries.items():
+        unfit = (s.align < _LARGE_PAGE or (s.address - s.offset) % _LARGE_PAGE for s in binary.segments)
+        if "aarch64" in binary.machines and any(unfit):
+            yield Finding(
+                "page-size",
+                "error",
+                name,
+                "its segments are not aligned to 64 KiB, so kernels with such pages, as on Grace, cannot load it",
+                "Link with -Wl,-z,max-page-size=0x10000, and give patchelf --page-size 65536.",
+            )
+
+
+def machine(subject: Subject) -> Iterator[Finding]:
+    claims, wanted = subject.claims, subject.policy.platform
+    if wanted and (claims.system, claims.machine) != (wanted.system, wanted.machine):
+        yield Finding(
+            "machine",
+            "error",
+            None,
+            f"the artifact is for {claims.system} on {claims.machine}, and the target is {wanted.name}",
+            "Name the target that it was built for.",
+        )
+    for name, binary in subject.artifact.binaries.items():
+        foreign = binary.format != _FORMATS.get(claims.system or "", binary.format)
+        if foreign or (claims.machine and claims.machine not in binary.machines):
+            yield Finding(
+                "machine",
+                "error",
+                name,
+                f"it is {binary.format.upper()} code for {' and '.join(binary.machines)}, "
+                f"in an artifact for {claims.system} on {claims.machine}",
+                "Keep the build machine's programs out of the artifact, and check the compiler's target.",
+            )
+
+
+def glibc(subject: Subject) -> Iterator[Finding]:
+    promised = subject.claims.glibc
+    # A library that the artifact holds or depends on brings its own symbol versions.
+    brought = {edge.needed for edge in subject.loading.edges if edge.source == "artifact"}
+    for name, binary in subject.artifact.binaries.items() if promised else ():
+        versions = [v for library, wanted in binary.symbol_versions.items() if library not in brought for v in wanted]
+        if subject.artifact.kind == "conda":
+            versions = [version for version in versions if version.startswith("GLIBC_")]
+        if promised and (newer := manylinux.exceeding(versions, promised)):
+            tag = manylinux.lowest_tag(versions, binary.machines[0])
+            yield Finding(
+                "glibc",
+                "error",
+                name,
+                f"it needs {', '.join(newer)}, but installers take the artifact on glibc {dotted(promised)}",
+                f"Build on an older system{f', or promise no more than {tag}' if tag else ''}.",
+            )
+
+
+def macos_target(subject: Subject) -> Iterator[Finding]:
+    promised, wanted = subject.claims.macos, subject.policy.deployment_target
+    if promised and wanted and promised != numbers(wanted):
+        yield Finding(
+            "macos-target",
+            "error",
+            None,
+            f"the artifact promises macOS {dotted(promised)}, and the target is {wanted}",
+            "Hold the deployment target and the tag to one version.",
+        )
+    promised = promised or (numbers(wanted) if wanted else None)
+    for name, binary in subject.artifact.binaries.items():
+        needed = binary.min_os.get(subject.claims.machine or "")
+        if promised and needed and numbers(needed) > promised:
+            yield Finding(
+                "macos-target",
+                "error",
+                name,
+                f"it needs macOS {needed}, but installers take the artifact on {dotted(promised)}",
+                "Build it with that deployment target, or raise the tag.",
+            )
+
+
+def cxx_abi(subject: Subject) -> Iterator[Finding]:
+    actual = subject.facts.cxx11_abi
+    for name, text in subject.artifact.texts.items():
+        declared = re.search(r"(?m)^[^#\n]*_GLIBCXX_USE_CXX11_ABI=([01])", text) if name.endswith(".cmake") else None
+        if declared and actual is not None and (declared[1] == "1") != actual:
+            yield Finding(
+                "cxx-abi",
+                "error",
+                name,
+                f"it declares _GLIBCXX_USE_CXX11_ABI={declared[1]}, and the libraries were built with {actual:d}: "
+                "C++ programs and extensions fail to link",
+                "Set GLIBCXX_USE_CXX11_ABI as a CMake option, not through compiler flags.",
+            )

@@ -1,0 +1,168 @@
+"""Everything that the bytes of one artifact say, gathered in a single pass."""
+
+import hashlib
+import posixpath
+import re
+import tempfile
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from torchkiln.errors import UsageError
+from torchkiln.inspect import archives, binaries, trees
+from torchkiln.inspect.model import Binary, Damaged
+
+Kind = Literal["wheel", "conda", "libtorch", "tree"]
+
+MAX_TEXT_BYTES = 32 * 2**20
+_MAX_ALL_TEXT_BYTES = 4 * MAX_TEXT_BYTES
+_MAX_LINKS = 40
+_TEXTS = re.compile(
+    r"(\.dist-info/(METADATA|WHEEL|RECORD)|\.egg-info/PKG-INFO|torch/version\.py|ATen/(cuda/CUDA)?Config\.h"
+    r"|caffe2/core/macros\.h|(Config|-config|[Tt]argets(-\w+)?)\.cmake|^info/index\.json|build-version)$"
+)
+_MUST_BE_BINARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
+_REMEDY = "Give a complete wheel, conda package, libtorch archive or installed torch; download it again if need be."
+
+
+class Member(NamedTuple):
+    size: int
+    sha256: bytes
+    link: str | None = None
+
+
+@dataclass
+class Artifact:
+    path: Path
+    archive_bytes: int | None = None
+    members: dict[str, Member] = field(default_factory=dict)
+    binaries: dict[str, Binary] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    """The few files in which a build describes itself."""
+    damaged: dict[str, str] = field(default_factory=dict)
+    repeated: set[str] = field(default_factory=set)
+
+    @cached_property
+    def dist_info(self) -> str | None:
+        found = (re.fullmatch(r"([^/]+\.dist-info)/(?:METADATA|WHEEL|RECORD)", name) for name in self.texts)
+        return next((match[1] for match in found if match), None)
+
+    @cached_property
+    def kind(self) -> Kind:
+        if trees.CONDA_INDEX in self.texts:
+            return "conda"
+        if self.archive_bytes is not None and (self.dist_info or self.path.suffix.lower() == ".whl"):
+            return "wheel"
+        return "libtorch" if self.package is None else "tree"
+
+    @cached_property
+    def package(self) -> str | None:
+        """The folder of the Python package ``torch``."""
+        found = (re.fullmatch(r"((?:.*/)?torch)/(?:__init__|version)\.py", name) for name in self.members)
+        return min((match[1] for match in found if match and "info/" not in match[1]), key=len, default=None)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, str]:
+        names = sorted([*self.binaries, *self.damaged], key=lambda name: ("lib/" in name, -len(name)))
+        return {binaries.stem(name): name for name in names}
+
+    def library(self, stem: str) -> str | None:
+        """The member that is, say, ``torch_cpu``."""
+        return self._by_stem.get(stem)
+
+    def marks(self, stem: str) -> dict[str, str]:
+        binary = self.binaries.get(self.library(stem) or "")
+        return binary.marks if binary else {}
+
+    def text(self, ending: str) -> tuple[str, str] | None:
+        """The name and the contents of the kept file whose name ends so."""
+        name = min((name for name in self.texts if f"/{name}".endswith(f"/{ending}")), key=len, default=None)
+        return None if name is None else (name, self.texts[name])
+
+    def resolve(self, name: str) -> str | None:
+        """`name` with every link followed, whether or not anything is there; None for a loop."""
+        done: list[str] = []
+        todo, followed = name.split("/")[::-1], 0
+        while todo:
+            part = todo.pop()
+            if part == ".." and done and done[-1] != "..":
+                done.pop()
+            elif part not in ("", "."):
+                member = self.members.get("/".join([*done, part]))
+                if member is None or member.link is None:
+                    done.append(part)
+                elif (followed := followed + 1) > _MAX_LINKS:
+                    return None
+                elif posixpath.isabs(member.link):
+                    return member.link
+                else:
+                    todo += member.link.split("/")[::-1]
+        return "/".join(done)
+
+
+class _Reader:
+    def __init__(self, artifact: Artifact, scratch: Path) -> None:
+        self.artifact, self.scratch, self.text_bytes = artifact, scratch, 0
+
+    def take(self, entry: archives.Entry) -> None:
+        artifact, name = self.artifact, entry.name
+        if name in artifact.members:
+            artifact.repeated.add(name)
+        chunks = filter(None, entry.chunks)
+        head = next(chunks, b"")
+        digest = hashlib.sha256()
+        if entry.link is not None:
+            pass
+        elif binaries.looks_binary(name, head):
+            with self.scratch.open("wb") as copy:
+                for chunk in chain([head], chunks):
+                    digest.update(chunk)
+                    copy.write(chunk)
+            self._read_binary(name)
+        elif _TEXTS.search(name):
+            self.text_bytes += entry.size
+            if entry.size > MAX_TEXT_BYTES or self.text_bytes > _MAX_ALL_TEXT_BYTES:
+                raise Damaged(f"its member {name} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for text")
+            digest.update(content := b"".join([head, *chunks]))
+            artifact.texts[name] = content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        else:
+            for chunk in chain([head], chunks):
+                digest.update(chunk)
+            # A linker script may stand in for a library.
+            if _MUST_BE_BINARY.search(name) and not re.search(rb"\b(INPUT|GROUP) ?\(", head[:1024]):
+                artifact.damaged[name] = "it does not start like a library"
+        artifact.members[name] = Member(entry.size, digest.digest(), entry.link)
+
+    def _read_binary(self, name: str) -> None:
+        try:
+            if binary := binaries.read_binary(self.scratch, name):
+                self.artifact.binaries[name] = binary
+        except Damaged as problem:
+            self.artifact.damaged[name] = str(problem)
+        self.scratch.unlink()
+
+
+def read(path: Path) -> Artifact:
+    """One binary at a time is copied to a temporary folder, as its parser must be able to seek."""
+    if not (path.is_file() or path.is_dir()):
+        raise UsageError(f"cannot read {path}: there is no such file or folder", "Check the path.")
+    artifact = Artifact(path, path.stat().st_size if path.is_file() else None)
+    try:
+        with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
+            reader = _Reader(artifact, Path(folder, "binary"))
+            if path.is_file():
+                archives.visit(path, reader.take)
+            else:
+                for entry in archives.limited(trees.entries(path)):
+                    reader.take(entry)
+    except Damaged as problem:
+        raise UsageError(f"cannot audit {path}: {problem}", _REMEDY) from problem
+    except OSError as problem:
+        remedy = "Check its permissions, and that TMPDIR has room for its largest library."
+        raise UsageError(f"cannot read {path}: {problem.strerror}", remedy) from problem
+    if not any(map(artifact.library, ("torch_cpu", "torch_python", "torch", "c10"))):
+        if not any(f"{artifact.package}/_C." in name for name in artifact.members):
+            raise UsageError(f"cannot audit {path}: it is not PyTorch, having none of its libraries", _REMEDY)
+    return artifact

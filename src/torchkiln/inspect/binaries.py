@@ -1,0 +1,45 @@
+"""Recognise a binary by its first bytes, and hand it to the reader for its format."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from torchkiln.inspect import elf, macho
+from torchkiln.inspect.model import Binary, Damaged
+
+_ELF, _PE = b"\x7fELF", b"MZ"
+_LIBRARY = re.compile(r"(?:lib)?(.+?)(?:-[0-9a-f]{8})?(?:[.\d]*\.dylib|\.so[.\d]*|\.dll)", re.IGNORECASE)
+_MARKED = re.compile(r"c10|torch_(cpu|python|cuda(_cpp)?)")
+
+
+def stem(name: str) -> str:
+    """``torch_cpu`` for that library on any system, with or without auditwheel's hash; else nothing."""
+    match = _LIBRARY.fullmatch(PurePosixPath(name).name)
+    return match[1].lower() if match else ""
+
+
+def looks_binary(name: str, head: bytes) -> bool:
+    if head.startswith(_PE):
+        return name.lower().endswith((".dll", ".exe", ".pyd"))
+    return head.startswith((_ELF, macho.THIN, macho.UNIVERSAL))
+
+
+def read_binary(path: Path, name: str | None = None) -> Binary | None:
+    """None for a file that no loader would open. `name` is what the file is called in its archive."""
+    name = name or path.name
+    with path.open("rb") as stream:
+        head = stream.read(4)
+        if not looks_binary(name, head):
+            return None
+        stream.seek(0)
+        if head.startswith(_PE):
+            from torchkiln.inspect import pe  # pefile takes a tenth of a second to import.
+
+            reader = pe.read
+        else:
+            reader = elf.read if head == _ELF else macho.read
+        try:
+            return reader(stream, path.stat().st_size, with_marks=bool(_MARKED.fullmatch(stem(name))))
+        except Damaged:
+            raise
+        except Exception as problem:  # On bad bytes the parsers raise whatever their arithmetic does.
+            raise Damaged(f"its headers cannot be read ({str(problem)[:100]})") from problem

@@ -1,0 +1,72 @@
+"""The files of an installed or unpacked PyTorch, out of a folder that may hold much else."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from torchkiln.inspect.archives import Entry, chunks_of
+from torchkiln.inspect.model import Damaged
+
+CONDA_INDEX = "info/index.json"
+_OF_A_WHEEL = ("torch", "torchgen", "functorch", "caffe2", "torch.libs", "torch-*.dist-info", "torch-*.egg-info")
+_SITES = (".", "lib/python3*/site-packages", "lib64/python3*/site-packages", "Lib/site-packages")
+_CORE = ("lib/*torch_cpu.*", "libtorch/lib/*torch_cpu.*")
+
+
+class _Installed(msgspec.Struct):
+    name: str
+    version: str
+    subdir: str = ""
+    depends: list[str] = []
+    files: list[str] = []
+
+
+def entries(folder: Path) -> Iterator[Entry]:
+    folder = folder.resolve()
+    if (folder / "__init__.py").is_file() and folder.name == "torch":
+        folder = folder.parent
+    if (folder / CONDA_INDEX).is_file():
+        return _walk(folder, [folder])
+    if records := [path for name in ("libtorch", "pytorch") for path in folder.glob(f"conda-meta/{name}-[0-9]*.json")]:
+        return _conda_environment(folder, records)
+    sites = (site for pattern in _SITES for site in ([folder] if pattern == "." else sorted(folder.glob(pattern))))
+    if site := next((site for site in sites if (site / "torch").is_dir()), None):
+        return _walk(site, [path for pattern in _OF_A_WHEEL for path in sorted(site.glob(pattern))])
+    if any(any(folder.glob(pattern)) for pattern in _CORE):
+        return _walk(folder, [folder])
+    raise Damaged("it is not PyTorch: it holds neither torch/ nor lib/ with torch_cpu")
+
+
+def _conda_environment(prefix: Path, paths: list[Path]) -> Iterator[Entry]:
+    try:
+        records = [msgspec.json.decode(path.read_bytes(), type=_Installed) for path in paths]
+    except msgspec.DecodeError as problem:
+        raise Damaged(f"its conda-meta cannot be read ({problem})") from problem
+    depends = [spec for record in records for spec in record.depends]
+    index = msgspec.json.encode(msgspec.structs.replace(records[-1], depends=depends, files=[]))
+    yield Entry(CONDA_INDEX, len(index), [index])
+    names = (name for record in records for name in record.files if ".." not in name.split("/"))
+    yield from _files(prefix, (prefix / name.lstrip("/") for name in names))
+
+
+def _walk(root: Path, tops: Iterable[Path]) -> Iterator[Entry]:
+    for top in tops:
+        for folder, subfolders, names in os.walk(top):
+            subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+            links = [name for name in subfolders if Path(folder, name).is_symlink()]
+            yield from _files(root, (Path(folder, name) for name in sorted([*names, *links])))
+
+
+def _files(root: Path, paths: Iterable[Path]) -> Iterator[Entry]:
+    """Installers that share files between environments link to them; such a link counts as the file."""
+    for path in paths:
+        name = path.relative_to(root).as_posix()
+        if path.is_symlink() and not (path.is_file() and not path.resolve().is_relative_to(root)):
+            target = path.readlink()
+            target = Path(os.path.relpath(target, path.parent)) if target.is_relative_to(root) else target
+            yield Entry(name, 0, link=target.as_posix())
+        elif path.is_file():
+            with path.open("rb") as stream:
+                yield Entry(name, path.stat().st_size, chunks_of(stream))
