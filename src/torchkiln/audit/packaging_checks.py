@@ -18,7 +18,7 @@ _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|#[^\n]*')
 _ABSOLUTE = re.compile(r"""(?:(?<=[";:,=(\s])|(?<=-[IL]))(?:/[\w.+-]+|[A-Za-z]:)[/\\][^\s";>)]+""")
 _IMPORTED = re.compile(r'IMPORTED_(?:LOCATION|IMPLIB)\w* "\$\{_IMPORT_PREFIX\}/([^"]+)"')
 # conda replaces these when it installs; the rest exist on every such system.
-_PORTABLE = re.compile(r"_placehold|anaconda1anaconda2anaconda3|^/System/Library/|^/dev/")
+_PORTABLE = re.compile(r"_placehold|anaconda1anaconda2anaconda3|^/System/Library/|^/dev/|^C:/Program$")
 _BUILD_AGAIN = "Pack the artifact again; if it was downloaded, download it again."
 
 

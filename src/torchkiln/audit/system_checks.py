@@ -9,6 +9,7 @@ from torchkiln.audit.subject import Subject
 from torchkiln.manylinux import dotted, numbers
 
 _LARGE_PAGE = 65536
+_FORMAT_NAMES = {"elf": "Linux", "macho": "macOS", "pe": "Windows"}
 _FORMATS = {"linux": "elf", "darwin": "macho", "windows": "pe"}
 
 
@@ -55,7 +56,7 @@ def machine(subject: Subject) -> Iterator[Finding]:
                 "machine",
                 "error",
                 name,
-                f"it is {binary.format.upper()} code for {' and '.join(binary.machines)}, "
+                f"it is {_FORMAT_NAMES[binary.format]} code for {' and '.join(binary.machines)}, "
                 f"in an artifact for {claims.system} on {claims.machine}",
                 "Keep the build machine's programs out of the artifact, and check the compiler's target.",
             )

@@ -7,7 +7,7 @@ from torchkiln.inspect import elf, macho
 from torchkiln.inspect.model import Binary, Damaged
 
 _ELF, _PE = b"\x7fELF", b"MZ"
-_LIBRARY = re.compile(r"(?:lib)?(.+?)(?:-[0-9a-f]{8})?(?:[.\d]*\.dylib|\.so[.\d]*|\.dll)", re.IGNORECASE)
+_LIBRARY = re.compile(r"(?:lib)?(.+?)(?:-[0-9a-f]{8})?(?:(?:\.\d+)*\.dylib|\.so[.\d]*|\.dll)", re.IGNORECASE)
 _MARKED = re.compile(r"c10|torch_(cpu|python|cuda(_cpp)?)")
 
 

@@ -1,0 +1,1 @@
+"""Upstream's tests: collect, run under supervision, judge and remember."""
