@@ -118,14 +118,16 @@ def convert(value: object, shape: type[T], where: str) -> T:
 def built_in_flags() -> set[str]:
     """The options that the built-in targets name."""
     tables = read_toml(files.DATA / "targets.toml")
-    return {name for row in (tables["defaults"], *tables["targets"].values()) for name in row.get("flags", {})}
+    return {
+        name for row in (tables["defaults"], *tables["targets"].values()) for name in row.get("flags", {})
+    }
 
 
 def load(folder: Path | None = None) -> Config:
     """The configuration in force in `folder`, by default the working folder."""
     folder = folder or Path.cwd()
     path = next((item for item in sorted(folder.iterdir()) if item.name.lower() == FILE_NAME), None)
-    user = _fold_keys(read_toml(path), str(path)) if path else {}
+    user = fold_keys(read_toml(path), str(path)) if path else {}
     path = path or folder / FILE_NAME
     for name in user.keys() - set(SECTIONS):
         raise unknown(f"section in {path}:", name, SECTIONS)
@@ -137,7 +139,7 @@ def load(folder: Path | None = None) -> Config:
     changes = convert(user.get("targets", {}), dict[str, dict[str, Any]], f"{path}: targets")
     changes = {
         name: _normalise(row, f"{path}: targets.{name}")
-        for name, row in _fold_keys(changes, str(path)).items()
+        for name, row in fold_keys(changes, str(path)).items()
     }
     targets = {
         name: _target(name, _resolve(name, rows, changes, built_in["defaults"], path), platforms, path)
@@ -146,7 +148,7 @@ def load(folder: Path | None = None) -> Config:
     return Config(targets, platforms, user, path)
 
 
-def _fold_keys(table: Mapping[str, Any], where: str, *, upper: bool = False) -> dict[str, Any]:
+def fold_keys(table: Mapping[str, Any], where: str, *, upper: bool = False) -> dict[str, Any]:
     folded: dict[str, Any] = {}
     for key, value in table.items():
         name = key.upper() if upper and key.islower() else key if upper else key.lower()
@@ -158,7 +160,7 @@ def _fold_keys(table: Mapping[str, Any], where: str, *, upper: bool = False) -> 
 
 def _normalise(row: Mapping[str, Any], where: str) -> dict[str, Any]:
     """One user's target table, with the spellings that mean the same made the same."""
-    clean = {key.replace("-", "_"): value for key, value in _fold_keys(row, where).items()}
+    clean = {key.replace("-", "_"): value for key, value in fold_keys(row, where).items()}
     known = {*Target.__struct_fields__, "extends"} - {"name"}
     for key in clean.keys() - known:
         raise unknown(f"key in {where}:", key, known)
@@ -171,7 +173,7 @@ def _normalise(row: Mapping[str, Any], where: str) -> dict[str, Any]:
         flags = convert(clean["flags"], dict[str, Flag], f"{where}.flags")
         clean["flags"] = {
             name: IF_AVAILABLE if str(value).lower().replace("_", "-") == IF_AVAILABLE else value
-            for name, value in _fold_keys(flags, where, upper=True).items()
+            for name, value in fold_keys(flags, where, upper=True).items()
         }
     return clean
 

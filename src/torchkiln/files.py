@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
+import msgspec
 import platformdirs
 
 from torchkiln import console
@@ -68,6 +69,11 @@ def write_if_changed(path: Path, content: str | bytes) -> bool:
 def sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def digest(*values: object) -> str:
+    """A fingerprint of anything that JSON can hold."""
+    return hashlib.sha256(msgspec.json.encode(values, enc_hook=str, order="sorted")).hexdigest()
 
 
 @contextmanager

@@ -59,3 +59,10 @@ def install(python: Path, arguments: Sequence[str | Path]) -> None:
         "Check that the package index can be reached; UV_DEFAULT_INDEX or PIP_INDEX_URL selects a mirror."
     )
     _uv("pip", "install", "--python", python, *arguments, remedy=remedy)
+
+
+def check(python: Path) -> list[str]:
+    """What ``pip check`` objects to."""
+    result = process.run([find_uv_bin(), "pip", "check", "--color=never", "--python", python], check=False)
+    lines = [line for line in result.stderr.splitlines() if line.startswith(("The package", "error"))]
+    return lines if result.returncode else []

@@ -7,9 +7,9 @@ import zipfile
 
 import pytest
 from msgspec.structs import replace
-
 from support import small_wheels as small
 from support import tools
+
 from torchkiln import nvidia, process
 from torchkiln.build.finish import finish_wheel
 from torchkiln.build.finish.requirements import version_range

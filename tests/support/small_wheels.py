@@ -9,8 +9,8 @@ import zipfile
 from pathlib import Path
 
 import msgspec
-
 from support import tools
+
 from torchkiln import config, process
 from torchkiln.build.finish import FinishSpec
 

@@ -24,7 +24,9 @@ def driver_link(subject: Subject) -> Iterator[Finding]:
                 "error",
                 edge.user,
                 f"{edge.trail()}: `import torch` fails on every machine without NVIDIA's driver",
-                f"Link with /DELAYLOAD:{edge.name}." if windows else "Reach the driver through dlopen, not the linker.",
+                f"Link with /DELAYLOAD:{edge.name}."
+                if windows
+                else "Reach the driver through dlopen, not the linker.",
             )
 
 
@@ -37,7 +39,11 @@ def _severity(subject: Subject, edge: Edge) -> Severity:
 
 def unresolved(subject: Subject) -> Iterator[Finding]:
     artifact = subject.artifact
-    hurt = {"import": "loading torch fails", "later": "it fails when first used", "program": "it cannot start"}
+    hurt = {
+        "import": "loading torch fails",
+        "later": "it fails when first used",
+        "program": "it cannot start",
+    }
     # An archive or a bare folder has no way to declare what it needs.
     declares = artifact.kind == "conda" or artifact.dist_info is not None
     for edge in subject.loading.edges:

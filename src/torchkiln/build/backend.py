@@ -26,7 +26,9 @@ def ensure_venv(workspace: Workspace, python: Path) -> None:
     project = tomllib.loads(files.read_text(workspace.source / "pyproject.toml"))
     requirements = [tables().backend, *project["build-system"].get("requires", [])]
     stamp, wanted = workspace.venv / "torchkiln-installed", json.dumps([str(python), requirements])
-    if not (stamp.is_file() and files.read_text(stamp) == wanted and venvs.python_in(workspace.venv).exists()):
+    if not (
+        stamp.is_file() and files.read_text(stamp) == wanted and venvs.python_in(workspace.venv).exists()
+    ):
         venvs.install(venvs.create(workspace.venv, python), ["--", *requirements])
         files.write_if_changed(stamp, wanted)
 

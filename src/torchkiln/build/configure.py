@@ -1,6 +1,5 @@
 """Configure the tree through scikit-build-core, and read back what CMake settled on."""
 
-import hashlib
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,10 +33,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         defines = dict(self.defines)
         build_type = defines.pop("CMAKE_BUILD_TYPE", "Release")
         return {"cmake.build-type": build_type, **{f"cmake.define.{k}": v for k, v in defines.items()}}
-
-
-def digest(*values: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(values, enc_hook=str, order="sorted")).hexdigest()
 
 
 def defines_for(given: Mapping[str, str], toolchain_defines: Mapping[str, str]) -> dict[str, str]:
@@ -96,11 +91,11 @@ def configure(
     if state.configured != inputs or not all(path.is_file() for path in needed):
         console.step(f"Configuring; the log is {log}")
         # An option that is no longer given would stay in the cache, as would the results of a broken run.
-        if state.cached != digest(settings) or not state.configured:
+        if state.cached != files.digest(settings) or not state.configured:
             (build / "CMakeCache.txt").unlink(missing_ok=True)
             for folder in build.glob("CMakeFiles/[0-9]*.[0-9]*"):
                 shutil.rmtree(folder)
-        state.cached, state.configured = digest(settings), ""
+        state.cached, state.configured = files.digest(settings), ""
         workspace.save()
         nothing = {"build.targets": [_NOTHING], "install.components": [_NOTHING]}
         with workspace.timed("configure"):

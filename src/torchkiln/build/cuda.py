@@ -35,7 +35,11 @@ class Toolkit(msgspec.Struct, frozen=True):
     def places(self, platform: Platform) -> list[Path]:
         """Every folder that may hold a component's ``include`` and ``lib``."""
         nested = [self.home / "targets" / name for name in _TARGET_FOLDERS[platform.machine]]
-        wheels = [*self.home.glob("nvidia/*"), *self.home.parent.glob("cuda_cupti"), *self.home.glob("cuda_*")]
+        wheels = [
+            *self.home.glob("nvidia/*"),
+            *self.home.parent.glob("cuda_cupti"),
+            *self.home.glob("cuda_*"),
+        ]
         return [path for path in (self.home / "extras/CUPTI", *nested, self.home, *wheels) if path.is_dir()]
 
     def library_dirs(self, platform: Platform) -> list[Path]:

@@ -75,3 +75,10 @@ def tables() -> Tables:
 def fill(template: str, values: Mapping[str, str]) -> str:
     """Replace each ``{name}`` that `values` knows, and leave the others for later."""
     return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), template)
+
+
+def toolkit_specs(version: str, system: str) -> list[str]:
+    """The packages of the CUDA toolkit that a native build installs."""
+    facts: dict[str, Fact] = {"backend": "cuda", "own_toolkit": False, "cross": False, "cupti": "shared"}
+    parts = (p for p in tables().parts if p.name == "toolkit" and p.applies(facts | {"system": system}, {}))
+    return [fill(spec, {"cuda_version": version}) for part in parts for spec in part.packages]

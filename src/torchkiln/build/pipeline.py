@@ -65,7 +65,12 @@ def build(request: Request) -> list[Path]:
 
 class _Build:
     def __init__(
-        self, request: Request, plan: plans.Plan, workspace: Workspace, tree: source.Tree, deadline: float | None
+        self,
+        request: Request,
+        plan: plans.Plan,
+        workspace: Workspace,
+        tree: source.Tree,
+        deadline: float | None,
     ) -> None:
         self.request, self.plan, self.workspace, self.tree = request, plan, workspace, tree
         self.deadline = deadline
@@ -77,7 +82,9 @@ class _Build:
         cmake = self.toolchain.tool("cmake")
         self.given, self.absent = options.settle(plan.requested, self.known, tree.path, cmake)
         with workspace.timed("batches"):
-            self.batches = batching.prepare(tree.path, plan.target.release, workspace.root, enabled=request.batch)
+            self.batches = batching.prepare(
+                tree.path, plan.target.release, workspace.root, enabled=request.batch
+            )
         console.info(f"Batches: {self.batches.summary}")
 
     def run(self, pythons: dict[str, Path]) -> list[Path]:
@@ -89,7 +96,9 @@ class _Build:
                 finished.append(done)
         if not finished:
             return []
-        return delivery.deliver(self.workspace, self._record(finished), self.plan.target.platform, self.request.out)
+        return delivery.deliver(
+            self.workspace, self._record(finished), self.plan.target.platform, self.request.out
+        )
 
     def _for_python(self, version: str, python: Path) -> Finished | None:
         request, workspace, state = self.request, self.workspace, self.workspace.state
@@ -103,9 +112,9 @@ class _Build:
             self.batches.script,
             python,
         )
-        inputs = configure.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.versions)
+        inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.versions)
         spec = self._finish_spec()
-        wheel_inputs = configure.digest(inputs, spec, delivery.code_digest())
+        wheel_inputs = files.digest(inputs, spec, delivery.code_digest())
         whole = not request.stop_after and not request.shard
         done = state.finished.get(version)
         if whole and done and done.inputs == wheel_inputs and delivery.is_intact(workspace, done.wheel):
@@ -122,7 +131,9 @@ class _Build:
         }
         variables, log = configure.configure(workspace, settings, inputs, env)
         effective = gate.effective_values(self.given, variables)
-        left_out = self.absent | gate.enforce(gate.differences(self.given, effective, log, self.known.conditions))
+        left_out = self.absent | gate.enforce(
+            gate.differences(self.given, effective, log, self.known.conditions)
+        )
         _say_left_out(left_out)
         if request.stop_after:
             console.step(f"CMake obeyed every option; the configured tree is {workspace.build}")
@@ -137,7 +148,9 @@ class _Build:
 
         console.step("Making the wheel")
         with workspace.timed("wheel"):
-            build_settings = settings.for_backend() | {"build.tool-args": [f"-j{compiling.jobs_for(request)}"]}
+            build_settings = settings.for_backend() | {
+                "build.tool-args": [f"-j{compiling.jobs_for(request)}"]
+            }
             raw = backend.build_wheel(workspace, build_settings, env, workspace.logs / "wheel.log")
             wheel = finish_wheel(raw, workspace.wheels, spec)
             shutil.rmtree(raw.parent)

@@ -15,7 +15,13 @@ _SHOWN = 15
 def _group(step: ninjalog.Step) -> str:
     output = step.outputs[0]
     if target := target_of(output):
-        kind = "CUDA" if ".cu." in output else "CPU kernels" if any(n in output for n in ("AVX", "DEFAULT")) else ""
+        kind = (
+            "CUDA"
+            if ".cu." in output
+            else "CPU kernels"
+            if any(n in output for n in ("AVX", "DEFAULT"))
+            else ""
+        )
         return f"{target}, {kind}" if kind else target
     return "linking" if output.startswith(("lib/", "bin/")) or ".so" in output else "generating sources"
 
@@ -35,8 +41,13 @@ def render(workspace: Workspace) -> str:
     parts = sorted(seconds, key=lambda name: -seconds[name])[:_SHOWN]
     blocks: list[Block] = [
         Heading("Where the time went"),
-        Table(("stage", "time, over all runs"), [(k, format_duration(v)) for k, v in workspace.state.timings.items()]),
-        Paragraph(f"The latest run of each step adds up to {format_duration(total)}. A cache hit takes next to none."),
+        Table(
+            ("stage", "time, over all runs"),
+            [(k, format_duration(v)) for k, v in workspace.state.timings.items()],
+        ),
+        Paragraph(
+            f"The latest run of each step adds up to {format_duration(total)}. A cache hit takes next to none."
+        ),
         Table(
             ("part", "steps", "time", "share"),
             [(n, str(counts[n]), format_duration(seconds[n]), f"{seconds[n] / total:.0%}") for n in parts],

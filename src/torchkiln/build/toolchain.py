@@ -66,7 +66,9 @@ def ensure(plan: Plan, cuda_home: Path | None, base_env: Mapping[str, str]) -> T
     words = {name: folder.as_posix() for name, folder in folders.items()}
     toolkit = cuda.read_toolkit(cuda_home or folders["toolkit"]) if target.backend == "cuda" else None
     # A cross build has the target's half of the toolkit in an environment of its own.
-    libraries = toolkit and cuda.Toolkit(folders.get("target_toolkit", toolkit.home), toolkit.nvcc, toolkit.version)
+    libraries = toolkit and cuda.Toolkit(
+        folders.get("target_toolkit", toolkit.home), toolkit.nvcc, toolkit.version
+    )
     if toolkit and libraries:
         plain = [gpus.Arch(arch.major, arch.minor) for arch in gpus.parse_archs(target.arch)]
         architectures.check_toolkit(plain, toolkit.version, toolkit.architectures())

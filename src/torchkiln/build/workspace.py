@@ -74,7 +74,8 @@ def default_root(target: str, profile: str, origin_key: str) -> Path:
 def check_path(folder: Path, option: str, *, windows: bool = False) -> None:
     if odd := re.search(r"""[;"'$#`\[\]<>|&*?]|[^\S ]""", folder.as_posix()):
         raise UsageError(
-            f"CMake cannot build under {folder}, whose path holds {odd[0]!r}", f"Choose another with {option}."
+            f"CMake cannot build under {folder}, whose path holds {odd[0]!r}",
+            f"Choose another with {option}.",
         )
     if windows and len(str(folder)) > WINDOWS_ROOT_LIMIT:
         raise UsageError(

@@ -18,7 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("artifacts", nargs="*", type=Path, metavar="ARTIFACT", help="default: what was last built")
     add("--target", help="judge against this target, or against the build.json of a build of it")
-    add("--expect", action="append", default=[], metavar="KEY=VALUE", help="a feature, cupti or arch; may repeat")
+    add(
+        "--expect",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a feature, cupti or arch; may repeat",
+    )
     add("--gpu", action="append", default=[], metavar="NAME", help="a GPU that must be served; may repeat")
     add("--strict", action="store_true", help="fail on warnings too")
     add_format(parser, "markdown", "html")
@@ -38,7 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
         return policies.with_expectations(policy, arguments.expect, arguments.gpu)
 
     policy_for(None)  # Bad options are refused before gigabytes are read.
-    outcomes = auditing.audit(arguments.artifacts or record.last_built(target.name if target else None), policy_for)
+    outcomes = auditing.audit(
+        arguments.artifacts or record.last_built(target.name if target else None), policy_for
+    )
     if arguments.format == "json":
         console.print_json(report.as_json(outcomes, arguments.strict))
     else:

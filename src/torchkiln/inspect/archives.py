@@ -82,7 +82,9 @@ def _stated_members(stream: BinaryIO) -> int:
     stream.seek(max(stream.seek(0, 2) - 2**17, 0))
     tail = stream.read()
     found = tail.rfind(b"PK\6\6")
-    return int.from_bytes(tail[found + 32 : found + 40], "little") if tail[found + 56 :][:4] == b"PK\6\7" else 0
+    return (
+        int.from_bytes(tail[found + 32 : found + 40], "little") if tail[found + 56 :][:4] == b"PK\6\7" else 0
+    )
 
 
 def _zip(stream: BinaryIO) -> Iterator[Entry]:
@@ -129,7 +131,9 @@ def _decompressed(stream: IO[bytes], head: bytes) -> Any:
     if head.startswith(_ZSTD):
         import zstandard
 
-        return _Zstd(zstandard.ZstdDecompressor(max_window_size=2**31).stream_reader(stream, read_across_frames=True))
+        return _Zstd(
+            zstandard.ZstdDecompressor(max_window_size=2**31).stream_reader(stream, read_across_frames=True)
+        )
     for magic, module in ((b"BZh", bz2), (b"\x1f\x8b", gzip), (b"\xfd7zXZ", lzma)):
         if head.startswith(magic):
             return module.open(stream)

@@ -24,7 +24,9 @@ _TEXTS = re.compile(
     r"|caffe2/core/macros\.h|(Config|-config|[Tt]argets(-\w+)?)\.cmake|^info/index\.json|build-version)$"
 )
 _MUST_BE_BINARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
-_REMEDY = "Give a complete wheel, conda package, libtorch archive or installed torch; download it again if need be."
+_REMEDY = (
+    "Give a complete wheel, conda package, libtorch archive or installed torch; download it again if need be."
+)
 
 
 class Member(NamedTuple):

@@ -63,25 +63,35 @@ def machine_of(platform: str) -> str | None:
 
 def _system_of(platform: str) -> str | None:
     prefixes = {"macosx": "darwin", "osx": "darwin", "win": "windows"}
-    return "linux" if "linux" in platform else next((v for k, v in prefixes.items() if platform.startswith(k)), None)
+    return (
+        "linux"
+        if "linux" in platform
+        else next((v for k, v in prefixes.items() if platform.startswith(k)), None)
+    )
 
 
 def _version_py(artifact: Artifact) -> dict[str, str | None]:
     """Read, never run."""
     values = {}
     text = artifact.texts.get(f"{artifact.package}/version.py", "")
-    for name, literal in re.findall(r"(?m)^(\w+)(?::[^=\n]{1,99})? ?= ?(None|'[^'\n]{0,200}'|\"[^\"\n]{0,200}\")", text):
+    for name, literal in re.findall(
+        r"(?m)^(\w+)(?::[^=\n]{1,99})? ?= ?(None|'[^'\n]{0,200}'|\"[^\"\n]{0,200}\")", text
+    ):
         with suppress(ValueError, SyntaxError):
             values[name] = ast.literal_eval(literal) or None
     return values
 
 
 def _headers(artifact: Artifact, name: str) -> Message:
-    return HeaderParser().parsestr(artifact.texts.get(f"{artifact.dist_info}/{name}", "").partition("\n\n")[0])
+    return HeaderParser().parsestr(
+        artifact.texts.get(f"{artifact.dist_info}/{name}", "").partition("\n\n")[0]
+    )
 
 
 def read(artifact: Artifact) -> Claims:
-    main = artifact.binaries.get(artifact.library("torch_cpu") or "") or next(iter(artifact.binaries.values()), None)
+    main = artifact.binaries.get(artifact.library("torch_cpu") or "") or next(
+        iter(artifact.binaries.values()), None
+    )
     version_py = _version_py(artifact)
     stated = artifact.text("build-version")
     base = Claims(
@@ -148,7 +158,9 @@ def _wheel(artifact: Artifact, base: Claims) -> Claims:
 
 def _expand(pythons: str, abis: str, platforms: str) -> tuple[str, ...]:
     parts = [text.lower().split(".")[:20] for text in (pythons, abis, platforms)]
-    return tuple(f"{python}-{abi}-{platform}" for python in parts[0] for abi in parts[1] for platform in parts[2])
+    return tuple(
+        f"{python}-{abi}-{platform}" for python in parts[0] for abi in parts[1] for platform in parts[2]
+    )
 
 
 def _evaluate(
@@ -156,7 +168,11 @@ def _evaluate(
 ) -> tuple[tuple[Dependency, ...], tuple[str, ...]]:
     """Markers are judged for the artifact's platform, never for this machine."""
     python = f"3.{match[1]}" if (match := re.match(r"cp3(\d+)", tag)) else "3.12"
-    spelled = {("darwin", "aarch64"): "arm64", ("windows", "x86_64"): "AMD64", ("windows", "aarch64"): "ARM64"}
+    spelled = {
+        ("darwin", "aarch64"): "arm64",
+        ("windows", "x86_64"): "AMD64",
+        ("windows", "aarch64"): "ARM64",
+    }
     environment = {
         "platform_system": (system or "").title(),
         "sys_platform": "win32" if system == "windows" else system or "",

@@ -117,7 +117,11 @@ class _Process:
         if binaries[user].format == "pe":
             return [posixpath.dirname(user), f"{self.artifact.package}/lib", "Library/bin"]
         # RUNPATH serves its own binary only, and switches off every RPATH. LC_RPATH is inherited like RPATH.
-        owners = [user] if binaries[user].runpath is not None else [m for m in chain[::-1] if binaries[m].runpath is None]
+        owners = (
+            [user]
+            if binaries[user].runpath is not None
+            else [m for m in chain[::-1] if binaries[m].runpath is None]
+        )
         paths = ((path, m) for m in owners for path in binaries[m].runpath or binaries[m].rpath)
         folders = [folder for path, owner in paths if (folder := _expand(path, owner))]
         # conda's python has its environment's lib in its own RPATH.
@@ -130,7 +134,9 @@ class _Process:
         if self.artifact.binaries[chain[-1]].format == "macho" and not needed.startswith("@rpath/"):
             return []
         name = needed.removeprefix("@rpath/")
-        return [] if name.startswith("/") else [posixpath.join(folder, name) for folder in self._folders(chain)]
+        return (
+            [] if name.startswith("/") else [posixpath.join(folder, name) for folder in self._folders(chain)]
+        )
 
     def _member(self, path: str) -> str | None:
         files = (*self.artifact.binaries, *self.artifact.damaged)
@@ -149,7 +155,9 @@ class _Process:
         find = suppliers.from_conda if artifact.kind == "conda" else suppliers.from_pypi
         if supply := find(name, self.claims.dependencies):
             folders = {posixpath.dirname(artifact.resolve(path) or "") for path in candidates}
-            reached = supply.folders is None or self.claims.system == "windows" or folders & set(supply.folders)
+            reached = (
+                supply.folders is None or self.claims.system == "windows" or folders & set(supply.folders)
+            )
             return "dependency" if reached else "off-path", supply.dependency.name
         elsewhere = (m for m in artifact.binaries if self._key(posixpath.basename(m)) == self._key(name))
         return next((("off-path", member) for member in elsewhere), ("missing", None))

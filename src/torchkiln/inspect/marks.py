@@ -22,7 +22,9 @@ SYMBOLS = {
     "nccl": (b"4c10d16ProcessGroupNCCL",),
 }
 _FLAG_ANCHORS = (b"-DUSE_", b"-DSYMBOLICATE_")
-_TORCH_FLAG = re.compile(r"-D(?:USE_(?:PTHREADPOOL|KINETO|FBGEMM|\w*NNPACK)|LIBKINETO_|SYMBOLICATE_|HAS_CUPTI)")
+_TORCH_FLAG = re.compile(
+    r"-D(?:USE_(?:PTHREADPOOL|KINETO|FBGEMM|\w*NNPACK)|LIBKINETO_|SYMBOLICATE_|HAS_CUPTI)"
+)
 _OWN_SYMBOL = rb"\0_ZNK?(?:3c10|2at|5torch)[^\0]*?"
 _ABI_PATTERNS = (
     ("1", _OWN_SYMBOL + rb"(?:St7__cxx11|B5cxx11)"),

@@ -46,7 +46,9 @@ def is_baseline(needed: str, system: str | None) -> bool:
 
 
 def _listed(name: str, rows: dict[str, tuple[str, ...]]) -> list[str]:
-    return [package for glob, packages in rows.items() if fnmatchcase(stem(name), glob) for package in packages]
+    return [
+        package for glob, packages in rows.items() if fnmatchcase(stem(name), glob) for package in packages
+    ]
 
 
 def conda_knows(name: str) -> bool:
@@ -58,7 +60,12 @@ def from_conda(name: str, dependencies: Iterable[Dependency]) -> Supply | None:
     packages = _listed(name, _table().conda)
     if library := nvidia.library_for(name):
         bringers = [other.conda for other in nvidia.libraries() if library.name in other.brings]
-        packages += [library.conda, *library.other_conda, *bringers, *(_CONDA_TOOLKITS if library.abi else ())]
+        packages += [
+            library.conda,
+            *library.other_conda,
+            *bringers,
+            *(_CONDA_TOOLKITS if library.abi else ()),
+        ]
     base = re.split(r"[-_.]", stem(name))[0]
     namesake = re.compile(rf"(lib)?{re.escape(base)}(\d*|[-_].*)")
     found = (d for d in dependencies if _matches(d.name, packages) or (base and namesake.fullmatch(d.name)))
@@ -74,7 +81,9 @@ def from_pypi(name: str, dependencies: Iterable[Dependency]) -> Supply | None:
         if library and (major := _cuda_major(dependency, library)) and _soname_fits(name, library, major):
             supplies.append(Supply(dependency, library.lib_folders(major)))
     # A requirement of its own says more about its version than one that merely brings it.
-    return min(supplies, key=lambda s: library is not None and library.pypi not in s.dependency.name, default=None)
+    return min(
+        supplies, key=lambda s: library is not None and library.pypi not in s.dependency.name, default=None
+    )
 
 
 def _cuda_major(dependency: Dependency, library: nvidia.Library) -> int | None:

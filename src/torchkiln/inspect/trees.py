@@ -10,7 +10,15 @@ from torchkiln.inspect.archives import Entry, chunks_of
 from torchkiln.inspect.model import Damaged
 
 CONDA_INDEX = "info/index.json"
-_OF_A_WHEEL = ("torch", "torchgen", "functorch", "caffe2", "torch.libs", "torch-*.dist-info", "torch-*.egg-info")
+_OF_A_WHEEL = (
+    "torch",
+    "torchgen",
+    "functorch",
+    "caffe2",
+    "torch.libs",
+    "torch-*.dist-info",
+    "torch-*.egg-info",
+)
 _SITES = (".", "lib/python3*/site-packages", "lib64/python3*/site-packages", "Lib/site-packages")
 _CORE = ("lib/*torch_cpu.*", "libtorch/lib/*torch_cpu.*")
 
@@ -29,9 +37,13 @@ def entries(folder: Path) -> Iterator[Entry]:
         folder = folder.parent
     if (folder / CONDA_INDEX).is_file():
         return _walk(folder, [folder])
-    if records := [path for name in ("libtorch", "pytorch") for path in folder.glob(f"conda-meta/{name}-[0-9]*.json")]:
+    if records := [
+        path for name in ("libtorch", "pytorch") for path in folder.glob(f"conda-meta/{name}-[0-9]*.json")
+    ]:
         return _conda_environment(folder, records)
-    sites = (site for pattern in _SITES for site in ([folder] if pattern == "." else sorted(folder.glob(pattern))))
+    sites = (
+        site for pattern in _SITES for site in ([folder] if pattern == "." else sorted(folder.glob(pattern)))
+    )
     if site := next((site for site in sites if (site / "torch").is_dir()), None):
         return _walk(site, [path for pattern in _OF_A_WHEEL for path in sorted(site.glob(pattern))])
     if any(any(folder.glob(pattern)) for pattern in _CORE):

@@ -11,7 +11,9 @@ _MAX_NODES = 120
 
 
 def _kind(edge: Edge) -> str:
-    if edge.source in ("missing", "off-path") or (edge.source == "driver" and edge.when == "import" and not edge.optional):
+    if edge.source in ("missing", "off-path") or (
+        edge.source == "driver" and edge.when == "import" and not edge.optional
+    ):
         return "fault"
     return "dependency" if edge.source != "artifact" else "" if edge.when == "import" else "later"
 

@@ -3,12 +3,18 @@
 import re
 from dataclasses import dataclass, field
 
-_LITERAL = r"""R"(?P<raw>[^\s()\\]{0,16})\(.*?\)(?P=raw)"|"(?:[^"\\\n]|\\.)*"|(?<![0-9a-fA-F])'(?:[^'\\\n]|\\.)+'"""
-_NOISE = re.compile(rf"//[^\n]*|/\*.*?\*/|^[ \t]*\#[ \t]*include[ \t]*[<\"][^>\"\n]*[>\"]|{_LITERAL}", re.S | re.M)
+_LITERAL = (
+    r"""R"(?P<raw>[^\s()\\]{0,16})\(.*?\)(?P=raw)"|"(?:[^"\\\n]|\\.)*"|(?<![0-9a-fA-F])'(?:[^'\\\n]|\\.)+'"""
+)
+_NOISE = re.compile(
+    rf"//[^\n]*|/\*.*?\*/|^[ \t]*\#[ \t]*include[ \t]*[<\"][^>\"\n]*[>\"]|{_LITERAL}", re.S | re.M
+)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(.*)$", re.M)
 _TOKEN = re.compile(r"[A-Za-z_]\w*|\d[\w.']*|::|->|##|\"\"|\S")
 _DEFINE = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?(.*)")
-_LASTING_PRAGMA = re.compile(r"\s*(GCC\s+(optimize|target|poison|visibility)|STDC|pack|clang\s+(fp|attribute)|optimize|fp_contract|float_control)")
+_LASTING_PRAGMA = re.compile(
+    r"\s*(GCC\s+(optimize|target|poison|visibility)|STDC|pack|clang\s+(fp|attribute)|optimize|fp_contract|float_control)"
+)
 # fmt, pybind11, protobuf and nlohmann open their namespaces with macros.
 _NAMESPACE_MACRO = re.compile(
     r"^[ \t]*([A-Z0-9]+)_(?:\w+_)?(?:(BEGIN|OPEN)_NAMESPACE|NAMESPACE_(BEGIN|OPEN)|END_NAMESPACE|NAMESPACE_(?:END|CLOSE))"
@@ -69,12 +75,15 @@ class _Reader:
         self.live: dict[str, str] = {}
         #: For each open #if: where its current branch starts, and whether that is the first branch.
         self.branches: list[tuple[int, bool]] = []
+        #: The names in the outermost open #if. An include guard is one of them.
+        self.outermost: list[str] = []
 
     def directive(self, kind: str, rest: str) -> None:
         out = self.out
         if kind in ("else", "elif", "endif") and self.branches:
             self._end_branch(last=kind == "endif")
         if kind in ("if", "ifdef", "ifndef"):
+            self.outermost = self.outermost if self.branches else _TOKEN.findall(rest)
             self.branches.append((len(out.tokens), True))
         if kind in ("if", "ifdef", "ifndef", "elif"):
             out.tested.update(w for w in _TOKEN.findall(rest) if is_name(w) and w not in out.macros)
@@ -85,7 +94,7 @@ class _Reader:
             body = _TOKEN.findall(match[3])
             out.macros[match[1]] = Macro(parameters, body)
             out.macro_words.append([w for w in body if w not in (parameters or ())])
-            out.guarded |= match[1] in out.tested and not out.tokens and not body
+            out.guarded |= len(self.branches) == 1 and match[1] in self.outermost and not (out.tokens or body)
             self.live[match[1]] = " ".join(body)
         elif kind == "undef" and self.live.pop(name := rest.strip(), None) is None:
             if name not in out.macros:

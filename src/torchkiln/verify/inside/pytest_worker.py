@@ -127,7 +127,10 @@ class Worker:
         fault = "" if self.fault else device_fault(self.device)
         faulthandler.cancel_dump_traceback_later()
         if fault:
-            outcome, detail = "failed", f"{detail}\n{self.device} was unusable after this test: {fault}".lstrip()
+            outcome, detail = (
+                "failed",
+                f"{detail}\n{self.device} was unusable after this test: {fault}".lstrip(),
+            )
         self.reply(
             test=item.nodeid,
             outcome=outcome,

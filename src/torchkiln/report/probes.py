@@ -1,0 +1,25 @@
+"""The probes' verdicts, for people."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from torchkiln.report.document import Block, Heading, Notice, Table, Tone
+from torchkiln.verify.probes import Report
+
+TITLE = "torchkiln probe"
+_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "not run": "warning"}
+
+
+def blocks(reports: Sequence[Report]) -> list[Block]:
+    result: list[Block] = []
+    for report in reports:
+        counts = Counter(verdict.status for verdict in report.probes)
+        summary = ", ".join(f"{counts[status]} {status}" for status in _TONES if status in counts)
+        word, tone = ("PASS", _TONES["passed"]) if report.passed else ("FAIL", _TONES["failed"])
+        rows = [(v.name, v.status, f"{v.seconds:.0f} s", v.detail) for v in report.probes]
+        result += [
+            Heading(f"{word} probes of {report.subject}: {summary}", tone=tone),
+            Table(("probe", "result", "time", ""), rows, [_TONES[v.status] for v in report.probes]),
+            *(Notice("failed", "bad", v.name, verbatim=v.log) for v in report.probes if v.log),
+        ]
+    return result

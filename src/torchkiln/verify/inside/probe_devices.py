@@ -1,0 +1,78 @@
+"""Probes that need a GPU."""
+
+from __future__ import annotations
+
+import torch
+from probe_runtime import train
+from probe_support import NotRun, Settings, require
+
+
+def _need(device: str, settings: Settings) -> None:
+    backend = torch.backends.mps if device == "mps" else torch.backends.cuda
+    available = torch.backends.mps.is_available() if device == "mps" else torch.cuda.is_available()
+    if not available:
+        reason = f"no {device} device is visible" if backend.is_built() else f"the build has no {device}"
+        require(settings["device"] != device, f"{reason}, and one is required")
+        raise NotRun(reason)
+
+
+def _agrees_with_cpu(device: str) -> None:
+    torch.manual_seed(0)
+    values = torch.randn(64, 64)
+    there = values.to(device)
+    result = (there @ there).tanh().sum(0).cpu()
+    torch.testing.assert_close(result, (values @ values).tanh().sum(0), atol=1e-2, rtol=1e-2)
+
+
+def kernel(settings: Settings) -> str:
+    _need("cuda", settings)
+    _agrees_with_cpu("cuda")
+    return f"{torch.cuda.get_device_name()}: {train('cuda')}"
+
+
+def cudnn(settings: Settings) -> str:
+    _need("cuda", settings)
+    if not torch.backends.cudnn.is_available():
+        raise NotRun("the build has no cuDNN")
+    torch.manual_seed(0)
+    image, weight = torch.randn(2, 8, 16, 16), torch.randn(8, 8, 3, 3)
+    # Called by name, it cannot fall back to torch's own kernels. The flags: benchmark, deterministic, TF32.
+    result = torch.cudnn_convolution(
+        image.cuda(), weight.cuda(), (0, 0), (1, 1), (1, 1), 1, False, False, False
+    )
+    torch.testing.assert_close(result.cpu(), torch.conv2d(image, weight), atol=1e-3, rtol=1e-3)
+    return f"cuDNN {torch.backends.cudnn.version()}"
+
+
+def nvrtc(settings: Settings) -> str:
+    _need("cuda", settings)
+    code = "template <typename T> T thrice_plus_one(T value) { return 3 * value + 1; }"
+    result = torch.cuda.jiterator._create_jit_fn(code)(torch.arange(3.0, device="cuda"))
+    require(result.tolist() == [1, 4, 7], f"the kernel gave {result}")
+    return "compiled at run time and ran"
+
+
+def profile(settings: Settings) -> str:
+    _need("cuda", settings)
+    if settings["cupti"] == "off":
+        raise NotRun("CUPTI is off in this build")
+    kinds = torch.profiler.ProfilerActivity
+    # Without CUPTI, torch would fall back to timing with CUDA events.
+    require(kinds.CUDA in torch.profiler.supported_activities(), "the profiler has no CUDA activity")
+    with torch.profiler.profile(activities=[kinds.CPU, kinds.CUDA]) as profiler:
+        _agrees_with_cpu("cuda")
+        torch.cuda.synchronize()
+    events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    require(events, "the profile holds no CUDA event")
+    return f"{len(events)} CUDA events"
+
+
+def mps(settings: Settings) -> str:
+    _need("mps", settings)
+    try:
+        torch.ones(1, device="mps")
+    except RuntimeError as problem:  # Virtual machines offer a device that has no memory.
+        require(settings["device"] != "mps", f"MPS cannot allocate, and it is required: {problem}")
+        raise NotRun(f"MPS is listed, but cannot allocate: {problem}") from None
+    _agrees_with_cpu("mps")
+    return train("mps")

@@ -1,0 +1,112 @@
+"""Probes of what torch does on the CPU."""
+
+from __future__ import annotations
+
+import importlib.util
+
+import torch
+from probe_support import NotRun, Settings, need_programs, require
+
+
+def _has_gloo() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_gloo_available())
+
+
+def features(settings: Settings) -> str:
+    actual = {
+        "USE_CUDA": torch.backends.cuda.is_built(),
+        "USE_CUDNN": torch.backends.cudnn.is_available(),
+        "USE_DISTRIBUTED": torch.distributed.is_available(),
+        "USE_GLOO": _has_gloo(),
+        "USE_KINETO": torch.autograd.kineto_available(),
+        "USE_LAPACK": torch._C.has_lapack,
+        "USE_MKLDNN": torch.backends.mkldnn.is_available(),
+        "USE_MPS": torch.backends.mps.is_built(),
+        "USE_NCCL": torch.distributed.is_available() and torch.distributed.is_nccl_available(),
+        "USE_OPENMP": torch.backends.openmp.is_available(),
+    }
+    present = ", ".join(name[4:] for name, value in actual.items() if value)
+    asked = {name: value for name, value in settings["features"].items() if name in actual}
+    if not asked:
+        raise NotRun(f"no build.json or --target says what was asked for; it has {present}")
+    wrong = [
+        f"{name} is {'off' if value else 'on'}" for name, value in asked.items() if actual[name] != value
+    ]
+    require(not wrong, f"against what was asked, {', '.join(wrong)}")
+    return present
+
+
+def libraries(settings: Settings) -> str:
+    """Each library that the build claims gives a right answer."""
+    torch.manual_seed(0)
+    used = []
+    if torch._C.has_lapack:
+        matrix = torch.randn(40, 40, dtype=torch.float64)
+        left, values, right = torch.linalg.svd(matrix)
+        torch.testing.assert_close(left * values @ right, matrix)
+        used.append("LAPACK")
+    if torch.backends.mkldnn.is_available():
+        image, weight = torch.randn(2, 8, 16, 16), torch.randn(8, 8, 3, 3)
+        result = torch.conv2d(image.to_mkldnn(), weight.to_mkldnn()).to_dense()
+        expected = torch.conv2d(image.double(), weight.double()).float()
+        torch.testing.assert_close(result, expected, atol=1e-3, rtol=1e-3)
+        used.append("oneDNN")
+    if _has_gloo():
+        torch.distributed.init_process_group(
+            "gloo", store=torch.distributed.FileStore("store", 1), rank=0, world_size=1
+        )
+        total = torch.arange(4.0)
+        torch.distributed.all_reduce(total)
+        torch.distributed.destroy_process_group()
+        require(total.tolist() == [0, 1, 2, 3], f"gloo's all_reduce gave {total}")
+        used.append("gloo")
+    if not used:
+        raise NotRun("the build has none of LAPACK, oneDNN and gloo")
+    return ", ".join(used)
+
+
+def numpy_round_trip(settings: Settings) -> str:
+    if not importlib.util.find_spec("numpy"):
+        raise NotRun("NumPy is not installed")
+    import numpy
+
+    array = numpy.arange(6.0).reshape(2, 3)
+    tensor = torch.from_numpy(array).mul_(2)
+    require(tensor.numpy().tolist() == array.tolist() == [[0, 2, 4], [6, 8, 10]], "memory is not shared")
+    return f"NumPy {numpy.__version__}"
+
+
+def train(device: str) -> str:
+    torch.manual_seed(0)
+    inputs = torch.randn(64, 1, 8, 8, device=device)
+    labels = (inputs.mean((1, 2, 3)) > 0).long()
+    layers = torch.nn.Conv2d(1, 4, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(144, 2)
+    model = torch.nn.Sequential(*layers).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
+    losses = []
+    for _ in range(40):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(inputs), labels)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    summary = f"loss {losses[0]:.3f} -> {losses[-1]:.3f}"
+    require(losses[-1] < losses[0] / 4, f"the network did not learn: {summary}")
+    return summary
+
+
+def training(settings: Settings) -> str:
+    return train("cpu")
+
+
+def compiled(settings: Settings) -> str:
+    if not hasattr(torch, "compile"):
+        raise NotRun("this release has no torch.compile")
+    need_programs(settings)
+
+    def function(values: torch.Tensor) -> torch.Tensor:
+        return (values.sin() + 1).relu().sum(0)
+
+    values = torch.randn(8, 32)
+    torch.testing.assert_close(torch.compile(function, fullgraph=True)(values), function(values))
+    return "Inductor agrees with eager mode"

@@ -1,0 +1,121 @@
+"""The torch under test: a wheel in an environment of its own, or one that the user has installed."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from torchkiln import config, console, files, process, record, venvs
+from torchkiln.errors import KilnError, UsageError
+from torchkiln.inspect.claims import machine_of
+from torchkiln.rewrite import wheel as wheels
+from torchkiln.verify import children, emulation
+
+# These change what is imported, or which tests upstream creates and how it judges them.
+_STEERING = re.compile(r"PYTHON(PATH|HOME|STARTUP|OPTIMIZE|WARNINGS)|PYTEST_\w+|PYTORCH_TEST\w+|CI|IN_CI")
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+
+class Identity(msgspec.Struct, frozen=True):
+    """Read from the installed files, so that it is known even if the import fails."""
+
+    python: str
+    version: str | None
+    cuda: str | None
+    folder: str | None
+    stamp: int
+    distributions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Installation:
+    python: Path
+    env: Mapping[str, str]
+    identity: Identity
+    key: str
+    """Changes whenever the torch does."""
+    artifact: Path | None = None
+    built: record.BuildRecord | None = None
+    emulated: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.artifact.name if self.artifact else f"torch {self.identity.version} in {self.python}"
+
+    @property
+    def release(self) -> str:
+        match = re.match(r"\d+\.\d+\.\d+", self.identity.version or "")
+        return match[0] if match else ""
+
+
+def _environment(python: Path) -> dict[str, str]:
+    """The user's, less the build's toolchain and whatever would steer the tests."""
+    env = {name: value for name, value in os.environ.items() if not _STEERING.fullmatch(name)}
+    toolchains = files.cache_dir() / "toolchains"
+    for name in env.keys() & set(_SEARCH_PATHS):
+        folders = env[name].split(os.pathsep)
+        env[name] = os.pathsep.join(f for f in folders if not Path(f).is_relative_to(toolchains))
+    env["PATH"] = os.pathsep.join([str(python.parent), env.get("PATH", os.defpath)])
+    return env | {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+
+
+def _identify(python: Path, env: Mapping[str, str]) -> Identity:
+    remedy = "Give --python the interpreter, 3.9 or later, of an environment that has torch."
+    try:
+        answer = process.run([python, children.script("identify")], env=env, timeout=300).stdout
+        identity = msgspec.json.decode(answer.splitlines()[-1], type=Identity)
+    except (KilnError, IndexError, msgspec.DecodeError) as problem:
+        raise UsageError(f"{python} does not answer as Python does: {problem}", remedy) from problem
+    if identity.folder is None:
+        raise UsageError(f"{python} has no torch", remedy)
+    return identity
+
+
+def _program(name: str) -> Path:
+    """Links are kept: a venv's interpreter is a link, and what it leads to knows nothing of the venv."""
+    found = shutil.which(os.path.expanduser(name))  # noqa: PTH111
+    if found is None:
+        raise UsageError(f"--python {name} is not a program", "Give the path of an interpreter.")
+    return Path(found).absolute()
+
+
+@contextmanager
+def of_interpreter(name: str) -> Iterator[Installation]:
+    python = _program(name)
+    env = _environment(python) | {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
+    identity = _identify(python, env)
+    yield Installation(python, env, identity, f"{identity.folder} {identity.version} {identity.stamp}")
+
+
+@contextmanager
+def of_wheel(path: Path, interpreter: str | None, extras: Sequence[str]) -> Iterator[Installation]:
+    """The environment is made anew each time, at a path that stays the same for the same wheel."""
+    if not path.is_file() or path.suffix.lower() != ".whl":
+        raise UsageError(f"{path} is not a wheel", "Give a .whl file, or an installed torch with --python.")
+    with wheels.opened(path):
+        tag = min(wheels.parse_name(path)[2], key=str)
+    built, digest = record.beside(path), files.sha256(path)
+    version = f"3.{match[1]}" if (match := re.fullmatch(r"cp3(\d+)", tag.interpreter)) else None
+    version = version or venvs.RUNNING_VERSION
+    host = config.load().host()
+    emulated = emulation.serves(host, tag.platform, machine_of(tag.platform))
+    folder = files.cache_dir() / "venvs" / f"{digest[:12]}-{files.digest(interpreter, extras)[:6]}"
+    with files.locked(folder.with_suffix(".lock"), f"the environment of {path.name}"):
+        console.step(f"Installing {path.name} in a new environment{', under qemu' if emulated else ''}")
+        try:
+            if emulated:
+                python = emulation.install(folder, version, [path.absolute(), *extras])
+            else:
+                python = venvs.create(
+                    folder, _program(interpreter) if interpreter else venvs.find_python(version)
+                )
+                venvs.install(python, [path.absolute(), *extras])
+            env = _environment(python)
+            yield Installation(python, env, _identify(python, env), digest, path, built, emulated)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

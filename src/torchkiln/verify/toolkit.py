@@ -1,0 +1,38 @@
+"""The CUDA toolkit that a C++ consumer of a CUDA build must have, GPU or no GPU."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from torchkiln import conda, config
+from torchkiln.build import cuda
+from torchkiln.build.parts import toolkit_specs
+from torchkiln.errors import KilnError
+from torchkiln.manylinux import numbers
+from torchkiln.verify.installation import Installation
+
+
+def _on_this_machine(version: str) -> cuda.Toolkit | None:
+    nvcc = shutil.which("nvcc")
+    for home in filter(None, (os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1])):
+        with suppress(KilnError):
+            found = cuda.read_toolkit(Path(home))
+            if numbers(found.version)[0] == numbers(version)[0]:
+                return found
+    return None
+
+
+def cmake_defines(installed: Installation) -> dict[str, str]:
+    """Empty if no toolkit is needed or to be had. One is installed only for a wheel, which needs a network anyway."""
+    version, host = installed.identity.cuda, config.load().host()
+    if not version or not host or installed.emulated:
+        return {}
+    found = _on_this_machine(version)
+    if found is None and installed.artifact and numbers(version) >= (12, 0):
+        found = cuda.read_toolkit(conda.ensure("toolkit", toolkit_specs(version, host.system)).path)
+    if found is None:
+        return {}
+    root, nvcc = found.root(host).as_posix(), found.nvcc.as_posix()
+    roots = dict.fromkeys(("CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR"), root)
+    return roots | dict.fromkeys(("CMAKE_CUDA_COMPILER", "CUDA_NVCC_EXECUTABLE"), nvcc)

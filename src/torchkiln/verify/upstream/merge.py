@@ -1,0 +1,47 @@
+"""Shards' results as one run. A shard that is absent, repeated or of another run is an error."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from torchkiln import files
+from torchkiln.verify.upstream.results import Run
+
+
+def _faults(shards: Sequence[Run]) -> Iterator[str]:
+    if len({run.key for run in shards}) > 1:
+        yield "the shards tested different builds, or with different settings"
+    total = max(run.shard[1] if run.shard else 1 for run in shards)
+    given = Counter(run.shard or (1, 1) for run in shards)
+    for number in range(1, total + 1):
+        if given[number, total] != 1:
+            yield f"shard {number}/{total} is {'given more than once' if given[number, total] else 'absent'}"
+    names = sorted(case.name for run in shards for case in run.tests)
+    if len({run.collection for run in shards}) > 1:
+        yield f"the shards collected different tests: {', '.join(str(run.collected) for run in shards)}"
+    elif files.digest(names) != shards[0].collection:
+        yield (
+            f"the shards hold {len(set(names))} of {shards[0].collected} tests, {len(names) - len(set(names))} "
+            "of them twice; every shard must be given the same history"
+        )
+
+
+def merge(runs: Sequence[Run], *, strict: bool) -> list[Run]:
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.label].append(run)
+    merged = []
+    for shards in groups.values():
+        whole = msgspec.structs.replace(
+            shards[0],
+            shard=None,
+            run_id=files.digest(sorted(run.run_id for run in shards))[:32],
+            errors=[*_faults(shards), *dict.fromkeys(text for run in shards for text in run.errors)],
+            warnings=list(dict.fromkeys(text for run in shards for text in run.warnings)),
+            flaky_before={},
+            tests=list({case.name: case for run in shards for case in run.tests}.values()),
+        )
+        whole.settle(strict=strict, unfinished=any(run.status == "incomplete" for run in shards))
+        merged.append(whole)
+    return merged

@@ -1,0 +1,178 @@
+"""One suite against one torch, from collection to a judged result."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from torchkiln import console, files, process, resources, shards
+from torchkiln.config import Target
+from torchkiln.errors import UsageError, closest
+from torchkiln.source import Origin, archives
+from torchkiln.units import Shard
+from torchkiln.verify.installation import Installation
+from torchkiln.verify.upstream import history as histories
+from torchkiln.verify.upstream import judge, setting
+from torchkiln.verify.upstream.journal import Assigned, Attempt, Journal
+from torchkiln.verify.upstream.pool import Pool
+from torchkiln.verify.upstream.results import BAD, Run
+from torchkiln.verify.upstream.suites import Skip, Suite, matches
+from torchkiln.verify.upstream.worker import Launch
+
+BYTES_PER_WORKER = 3 * 10**9
+_PROGRESS_SECONDS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """What the user asks of a run."""
+
+    name: str
+    suite: Suite
+    skips: Sequence[Skip]
+    only: Sequence[str]
+    """Globs that narrow the suite."""
+    device: str
+    shard: Shard | None
+    jobs: int | None
+    timeout: float
+    strict: bool
+    history: histories.History
+    deadline: float = math.inf
+    command: Sequence[str] = ()
+    """The command line that would run this suite again."""
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self.total, self.seen, self.shown = 0, Counter[str](), time.monotonic()
+
+    def __call__(self, attempt: Attempt) -> None:
+        self.seen[attempt.outcome] += 1
+        if attempt.outcome in BAD:
+            console.info(f"{attempt.outcome}: {attempt.test}")
+        if time.monotonic() - self.shown > _PROGRESS_SECONDS:
+            self.shown = time.monotonic()
+            counts = ", ".join(f"{count} {outcome}" for outcome, count in self.seen.most_common())
+            console.info(f"{min(self.seen.total(), self.total)}/{self.total} tests: {counts}")
+
+
+def run(order: Order, installed: Installation, target: Target | None, origin: Origin, out: Path) -> Run:
+    """Continues the run whose journal is in `out`, if it is the same one."""
+    built, python = installed.built, installed.identity.python
+    facts = {
+        "target": built.target if built else target.name if target else "",
+        "blas": built.blas if built else target.blas if target else "",
+        "python": python,
+        "release": installed.release,
+    }
+    skips = [skip for skip in order.skips if skip.applies(facts)]
+    label = f"{order.name} {facts['target'] or installed.identity.version} {python} {order.device}"
+    key = files.digest(installed.key, label, order.suite, order.only, skips)
+    path = out / _journal_name(python, order.shard)
+    work = files.cache_dir() / "tests" / files.digest(path.resolve())[:12]
+    with files.locked(work.with_suffix(".lock"), str(out)):
+        tests = setting.copy_tests(origin, target, work)
+        _check_files(order.suite, tests)
+        jobs = order.jobs or resources.workers(BYTES_PER_WORKER)
+        env = setting.environment(installed, order.suite.requirements, jobs, resources.cores())
+        env |= {
+            "TORCHINDUCTOR_CACHE_DIR": str(tests / ".inductor"),
+            "TORCH_EXTENSIONS_DIR": str(tests / ".extensions"),
+        }
+        journal = Journal(path, key)
+        launch = Launch(installed.python, tests, env, work / "logs", order.device, order.timeout)
+        progress = _Progress()
+        result = Run(subject=installed.name, key=key, run_id=journal.run_id, label=label, shard=order.shard)
+        _execute(order, skips, Pool(launch, journal, jobs, progress, order.deadline), progress, result)
+        archives.remove_tree(work)
+        return result
+
+
+def _journal_name(python: str, shard: Shard | None) -> str:
+    """Journals lie with the results, so that one CI job can hand them to the next."""
+    return f"journal-{python}-{shard.number if shard else 1}-of-{shard.total if shard else 1}.jsonl"
+
+
+def forget(out: Path, shard: Shard | None) -> None:
+    """Once every wheel is done, the same command is a new run."""
+    for path in out.glob(_journal_name("*", shard)):
+        path.unlink()
+
+
+def _check_files(suite: Suite, tests: Path) -> None:
+    for file in suite.files:
+        if not (tests / file).is_file():
+            guess = closest(file, (path.relative_to(tests).as_posix() for path in tests.rglob("test_*.py")))
+            hint = f"Did you mean {guess}? " if guess else ""
+            raise UsageError(f"this release has no test file {file}", f"{hint}Correct the suite.")
+
+
+def _selected(order: Order, journal: Journal, wanted: Sequence[str]) -> dict[str, str]:
+    return {
+        test: device
+        for file in wanted
+        for test, device in journal.files[file].tests.items()
+        if all(
+            any(matches(test, glob) for glob in globs) for globs in (order.suite.select, order.only or ["*"])
+        )
+    }
+
+
+def _wanted_files(order: Order) -> list[str]:
+    """A file that no ``--only`` can match is not even imported."""
+    starts = [glob.partition("::")[0] if "::" in glob else "*" for glob in order.only] or ["*"]
+    return [file for file in order.suite.files if any(matches(file, start) for start in starts)]
+
+
+def _execute(order: Order, skips: Sequence[Skip], pool: Pool, progress: _Progress, result: Run) -> None:
+    journal, wanted = pool.journal, _wanted_files(order)
+    console.step(f"Collecting {len(wanted)} files for {result.subject}")
+    pool.collect(file for file in wanted if file not in journal.files)
+    if set(wanted) - journal.files.keys():
+        return
+    tests = _selected(order, journal, wanted)
+    result.collected, result.collection = len(tests), files.digest(sorted(tests))
+    result.errors = list(judge.collection_errors(journal.files, tests, order.device))
+    if not order.only:
+        result.warnings = list(judge.collection_warnings(journal.files, tests, skips))
+        histories.compare(order.history, result, tests)
+    if any(found.device_fault for found in journal.files.values()):
+        result.settle(strict=order.strict)  # Hours of CPU tests would not change the verdict.
+        return
+
+    weights = order.history.weights(tests)
+    mine = _assigned(order.shard, weights, journal)
+    listed = {test: judge.skip_for(test, skips) for test in mine}
+    todo = [test for test, skip in listed.items() if test not in journal.attempts and (not skip or skip.run)]
+    progress.total = len(todo)
+    console.step(f"Running {len(todo)} of {len(tests)} tests, {pool.jobs} at a time")
+    pool.run(todo, weights)
+    again = [test for test in mine if not listed[test] and judge.needs_retry(journal.attempts.get(test, []))]
+    if again and all(test in journal.attempts for test in todo):
+        console.step(f"Retrying {len(again)} failures, each alone")
+        pool.run_alone(again)
+
+    cases = (judge.case(test, tests[test], journal.attempts.get(test, []), listed[test]) for test in mine)
+    result.tests = [
+        replace(one, reproduce=process.quote([*order.command, "--only", one.name]))
+        if one.outcome in (*BAD, "flaky")
+        else one
+        for one in cases
+    ]
+    result.errors += [*journal.troubles, *judge.outcome_errors(result.tests, order.device)]
+    result.warnings += judge.passing_skips(result.tests)
+    result.settle(strict=order.strict)
+
+
+def _assigned(shard: Shard | None, weights: Mapping[str, float], journal: Journal) -> list[str]:
+    if shard is None:
+        return list(weights)
+    if journal.assigned is None:
+        chosen = set(shards.split(weights, shard.total)[shard.number - 1])
+        journal.add(Assigned([test for test in weights if test in chosen]))
+    return journal.assigned or []

@@ -1,0 +1,96 @@
+"""What upstream's tests need around them: their own folder, away from the source, and their imports."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.requirements import InvalidRequirement, Requirement
+
+from torchkiln import console, files, source, venvs
+from torchkiln.config import Target
+from torchkiln.errors import UsageError
+from torchkiln.source import archives, diffs, series, submodule
+from torchkiln.source.patching import Overlay
+from torchkiln.verify.installation import Installation
+
+FOLDER = "test"
+
+
+def origin_for(installed: Installation, target: Target, spec: str | None, ref: str | None) -> source.Origin:
+    """The source that the build used if that is known and still there, or else its release."""
+    used = installed.built.source if installed.built else None
+    if spec is None and ref is None and used:
+        if used.kind == "mirror":
+            spec = used.kind
+        elif used.location and Path(used.location).exists():
+            spec = used.location
+        elif used.commit and used.commit != submodule.upstream().commits.get(used.release):
+            ref = used.commit
+    origin = source.obtain(spec or "auto", replace(target, release=installed.release), ref)
+    if origin.release != installed.release:
+        raise UsageError(
+            f"the source is PyTorch {origin.release}, and {installed.name} is {installed.release}",
+            "Give --source or --ref for the same release: another one's tests prove nothing.",
+        )
+    if used and used.commit and origin.commit and used.commit != origin.commit:
+        console.warn(f"the build is of commit {used.commit}, and the tests are from {origin.commit}")
+    if not (origin.path / FOLDER).is_dir():
+        raise UsageError(f"{origin.path} has no {FOLDER} folder", "Give --source a whole checkout.")
+    return origin
+
+
+def copy_tests(origin: source.Origin, target: Target | None, work: Path) -> Path:
+    """Tests write beside themselves, and in the source tree they would import its unbuilt ``torch``."""
+    archives.remove_tree(work / FOLDER)
+    shutil.copytree(origin.path / FOLDER, work / FOLDER, symlinks=True)
+    overlay = Overlay(origin.path)
+    entries = series.load(origin.release).select(target, origin.kind) if target else []
+    for patch in (diffs.read(entry.path) for entry in entries):
+        if any((diff.new or diff.old or "").startswith(f"{FOLDER}/") for diff in patch.diffs):
+            overlay.apply(patch)
+    for name, content in overlay.changes.items():
+        if content and name.startswith(f"{FOLDER}/"):
+            files.write_if_changed(work / name, content.data)
+        elif name.startswith(f"{FOLDER}/"):
+            (work / name).unlink(missing_ok=True)
+    return work / FOLDER
+
+
+def _is_met(line: str, installed: Installation) -> bool:
+    try:
+        wanted = Requirement(line)
+    except InvalidRequirement as problem:
+        raise UsageError(
+            f"the suite's requirement {line!r} is malformed", 'Write it as "scipy>=1.10".'
+        ) from problem
+    version = installed.identity.distributions.get(wanted.name.lower())
+    # A user's NumPy and SciPy stay, whatever their versions: torch is to be tested with those.
+    return version is not None and (wanted.name != "pytest" or wanted.specifier.contains(version))
+
+
+def environment(
+    installed: Installation, requirements: Sequence[str], jobs: int, cores: int
+) -> dict[str, str]:
+    """A user's environment is never changed: what it lacks goes into a folder of ours."""
+    env = dict(installed.env)
+    if missing := [line for line in requirements if not _is_met(line, installed)]:
+        held = [f"numpy=={v}" for name, v in installed.identity.distributions.items() if name == "numpy"]
+        name = files.digest(str(installed.python), installed.identity.python, missing, held)[:12]
+        extra = archives.made_once(
+            files.cache_dir() / "venvs" / f"extras-{name}",
+            lambda folder: _install_beside(installed, folder, [*missing, *held]),
+        )
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(extra), env.get("PYTHONPATH")]))
+        env["PATH"] = os.pathsep.join([env["PATH"], str(extra / "bin")])
+    env.setdefault("OMP_NUM_THREADS", str(max(1, cores // jobs)))
+    return env
+
+
+def _install_beside(installed: Installation, folder: Path, requirements: Sequence[str]) -> None:
+    console.step(f"Installing what the tests import, outside {installed.python}'s environment")
+    venvs.install(installed.python, ["--target", folder, "--", *requirements])
+    if "numpy" in installed.identity.distributions:  # It was named only so that the others would fit it.
+        for copy in folder.glob("numpy*"):
+            archives.remove_tree(copy)
