@@ -9,7 +9,7 @@ from pathlib import Path
 from invoke.collection import Collection
 from invoke.context import Context
 from invoke.exceptions import Exit
-from invoke.tasks import task
+from invoke.tasks import Task, task
 
 from ci import checkout
 
@@ -19,9 +19,7 @@ def run(*arguments: str) -> None:
     try:
         python = checkout.own_python()
     except subprocess.CalledProcessError as failure:
-        raise Exit(
-            "error: cannot install torchkiln\nremedy: Check the package index, then try again."
-        ) from failure
+        raise Exit("error: cannot install torchkiln\nremedy: Check the package index, then try again.") from failure
     with subprocess.Popen([python, "-m", "torchkiln", *arguments]) as child:
         while child.returncode is None:
             # Ctrl-C reaches torchkiln too, which needs a moment to save its state.
@@ -75,7 +73,7 @@ def add_task(name: str, summary: str, *command: str) -> None:
         run(*command, *remainder(context))
 
     forward.__doc__ = summary
-    namespace.add_task(task(forward), name.replace(".", "-"))  # To invoke, a dot separates collections.
+    namespace.add_task(Task(forward), name.replace(".", "-"))  # To invoke, a dot separates collections.
 
 
 namespace = Collection(audit)

@@ -49,9 +49,7 @@ def installer_env() -> dict[str, str]:
     return {name: value for name, value in wanted.items() if value and name not in os.environ}
 
 
-def install_once(
-    environment: Path, requirements: Sequence[str], install: Callable[[list[str]], object]
-) -> None:
+def install_once(environment: Path, requirements: Sequence[str], install: Callable[[list[str]], object]) -> None:
     """Call `install` with pip's arguments, unless `environment` already has this checkout as it now is."""
     arguments = ["--editable", str(ROOT), *requirements]
     digest = hashlib.sha256(repr(arguments).encode() + PYPROJECT.read_bytes()).hexdigest()

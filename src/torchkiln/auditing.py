@@ -32,16 +32,10 @@ def audit(paths: Sequence[Path], policy_for: PolicyFor) -> list[Outcome]:
 
 
 def _against_record(path: Path, built: record.BuildRecord | None) -> list[Finding]:
-    if built is None or any(
-        (wheel.file, wheel.sha256) == (path.name, files.sha256(path)) for wheel in built.wheels
-    ):
+    if built is None or any((wheel.file, wheel.sha256) == (path.name, files.sha256(path)) for wheel in built.wheels):
         return []
     message = f"the wheel is not the one that {record.FILE_NAME} describes"
-    return [
-        Finding(
-            "wheel-record", "error", None, message, "Use the wheel as it was built, or move the record away."
-        )
-    ]
+    return [Finding("wheel-record", "error", None, message, "Use the wheel as it was built, or move the record away.")]
 
 
 def status(outcomes: Sequence[Outcome], strict: bool) -> int:
@@ -58,9 +52,7 @@ def require_pass(paths: Sequence[Path], policy: Policy, out: Path, name: str = "
     files.write_if_changed(out / f"{name}.json", console.to_json(report.as_json(named, strict=False)))
     files.write_if_changed(out / f"{name}.md", document.as_markdown(blocks) + "\n")
     files.write_if_changed(out / f"{name}.html", document.as_html(blocks, report.TITLE))
-    verdicts = [
-        b for b in blocks if isinstance(b, document.Notice) or (isinstance(b, document.Heading) and b.tone)
-    ]
+    verdicts = [b for b in blocks if isinstance(b, document.Notice) or (isinstance(b, document.Heading) and b.tone)]
     console.info(document.as_text(verdicts))
     if status(outcomes, strict=False):
         raise KilnError(

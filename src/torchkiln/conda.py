@@ -49,9 +49,7 @@ def ensure(label: str, specs: Sequence[str], subdir: str | None = None) -> Prefi
         if not (path / _COMPLETE).is_file():
             console.step(f"Installing from conda-forge: {' '.join(specs)}")
             shutil.rmtree(path, ignore_errors=True)
-            files.write_if_changed(
-                path / _COMPLETE, console.to_json(asyncio.run(_install(path, specs, subdir)))
-            )
+            files.write_if_changed(path / _COMPLETE, console.to_json(asyncio.run(_install(path, specs, subdir))))
     return Prefix(path, msgspec.json.decode((path / _COMPLETE).read_bytes(), type=dict[str, str]))
 
 
@@ -75,9 +73,7 @@ async def _install(path: Path, specs: Sequence[str], subdir: str | None) -> dict
             virtual_packages=virtual,
         )
         records = [record for record in records if f"!{record.name.normalized}" not in specs]
-        await rattler.install(
-            records, path, cache_dir=store / "packages", platform=platform, show_progress=False
-        )
+        await rattler.install(records, path, cache_dir=store / "packages", platform=platform, show_progress=False)
     except Exception as problem:  # rattler's errors share no base class
         raise KilnError(
             f"cannot install {' '.join(specs)} from {channel}: {problem}",

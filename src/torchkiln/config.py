@@ -101,9 +101,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(files.read_text(path, MAX_BYTES))
     except (tomllib.TOMLDecodeError, RecursionError) as problem:
-        raise UsageError(
-            f"{path} is not valid TOML: {problem}", "Correct the file at that place."
-        ) from problem
+        raise UsageError(f"{path} is not valid TOML: {problem}", "Correct the file at that place.") from problem
 
 
 def convert(value: object, shape: type[T], where: str) -> T:
@@ -118,9 +116,7 @@ def convert(value: object, shape: type[T], where: str) -> T:
 def built_in_flags() -> set[str]:
     """The options that the built-in targets name."""
     tables = read_toml(files.DATA / "targets.toml")
-    return {
-        name for row in (tables["defaults"], *tables["targets"].values()) for name in row.get("flags", {})
-    }
+    return {name for row in (tables["defaults"], *tables["targets"].values()) for name in row.get("flags", {})}
 
 
 def load(folder: Path | None = None) -> Config:
@@ -132,15 +128,10 @@ def load(folder: Path | None = None) -> Config:
     for name in user.keys() - set(SECTIONS):
         raise unknown(f"section in {path}:", name, SECTIONS)
     built_in = read_toml(files.DATA / "targets.toml")
-    platforms = {
-        name: convert({"name": name, **row}, Platform, name) for name, row in built_in["platforms"].items()
-    }
+    platforms = {name: convert({"name": name, **row}, Platform, name) for name, row in built_in["platforms"].items()}
     rows = {name: _overlay(built_in["defaults"], row) for name, row in built_in["targets"].items()}
     changes = convert(user.get("targets", {}), dict[str, dict[str, Any]], f"{path}: targets")
-    changes = {
-        name: _normalise(row, f"{path}: targets.{name}")
-        for name, row in fold_keys(changes, str(path)).items()
-    }
+    changes = {name: _normalise(row, f"{path}: targets.{name}") for name, row in fold_keys(changes, str(path)).items()}
     targets = {
         name: _target(name, _resolve(name, rows, changes, built_in["defaults"], path), platforms, path)
         for name in {**rows, **changes}
@@ -195,9 +186,7 @@ def _resolve(
         if not isinstance(parent, str) or parent not in {**rows, **changes}:
             raise unknown(f"target that {chain[-1]} extends in {path}:", str(parent), {**rows, **changes})
         if parent in chain:
-            raise UsageError(
-                f"{path}: targets extend each other: {' -> '.join([*chain, parent])}", "Break the loop."
-            )
+            raise UsageError(f"{path}: targets extend each other: {' -> '.join([*chain, parent])}", "Break the loop.")
         chain.append(parent)
     row = rows.get(chain[-1], defaults)
     for link in reversed(chain):
@@ -209,9 +198,7 @@ def _resolve(
 def _target(name: str, row: dict[str, Any], platforms: Mapping[str, Platform], path: Path) -> Target:
     where = f"{path}: targets.{name}"
     if not _TARGET_NAME.fullmatch(name):
-        raise UsageError(
-            f"{path}: {name!r} cannot name a target", "Use up to 64 letters, digits, '-', '_' or '.'."
-        )
+        raise UsageError(f"{path}: {name!r} cannot name a target", "Use up to 64 letters, digits, '-', '_' or '.'.")
     if "platform" not in row:
         raise UsageError(f"{where} has no platform", 'Start from another target: extends = "linux-cuda".')
     if str(row["platform"]) not in platforms:
@@ -219,12 +206,8 @@ def _target(name: str, row: dict[str, Any], platforms: Mapping[str, Platform], p
     row = {**row, "name": name, "platform": msgspec.to_builtins(platforms[row["platform"]])}
     target = convert(row, Target, where)
     if not re.fullmatch(r"\d+\.\d+\.\d+", target.release):
-        raise UsageError(
-            f"{where}: release {target.release!r} is not a version", 'Write it in full: "2.6.0".'
-        )
+        raise UsageError(f"{where}: release {target.release!r} is not a version", 'Write it in full: "2.6.0".')
     for waiver in target.waivers:
         if not waiver.reason.strip():
-            raise UsageError(
-                f"{where}: the waiver for {waiver.check} has no reason", "Say why it is acceptable."
-            )
+            raise UsageError(f"{where}: the waiver for {waiver.check} has no reason", "Say why it is acceptable.")
     return target

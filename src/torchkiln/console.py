@@ -62,7 +62,5 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: str = ""
     """Left-aligned columns that are never cut or wrapped, so logs can be searched."""
     lines = [header, *rows]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
-    padded = (
-        "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)) for line in lines
-    )
+    padded = ("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)) for line in lines)
     return "\n".join((indent + line).rstrip() for line in padded)

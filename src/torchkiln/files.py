@@ -32,9 +32,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     except OSError as problem:
         raise UsageError(f"cannot read {path}: {problem.strerror}", "Check the path.") from problem
     if len(raw) > limit:
-        raise UsageError(
-            f"{path} is over the limit of {limit // 2**20} MiB", "Check that it is the right file."
-        )
+        raise UsageError(f"{path} is over the limit of {limit // 2**20} MiB", "Check that it is the right file.")
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if utf16 else "utf-8-sig")

@@ -18,9 +18,7 @@ _NUMBER = re.compile(r"(?:(sm|compute)[_-]?)?(?:([1-9][0-9]?)\.([0-9])|([1-9][0-
 _PTX = "+ptx"
 _LONGEST_NAME = 4
 # Words in a product's full name that never change its capability.
-_FILLER = re.compile(
-    r"\b(?:nvidia|geforce|tesla|quadro|super|laptop|gpu|generation|pcie|nvl|sxm\d?|hbm\d?e?|\d+gb)\b"
-)
+_FILLER = re.compile(r"\b(?:nvidia|geforce|tesla|quadro|super|laptop|gpu|generation|pcie|nvl|sxm\d?|hbm\d?e?|\d+gb)\b")
 _FIRST_WITH_SUFFIX = {"": 3, "a": 9, "f": 10}
 
 

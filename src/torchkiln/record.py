@@ -80,9 +80,7 @@ def read(path: Path) -> BuildRecord:
         data = msgspec.json.decode(files.read_text(path), type=dict[str, object])
         schema = data.get("schema")
         if isinstance(schema, int) and schema > SCHEMA:
-            raise UsageError(
-                f"{path} has format {schema}; this torchkiln reads {SCHEMA}", "Upgrade torchkiln."
-            )
+            raise UsageError(f"{path} has format {schema}; this torchkiln reads {SCHEMA}", "Upgrade torchkiln.")
         return msgspec.convert(data, BuildRecord)
     except (msgspec.DecodeError, RecursionError) as problem:
         raise UsageError(f"{path} is not a build record: {problem}", remedy) from problem

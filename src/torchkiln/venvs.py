@@ -55,9 +55,7 @@ def create(venv: Path, python: Path) -> Path:
 
 def install(python: Path, arguments: Sequence[str | Path]) -> None:
     """``pip install`` into the environment of `python`."""
-    remedy = (
-        "Check that the package index can be reached; UV_DEFAULT_INDEX or PIP_INDEX_URL selects a mirror."
-    )
+    remedy = "Check that the package index can be reached; UV_DEFAULT_INDEX or PIP_INDEX_URL selects a mirror."
     _uv("pip", "install", "--python", python, *arguments, remedy=remedy)
 
 

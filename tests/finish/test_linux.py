@@ -67,7 +67,7 @@ def test_no_file_names_the_build_folder(cpu):
 
 def test_find_package_works_from_another_folder(cpu, tmp_path):
     assert small.run_cxx_consumer(cpu[1] / "torch", tmp_path) == "42"
-    assert sorted(os.listdir(cpu[1] / "torch/share/cmake")) == ["ATen", "Caffe2", "Torch"]
+    assert sorted(p.name for p in (cpu[1] / "torch/share/cmake").iterdir()) == ["ATen", "Caffe2", "Torch"]
 
 
 def test_record_modes_and_licences(cpu):
@@ -143,7 +143,7 @@ def test_what_nvidias_libraries_need_is_required_and_loaded_directly(tmp_path):
         "nvidia-cusparse-cu12>=12.5.4,<12.5.5",
         "nvidia-nvjitlink-cu12>=12.6,<12.7",
     ]
-    assert os.listdir(site / "torch/lib") == ["libtorch_cpu.so"]
+    assert [p.name for p in (site / "torch/lib").iterdir()] == ["libtorch_cpu.so"]
     binary = read_binary(site / "torch/lib/libtorch_cpu.so")
     assert "libnvJitLink.so.12" in binary.needed
     assert "$ORIGIN/../../nvidia/nvjitlink/lib" in binary.rpath
@@ -206,9 +206,7 @@ def test_aarch64_keeps_64_kib_pages_and_runs(tmp_path):
     wheel, site = finish_one(tmp_path, blas, code=code, target="linux-aarch64-cuda", compiler=gcc)
     assert wheel.name.endswith("manylinux_2_17_aarch64.whl")
     cpu = site / "torch/lib/libtorch_cpu.so"
-    assert {(part.align, (part.address - part.offset) % 65536) for part in read_binary(cpu).segments} == {
-        (65536, 0)
-    }
+    assert {(part.align, (part.address - part.offset) % 65536) for part in read_binary(cpu).segments} == {(65536, 0)}
     small.write(tmp_path, {"main.c": small.PROJECT["main.c"]})
     process.run([gcc, tmp_path / "main.c", cpu, f"-Wl,-rpath,{cpu.parent}", "-o", tmp_path / "main"])
     shutil.rmtree(lib)
@@ -217,8 +215,6 @@ def test_aarch64_keeps_64_kib_pages_and_runs(tmp_path):
 
 def test_small_pages_and_foreign_binaries_are_refused_on_aarch64(tmp_path):
     with pytest.raises(KilnError, match="64 KiB pages cannot load torch/lib/libtorch_cpu"):
-        finish_one(
-            tmp_path, "-Wl,-z,max-page-size=4096", target="linux-aarch64-cuda", compiler=tools.cross_gcc()
-        )
+        finish_one(tmp_path, "-Wl,-z,max-page-size=4096", target="linux-aarch64-cuda", compiler=tools.cross_gcc())
     with pytest.raises(KilnError, match="is for x86_64, not aarch64"):
         finish_one(tmp_path, target="linux-aarch64-cuda")

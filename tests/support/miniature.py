@@ -176,9 +176,7 @@ def main(target=None):
             project.run(python, "-I", "-c", check, **shown)
         finally:
             if (project.path / "dist" / target).is_dir():
-                shutil.copytree(
-                    project.path / "dist" / target, f"dist/miniature-{target}", dirs_exist_ok=True
-                )
+                shutil.copytree(project.path / "dist" / target, f"dist/miniature-{target}", dirs_exist_ok=True)
 
 
 if __name__ == "__main__":

@@ -52,10 +52,7 @@ def _portable(subject: Subject, name: str) -> str:
 def _views(subject: Subject) -> dict[str, dict[str, Value]]:
     facts = subject.facts
     sass, ptx = gpu_support.built_for(gpu_support.main_code(subject.artifact))
-    code = {
-        str(a): " and ".join(["machine code"] * (a in sass) + ["PTX"] * (a in ptx))
-        for a in sorted(sass | ptx)
-    }
+    code = {str(a): " and ".join(["machine code"] * (a in sass) + ["PTX"] * (a in ptx)) for a in sorted(sass | ptx)}
     dependencies: dict[str, Value] = {}
     for found in subject.claims.dependencies:
         name = found.name if facts.kind == "conda" else canonicalize_name(found.name)

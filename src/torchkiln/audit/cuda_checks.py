@@ -14,9 +14,7 @@ from torchkiln.gpus import Arch
 from torchkiln.inspect.claims import Dependency
 from torchkiln.manylinux import numbers
 
-_TOOLKITS = tuple(
-    f"{major}.{minor}.{patch}" for major in range(10, 16) for minor in range(10) for patch in (0, 999)
-)
+_TOOLKITS = tuple(f"{major}.{minor}.{patch}" for major in range(10, 16) for minor in range(10) for patch in (0, 999))
 _CUPTI_PACKAGES = re.compile(r"(nvidia-)?cuda-cupti(-cu\d\d)?|cuda-?toolkit")
 
 
@@ -50,9 +48,7 @@ def cupti(subject: Subject) -> Iterator[Finding]:
     core = artifact.library("torch_cpu")
     if wanted and facts.cupti is None:
         message = f"CUPTI was to be {wanted}, and the bytes cannot settle that"
-        yield Finding(
-            "cupti", "warning", core, message, "Static CUPTI shows only before the library is stripped."
-        )
+        yield Finding("cupti", "warning", core, message, "Static CUPTI shows only before the library is stripped.")
     elif wanted and facts.cupti != ("none" if wanted == "off" else wanted):
         actual = "compiled out" if facts.cupti == "none" else facts.cupti
         yield Finding(
@@ -74,16 +70,9 @@ def cupti(subject: Subject) -> Iterator[Finding]:
         )
     for needed, user in feature_facts.cupti_needs(artifact).items():
         edge = next((e for e in subject.loading.edges if (e.user, e.needed) == (user, needed)), None)
-        if (
-            facts.cupti == "bundled"
-            and edge
-            and edge.source != "artifact"
-            and edge.supplier not in artifact.members
-        ):
+        if facts.cupti == "bundled" and edge and edge.source != "artifact" and edge.supplier not in artifact.members:
             copy = next(
-                n
-                for n, b in artifact.binaries.items()
-                if any(map(feature_facts.is_cupti, (n, b.soname or "")))
+                n for n, b in artifact.binaries.items() if any(map(feature_facts.is_cupti, (n, b.soname or "")))
             )
             yield Finding(
                 "cupti",
@@ -156,9 +145,7 @@ def cuda_archs(subject: Subject) -> Iterator[Finding]:
         for what, wanted, actual in (("machine code", wanted_sass, sass), ("PTX", asked[1], ptx)):
             if wanted != actual:
                 message = f"{what} was asked for {_listed(wanted)}, and is there for {_listed(actual)}"
-                yield Finding(
-                    "cuda-archs", "error", library, message, "Check TORCH_CUDA_ARCH_LIST, and build again."
-                )
+                yield Finding("cuda-archs", "error", library, message, "Check TORCH_CUDA_ARCH_LIST, and build again.")
     newest = max((arch.capability for arch in sass), default=(0, 0))
     if ptx and not any(arch.capability >= newest and not arch.suffix for arch in ptx):
         yield Finding(

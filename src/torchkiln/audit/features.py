@@ -83,9 +83,7 @@ def _fallbacks(artifact: Artifact, claims: Claims) -> Iterator[tuple[str, bool]]
     if artifact.library("torch_cpu"):
         yield "USE_CUDA", False
         yield "USE_ROCM", bool(artifact.library("torch_hip"))
-    if (config := artifact.text("ATen/Config.h")) and (
-        found := re.search(r"AT_PARALLEL_OPENMP ([01])", config[1])
-    ):
+    if (config := artifact.text("ATen/Config.h")) and (found := re.search(r"AT_PARALLEL_OPENMP ([01])", config[1])):
         yield "USE_OPENMP", found[1] == "1"
     marks = artifact.marks("torch_cpu").keys() | artifact.marks("torch_python").keys()
     # Before 1.10, torch.distributed lay in a static library that exported nothing.
@@ -94,9 +92,7 @@ def _fallbacks(artifact: Artifact, claims: Claims) -> Iterator[tuple[str, bool]]
         if mark in marks or telling:
             yield name, mark in marks
     needs = (needed for binary in artifact.binaries.values() for needed in binary.needed)
-    exported = any(
-        "nccl" in artifact.marks(name) for name in ("torch_cuda", "torch_cuda_cpp", "torch_python")
-    )
+    exported = any("nccl" in artifact.marks(name) for name in ("torch_cuda", "torch_cuda_cpp", "torch_python"))
     if (nccl := exported or any(stem(needed) == "nccl" for needed in needs)) or telling:
         yield "USE_NCCL", nccl
 
@@ -122,19 +118,13 @@ def is_cupti(name: str) -> bool:
 
 def cupti_needs(artifact: Artifact) -> dict[str, str]:
     """Each name under which CUPTI is asked for, with a binary that asks."""
-    needs = (
-        (n, m) for m, b in artifact.binaries.items() if not b.executable for n in (*b.needed, *b.optional)
-    )
+    needs = ((n, m) for m, b in artifact.binaries.items() if not b.executable for n in (*b.needed, *b.optional))
     return {needed: member for needed, member in sorted(needs, reverse=True) if is_cupti(needed)}
 
 
 def cupti_linkage(artifact: Artifact, features: dict[str, bool | None]) -> Linkage | None:
     if cupti_needs(artifact):
-        copies = (
-            name
-            for name, binary in artifact.binaries.items()
-            if is_cupti(name) or is_cupti(binary.soname or "")
-        )
+        copies = (name for name, binary in artifact.binaries.items() if is_cupti(name) or is_cupti(binary.soname or ""))
         return "bundled" if any(copies) else "shared"
     marks, defines = artifact.marks("torch_cpu"), _defines(artifact)
     if "cupti_symbol" in marks:

@@ -28,12 +28,7 @@ def counted(groups: Iterable[CodeGroup]) -> Code:
 
 def main_code(artifact: Artifact) -> list[CodeGroup]:
     """PyTorch's own kernels."""
-    return [
-        group
-        for name, binary in artifact.binaries.items()
-        if stem(name) in _MAIN
-        for group in binary.gpu_code
-    ]
+    return [group for name, binary in artifact.binaries.items() if stem(name) in _MAIN for group in binary.gpu_code]
 
 
 def built_for(groups: Sequence[CodeGroup]) -> tuple[set[Arch], set[Arch]]:
@@ -52,9 +47,7 @@ def row(groups: Sequence[CodeGroup], gpu: Gpu, cuda: str | None, machine: str | 
     return GpuRow(gpu.capability, gpu.generation, gpu.names[:3], support, note)
 
 
-def _support(
-    groups: Sequence[CodeGroup], gpu: Gpu, cuda: str | None, machine: str | None
-) -> tuple[Support, str]:
+def _support(groups: Sequence[CodeGroup], gpu: Gpu, cuda: str | None, machine: str | None) -> tuple[Support, str]:
     total = sum(group.count for group in groups)
     if not total:
         return "no", "there is no GPU code"

@@ -24,9 +24,7 @@ def driver_link(subject: Subject) -> Iterator[Finding]:
                 "error",
                 edge.user,
                 f"{edge.trail()}: `import torch` fails on every machine without NVIDIA's driver",
-                f"Link with /DELAYLOAD:{edge.name}."
-                if windows
-                else "Reach the driver through dlopen, not the linker.",
+                f"Link with /DELAYLOAD:{edge.name}." if windows else "Reach the driver through dlopen, not the linker.",
             )
 
 

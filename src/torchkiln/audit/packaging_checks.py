@@ -24,9 +24,7 @@ _BUILD_AGAIN = "Pack the artifact again; if it was downloaded, download it again
 
 def _libraries_elsewhere(subject: Subject) -> bool:
     """conda-forge's pytorch holds the Python half only."""
-    return any(
-        dependency.name in ("libtorch", "torch-no-python") for dependency in subject.claims.dependencies
-    )
+    return any(dependency.name in ("libtorch", "torch-no-python") for dependency in subject.claims.dependencies)
 
 
 def layout(subject: Subject) -> Iterator[Finding]:
@@ -43,23 +41,17 @@ def layout(subject: Subject) -> Iterator[Finding]:
             yield Finding("layout", "error", name, "the link leads nowhere", _BUILD_AGAIN)
     package = artifact.package
     wanted = (
-        []
-        if _libraries_elsewhere(subject)
-        else [*_CORE, *["torch_cuda"] * bool(subject.claims.version_py.get("cuda"))]
+        [] if _libraries_elsewhere(subject) else [*_CORE, *["torch_cuda"] * bool(subject.claims.version_py.get("cuda"))]
     )
     if package:
         wanted += ["torch_python"] + ["torch_global_deps"] * (system != "windows" and "c10" in wanted)
-        if not any(
-            re.fullmatch(rf"{re.escape(package)}/_C\.(.*\.)?(so|pyd)", name) for name in artifact.members
-        ):
+        if not any(re.fullmatch(rf"{re.escape(package)}/_C\.(.*\.)?(so|pyd)", name) for name in artifact.members):
             message = "the extension module torch._C is missing, so `import torch` fails"
             yield Finding("layout", "error", None, message, "Build torch/csrc/stub.c into the package.")
     for library in wanted:
         found = artifact.library(library)
         if found is None:
-            yield Finding(
-                "layout", "error", None, f"the library {library} is missing", "Install it into lib/."
-            )
+            yield Finding("layout", "error", None, f"the library {library} is missing", "Install it into lib/.")
         elif package and artifact.kind != "conda" and posixpath.dirname(found) != f"{package}/lib":
             message = "the library is not where torch and its extensions look for it"
             yield Finding("layout", "error", found, message, f"Install it into {package}/lib.")
@@ -80,11 +72,7 @@ def _windows_layout(artifact: Artifact, wanted: list[str]) -> Iterator[Finding]:
 def cmake_metadata(subject: Subject) -> Iterator[Finding]:
     artifact = subject.artifact
     for name, text in artifact.texts.items():
-        if (
-            not name.endswith(".cmake")
-            or name.startswith("info/")
-            or posixpath.basename(name).startswith("Find")
-        ):
+        if not name.endswith(".cmake") or name.startswith("info/") or posixpath.basename(name).startswith("Find"):
             continue
         code = _COMMENT.sub(lambda match: match[1] or "", text)
         if leaks := [path for path in dict.fromkeys(_ABSOLUTE.findall(code)) if not _PORTABLE.search(path)]:
@@ -92,15 +80,12 @@ def cmake_metadata(subject: Subject) -> Iterator[Finding]:
                 "cmake-metadata",
                 "warning",
                 name,
-                f"it names the build machine's {leaks[0]}"
-                + (f" and {len(leaks) - 1} more" if leaks[1:] else ""),
+                f"it names the build machine's {leaks[0]}" + (f" and {len(leaks) - 1} more" if leaks[1:] else ""),
                 "Use paths relative to CMAKE_CURRENT_LIST_DIR.",
             )
         prefix = re.sub(r"(^|/)((share|lib|lib64)/cmake/[^/]+|cmake)/[^/]+$", "", name)
         imported = dict.fromkeys(_IMPORTED.findall(code))
-        if absent := [
-            f for f in imported if artifact.resolve(posixpath.join(prefix, f)) not in artifact.members
-        ]:
+        if absent := [f for f in imported if artifact.resolve(posixpath.join(prefix, f)) not in artifact.members]:
             essential = bool(re.search(r"/(Caffe2|Torch)/", name)) and artifact.kind != "conda"
             yield Finding(
                 "cmake-metadata",
@@ -159,9 +144,7 @@ def wheel_tag(subject: Subject) -> Iterator[Finding]:
         return
     wheel = f"{artifact.dist_info}/WHEEL"
     if not claims.name_tags:
-        yield Finding(
-            "wheel-tag", "warning", None, "the file is not named like a wheel", "Installers go by the name."
-        )
+        yield Finding("wheel-tag", "warning", None, "the file is not named like a wheel", "Installers go by the name.")
     elif set(claims.name_tags) != set(claims.wheel_tags):
         other = any(claims_reader.machine_of(tag) not in (None, claims.machine) for tag in claims.wheel_tags)
         yield Finding(
@@ -174,9 +157,7 @@ def wheel_tag(subject: Subject) -> Iterator[Finding]:
         )
     if claims.name_version and claims.version and not _same_version(claims.name_version, claims.version):
         message = f"the name says version {claims.name_version}, and METADATA says {claims.version}"
-        yield Finding(
-            "wheel-tag", "error", None, message, "Give the file its own name back; installers compare them."
-        )
+        yield Finding("wheel-tag", "error", None, message, "Give the file its own name back; installers compare them.")
     pythons = {tag.partition("-")[0] for tag in claims.name_tags}
     for name in artifact.members:
         built = re.search(r"/_C\.(?:cpython-|cp)(\d+)t?m?-.*\.(so|pyd)$", name)

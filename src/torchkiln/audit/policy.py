@@ -51,9 +51,7 @@ def with_expectations(policy: Policy, words: Sequence[str], gpu_names: Sequence[
     for word in words:
         key, equals, value = (part.strip() for part in word.partition("="))
         if not equals:
-            raise UsageError(
-                f"--expect {word!r} is not KEY=VALUE", "Write USE_MKLDNN=ON, cupti=shared or arch=9.0."
-            )
+            raise UsageError(f"--expect {word!r} is not KEY=VALUE", "Write USE_MKLDNN=ON, cupti=shared or arch=9.0.")
         if key.lower() == "arch":
             policy = replace(policy, arch=gpus.parse_archs(value))
         elif key.lower() == "cupti":

@@ -37,9 +37,7 @@ def examine(artifact: Artifact, policy: Policy) -> Subject:
         cuda=cuda,
         cupti=features.cupti_linkage(artifact, settled),
         features=settled,
-        gpu_code={
-            n: gpu_support.counted(b.gpu_code) for n, b in sorted(artifact.binaries.items()) if b.gpu_code
-        },
+        gpu_code={n: gpu_support.counted(b.gpu_code) for n, b in sorted(artifact.binaries.items()) if b.gpu_code},
         gpus=tuple(rows),
         system_floor=_floor(artifact),
         cxx11_abi=abi == "1" if abi and claims.system == "linux" else None,

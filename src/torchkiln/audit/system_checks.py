@@ -67,9 +67,7 @@ def glibc(subject: Subject) -> Iterator[Finding]:
     # A library that the artifact holds or depends on brings its own symbol versions.
     brought = {edge.needed for edge in subject.loading.edges if edge.source == "artifact"}
     for name, binary in subject.artifact.binaries.items() if promised else ():
-        versions = [
-            v for library, wanted in binary.symbol_versions.items() if library not in brought for v in wanted
-        ]
+        versions = [v for library, wanted in binary.symbol_versions.items() if library not in brought for v in wanted]
         if subject.artifact.kind == "conda":
             versions = [version for version in versions if version.startswith("GLIBC_")]
         if promised and (newer := manylinux.exceeding(versions, promised)):
@@ -109,9 +107,7 @@ def macos_target(subject: Subject) -> Iterator[Finding]:
 def cxx_abi(subject: Subject) -> Iterator[Finding]:
     actual = subject.facts.cxx11_abi
     for name, text in subject.artifact.texts.items():
-        declared = (
-            re.search(r"(?m)^[^#\n]*_GLIBCXX_USE_CXX11_ABI=([01])", text) if name.endswith(".cmake") else None
-        )
+        declared = re.search(r"(?m)^[^#\n]*_GLIBCXX_USE_CXX11_ABI=([01])", text) if name.endswith(".cmake") else None
         if declared and actual is not None and (declared[1] == "1") != actual:
             yield Finding(
                 "cxx-abi",

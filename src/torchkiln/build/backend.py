@@ -26,9 +26,7 @@ def ensure_venv(workspace: Workspace, python: Path) -> None:
     project = tomllib.loads(files.read_text(workspace.source / "pyproject.toml"))
     requirements = [tables().backend, *project["build-system"].get("requires", [])]
     stamp, wanted = workspace.venv / "torchkiln-installed", json.dumps([str(python), requirements])
-    if not (
-        stamp.is_file() and files.read_text(stamp) == wanted and venvs.python_in(workspace.venv).exists()
-    ):
+    if not (stamp.is_file() and files.read_text(stamp) == wanted and venvs.python_in(workspace.venv).exists()):
         venvs.install(venvs.create(workspace.venv, python), ["--", *requirements])
         files.write_if_changed(stamp, wanted)
 
@@ -54,7 +52,7 @@ def build_wheel(workspace: Workspace, settings: Settings, env: Mapping[str, str]
     out.mkdir()
     listed = out / "settings.json"
     listed.write_text(json.dumps({"build-dir": str(workspace.build), **settings}), encoding="utf-8")
-    command = [venvs.python_in(workspace.venv), "-u", "-s", "-c", _CALL, out, listed]
+    command: process.Command = [venvs.python_in(workspace.venv), "-u", "-s", "-c", _CALL, out, listed]
     with (
         log.open("wb") as stream,
         subprocess.Popen(

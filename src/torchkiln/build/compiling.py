@@ -34,9 +34,7 @@ def objects(ninja: Ninja) -> dict[str, float]:
     return {name: weight for name, weight in batching.weights(ninja.build).items() if name in needed}
 
 
-def rebuild_warning(
-    built: set[str], kept: set[str], before: Mapping[str, str], now: Mapping[str, str]
-) -> str | None:
+def rebuild_warning(built: set[str], kept: set[str], before: Mapping[str, str], now: Mapping[str, str]) -> str | None:
     """`built` are the objects compiled so far, and `kept` those of them that stay valid."""
     if not before or len(kept) * 2 >= len(built):
         return None
@@ -46,9 +44,7 @@ def rebuild_warning(
         if before.get(name) != now.get(name) and name not in _ECHOES
     ]
     cause = ", ".join(changes) or "the source"
-    return (
-        f"most of the tree, {len(built - kept)} of {len(built)} objects, is rebuilt after a change to {cause}"
-    )
+    return f"most of the tree, {len(built - kept)} of {len(built)} objects, is rebuilt after a change to {cause}"
 
 
 def _shard_manifest(ninja: Ninja, names: list[str]) -> list[str]:
@@ -67,9 +63,7 @@ def compile_tree(
     manifest, target = "build.ninja", "all"
     if shard := request.shard:
         mine = shards.split(weights, shard.total)[shard.number - 1]
-        files.write_if_changed(
-            workspace.logs / f"shard-{shard.number}-of-{shard.total}.txt", "\n".join([*mine, ""])
-        )
+        files.write_if_changed(workspace.logs / f"shard-{shard.number}-of-{shard.total}.txt", "\n".join([*mine, ""]))
         manifest, target = _shard_manifest(ninja, mine)
     pending = ninja.pending(manifest, target)
     built = weights.keys() & ninjalog.durations(ninja.build).keys()
@@ -98,17 +92,13 @@ def compile_tree(
         jobs, ninja = _second_chance(outcome, request, jobs, ninja, log)
     counts = compiler_cache.statistics(workspace)
     if counts["remote_errors"]:
-        console.warn(
-            f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here"
-        )
+        console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
     console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
     counts["objects"] = len(compiled)
     return counts
 
 
-def _second_chance(
-    outcome: Outcome, request: Request, jobs: int, ninja: Ninja, log: Path
-) -> tuple[int, Ninja]:
+def _second_chance(outcome: Outcome, request: Request, jobs: int, ninja: Ninja, log: Path) -> tuple[int, Ninja]:
     """How to try again after a run that did not finish. Raises if nothing would help."""
     failed = failures.failed_output(outcome.failure)
     if outcome.out_of_time:

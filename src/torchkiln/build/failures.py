@@ -47,7 +47,7 @@ def first_error(output: str) -> str:
             lines = lines[max(end - 2, 0) : end + 1]
     else:
         lines = text.splitlines()[:_CONTEXT_LINES] if failed else text.splitlines()[-_CONTEXT_LINES:]
-    shown = []
+    shown: list[str] = []
     for line in lines[:_CONTEXT_LINES]:
         if shown and line.startswith(("ninja: build stopped", "FAILED: ", "-- ")):
             break

@@ -56,13 +56,11 @@ def stated_reason(name: str, log: str, conditions: Mapping[str, str]) -> str:
     """What upstream printed about an option, or else the condition that it hangs on."""
     subject = _OTHER_NAMES.get(name, name.removeprefix("USE_"))
     mentions = re.compile(rf"(?<![a-z0-9]){re.escape(subject)}(?![a-z0-9_])", re.IGNORECASE)
-    messages = [
-        (bool(status), " ".join((warning or status).split())) for warning, status in _MESSAGE.findall(log)
-    ]
+    messages = [(bool(status), " ".join((warning or status).split())) for warning, status in _MESSAGE.findall(log)]
     for _, text in sorted(messages, key=lambda message: (message[0], name not in message[1])):
-        if mentions.search(text) and _NEGATIVE.search(text) and not _SUMMARY_LINE.fullmatch(text):
-            if " -D" not in text or len(text) < 400:
-                return text[:300]
+        is_listing = _SUMMARY_LINE.fullmatch(text) or (" -D" in text and len(text) >= 400)
+        if mentions.search(text) and _NEGATIVE.search(text) and not is_listing:
+            return text[:300]
     if name in conditions:
         return f"upstream allows it only if {conditions[name]}"
     return "upstream gives no reason"

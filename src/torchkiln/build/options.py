@@ -15,9 +15,7 @@ from torchkiln.errors import KilnError, UsageError, closest
 
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|#[^\n]*', re.DOTALL)
 _ARGUMENT = r'(?:"(?:[^"\\]|\\.)*"|[^\s()"]+)'
-_DEPENDENT = re.compile(
-    rf"cmake_dependent_option\s*\(\s*(\w+)\s+{_ARGUMENT}\s+{_ARGUMENT}\s+({_ARGUMENT})", re.I
-)
+_DEPENDENT = re.compile(rf"cmake_dependent_option\s*\(\s*(\w+)\s+{_ARGUMENT}\s+{_ARGUMENT}\s+({_ARGUMENT})", re.I)
 _DECLARED = re.compile(r"option\s*\(\s*(\w+)|set\s*\(\s*(\w+)\s[^()]*\bCACHE\b", re.IGNORECASE)
 # The plan adds these by itself.
 _IMPLIED = ("USE_MPS", "USE_CUPTI_SO", "LIBKINETO_NOCUPTI", *ATTENTION)
@@ -55,9 +53,7 @@ def _known_to_cmake(name: str, known: TreeOptions, cmake: Path) -> bool:
     if name.startswith("CMAKE_"):
         listed = process.run([cmake, "--help-variable-list"]).stdout.split()
         patterns = (re.sub(r"<LANG>", "(C|CXX|CUDA|ASM|OBJC|OBJCXX)", word) for word in listed)
-        return any(
-            re.fullmatch(re.sub(r"<[^>]+>", r"\\w+", p), name) for p in patterns if p.startswith("CMAKE_")
-        )
+        return any(re.fullmatch(re.sub(r"<[^>]+>", r"\\w+", p), name) for p in patterns if p.startswith("CMAKE_"))
     # find_package(Name) reads variables such as Name_ROOT that the tree never spells.
     package = re.fullmatch(r"(\w+?)_(ROOT|DIR|ROOT_DIR|INCLUDE_DIR|LIBRARY)", name)
     return package is not None and package[1] in known.mentioned

@@ -82,9 +82,7 @@ class _Build:
         cmake = self.toolchain.tool("cmake")
         self.given, self.absent = options.settle(plan.requested, self.known, tree.path, cmake)
         with workspace.timed("batches"):
-            self.batches = batching.prepare(
-                tree.path, plan.target.release, workspace.root, enabled=request.batch
-            )
+            self.batches = batching.prepare(tree.path, plan.target.release, workspace.root, enabled=request.batch)
         console.info(f"Batches: {self.batches.summary}")
 
     def run(self, pythons: dict[str, Path]) -> list[Path]:
@@ -96,9 +94,7 @@ class _Build:
                 finished.append(done)
         if not finished:
             return []
-        return delivery.deliver(
-            self.workspace, self._record(finished), self.plan.target.platform, self.request.out
-        )
+        return delivery.deliver(self.workspace, self._record(finished), self.plan.target.platform, self.request.out)
 
     def _for_python(self, version: str, python: Path) -> Finished | None:
         request, workspace, state = self.request, self.workspace, self.workspace.state
@@ -131,9 +127,7 @@ class _Build:
         }
         variables, log = configure.configure(workspace, settings, inputs, env)
         effective = gate.effective_values(self.given, variables)
-        left_out = self.absent | gate.enforce(
-            gate.differences(self.given, effective, log, self.known.conditions)
-        )
+        left_out = self.absent | gate.enforce(gate.differences(self.given, effective, log, self.known.conditions))
         _say_left_out(left_out)
         if request.stop_after:
             console.step(f"CMake obeyed every option; the configured tree is {workspace.build}")
@@ -148,9 +142,7 @@ class _Build:
 
         console.step("Making the wheel")
         with workspace.timed("wheel"):
-            build_settings = settings.for_backend() | {
-                "build.tool-args": [f"-j{compiling.jobs_for(request)}"]
-            }
+            build_settings = settings.for_backend() | {"build.tool-args": [f"-j{compiling.jobs_for(request)}"]}
             raw = backend.build_wheel(workspace, build_settings, env, workspace.logs / "wheel.log")
             wheel = finish_wheel(raw, workspace.wheels, spec)
             shutil.rmtree(raw.parent)

@@ -55,6 +55,8 @@ def make(request: Request, source_kind: str, release: str, running_python: str) 
     warnings: list[str] = []
     target = _with_cuda(target, request, warnings) if target.backend == "cuda" else _without_cuda(target)
     _check_deployment(target)
+    if request.cross and len(target.python) > 1:
+        raise UsageError("a cross build is for one Python", "Run it once for each, with its own --out.")
     requested = _requested(target, request.profile)
     platform = target.platform
     facts: dict[str, Fact] = {
@@ -76,12 +78,13 @@ def make(request: Request, source_kind: str, release: str, running_python: str) 
         "cuda_version": target.cuda or "",
         "deployment_target": target.deployment_target or "",
         "python": target.python[0],
+        "python_digits": target.python[0].replace(".", ""),
     }
     packages: dict[str, Packages] = {}
     for part in (part for part in parts if part.packages):
-        earlier = packages[part.name].specs if part.name in packages else ()
-        subdir = platform.conda_subdir if part.linked and request.cross else None
-        packages[part.name] = Packages((*earlier, *(fill(spec, words) for spec in part.packages)), subdir)
+        subdir = platform.conda_subdir if request.cross and (part.linked or part.foreign) else None
+        earlier = packages.get(part.name, Packages((), subdir))
+        packages[part.name] = replace(earlier, specs=(*earlier.specs, *(fill(spec, words) for spec in part.packages)))
     label = f"cu{target.cuda.replace('.', '')}" if target.cuda else target.backend
     triton = tables().release(release).triton if (target.backend, platform.name) == _TRITON else None
     return Plan(

@@ -15,13 +15,7 @@ _SHOWN = 15
 def _group(step: ninjalog.Step) -> str:
     output = step.outputs[0]
     if target := target_of(output):
-        kind = (
-            "CUDA"
-            if ".cu." in output
-            else "CPU kernels"
-            if any(n in output for n in ("AVX", "DEFAULT"))
-            else ""
-        )
+        kind = "CUDA" if ".cu." in output else "CPU kernels" if any(n in output for n in ("AVX", "DEFAULT")) else ""
         return f"{target}, {kind}" if kind else target
     return "linking" if output.startswith(("lib/", "bin/")) or ".so" in output else "generating sources"
 
@@ -45,9 +39,7 @@ def render(workspace: Workspace) -> str:
             ("stage", "time, over all runs"),
             [(k, format_duration(v)) for k, v in workspace.state.timings.items()],
         ),
-        Paragraph(
-            f"The latest run of each step adds up to {format_duration(total)}. A cache hit takes next to none."
-        ),
+        Paragraph(f"The latest run of each step adds up to {format_duration(total)}. A cache hit takes next to none."),
         Table(
             ("part", "steps", "time", "share"),
             [(n, str(counts[n]), format_duration(seconds[n]), f"{seconds[n] / total:.0%}") for n in parts],

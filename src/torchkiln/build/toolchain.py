@@ -47,7 +47,7 @@ def settings(plan: Plan, words: Mapping[str, str]) -> tuple[dict[str, str], dict
 
 
 def _install(plan: Plan) -> tuple[dict[str, Path], dict[str, str]]:
-    folders, versions = {}, {}
+    folders, versions = dict[str, Path](), dict[str, str]()
     for name, packages in plan.packages.items():
         prefix = conda.ensure(name, packages.specs, packages.subdir)
         folders[name] = prefix.path / "Library" if (prefix.path / "Library").is_dir() else prefix.path
@@ -64,12 +64,10 @@ def ensure(plan: Plan, cuda_home: Path | None, base_env: Mapping[str, str]) -> T
     target = plan.target
     folders, versions = _install(plan)
     words = {name: folder.as_posix() for name, folder in folders.items()}
-    toolkit = cuda.read_toolkit(cuda_home or folders["toolkit"]) if target.backend == "cuda" else None
-    # A cross build has the target's half of the toolkit in an environment of its own.
-    libraries = toolkit and cuda.Toolkit(
-        folders.get("target_toolkit", toolkit.home), toolkit.nvcc, toolkit.version
-    )
-    if toolkit and libraries:
+    toolkit = libraries = None
+    if target.backend == "cuda":
+        toolkit = cuda.read_toolkit(cuda_home or folders.get("cross_nvcc", folders["toolkit"]))
+        libraries = cuda.Toolkit(toolkit.home if cuda_home else folders["toolkit"], toolkit.nvcc, toolkit.version)
         plain = [gpus.Arch(arch.major, arch.minor) for arch in gpus.parse_archs(target.arch)]
         architectures.check_toolkit(plain, toolkit.version, toolkit.architectures())
         words |= {"cuda": libraries.root(target.platform).as_posix(), "nvcc": toolkit.nvcc.as_posix()}

@@ -44,9 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         return policies.with_expectations(policy, arguments.expect, arguments.gpu)
 
     policy_for(None)  # Bad options are refused before gigabytes are read.
-    outcomes = auditing.audit(
-        arguments.artifacts or record.last_built(target.name if target else None), policy_for
-    )
+    outcomes = auditing.audit(arguments.artifacts or record.last_built(target.name if target else None), policy_for)
     if arguments.format == "json":
         console.print_json(report.as_json(outcomes, arguments.strict))
     else:

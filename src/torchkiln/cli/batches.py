@@ -35,9 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         before = layouts.Layout(excluded=before.excluded)
     log = root / "logs" / "compile.log"
     refused = (
-        refusals.from_log(log.read_text("utf-8", "replace"), root / "src", root / "build")
-        if log.is_file()
-        else {}
+        refusals.from_log(log.read_text("utf-8", "replace"), root / "src", root / "build") if log.is_file() else {}
     )
     before.excluded |= refused
     after = pack.extend(before, root / "src", [root / "build"], facts_cache(release))
@@ -48,7 +46,5 @@ def run(arguments: argparse.Namespace) -> int:
     if fresh := [*refused.items(), *(row for row in after.clashes.items() if row[0] not in before.clashes)]:
         console.print_text(console.table(("source", "clash"), fresh))
     count = sum(len(batch.sources) for batch in after.batches)
-    console.print_text(
-        f"{out}: {count} sources in {len(after.batches)} batches, {len(after.clashes)} clashes"
-    )
+    console.print_text(f"{out}: {count} sources in {len(after.batches)} batches, {len(after.clashes)} clashes")
     return 0

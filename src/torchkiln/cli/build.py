@@ -52,9 +52,7 @@ def target_request(settings: config.Config, name: str, arguments: argparse.Names
     for key in ("python", "arch"):
         if getattr(arguments, key) is not None:
             changes[key] = (getattr(arguments, key),)
-    changes |= {
-        key: getattr(arguments, key) for key in ("cuda", "cupti") if getattr(arguments, key) is not None
-    }
+    changes |= {key: getattr(arguments, key) for key in ("cuda", "cupti") if getattr(arguments, key) is not None}
     home = arguments.cuda_home and arguments.cuda_home.expanduser().absolute()
     if home and target.backend != "cuda":
         raise UsageError(f"--cuda-home is given, but {target.name} is not a CUDA target", "Leave it out.")
@@ -62,9 +60,7 @@ def target_request(settings: config.Config, name: str, arguments: argparse.Names
     if home and (home.exists() or not getattr(arguments, "dry_run", False)):
         changes["cuda"] = cuda.read_toolkit(home).version
         if arguments.cuda not in (None, changes["cuda"]):
-            raise UsageError(
-                f"{home} holds CUDA {changes['cuda']}, not {arguments.cuda}", "Leave --cuda out."
-            )
+            raise UsageError(f"{home} holds CUDA {changes['cuda']}, not {arguments.cuda}", "Leave --cuda out.")
     return Request(
         target=replace(target, **changes),
         host=settings.host(),
@@ -75,9 +71,7 @@ def target_request(settings: config.Config, name: str, arguments: argparse.Names
         source=arguments.source,
         ref=arguments.ref,
         build_dir=arguments.build_dir and arguments.build_dir.expanduser().resolve(),
-        cache=compiler_cache.with_environment(
-            settings.section("cache", CacheSettings, CacheSettings()), os.environ
-        ),
+        cache=compiler_cache.with_environment(settings.section("cache", CacheSettings, CacheSettings()), os.environ),
     )
 
 
@@ -97,16 +91,12 @@ def run(arguments: argparse.Namespace) -> int:
         _show_plan(request, arguments.format)
         return 0
     if blocker := next((p for p in (request.out, *request.out.parents) if p.is_file()), None):
-        raise UsageError(
-            f"{blocker} is a file, so {request.out} cannot hold the results", "Use another --out."
-        )
+        raise UsageError(f"{blocker} is a file, so {request.out} cannot hold the results", "Use another --out.")
     # CI runners and batch schedulers end a job with SIGTERM.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     wheels = pipeline.build(request)
     if arguments.format == "json":
-        console.print_json(
-            record.read(request.out / record.FILE_NAME) if wheels else {"schema": 1, "wheels": []}
-        )
+        console.print_json(record.read(request.out / record.FILE_NAME) if wheels else {"schema": 1, "wheels": []})
     elif wheels:
         console.print_text("\n".join(map(str, wheels)))
     return 0
@@ -130,9 +120,7 @@ def _show_plan(request: Request, style: str) -> None:
         "cupti": target.cupti,
         "out": str(request.out),
     }
-    packages = {
-        name: [s for s in group.specs if not s.startswith("!")] for name, group in made.packages.items()
-    }
+    packages = {name: [s for s in group.specs if not s.startswith("!")] for name, group in made.packages.items()}
     if style == "json":
         details = {"source": origin, "toolchain": packages, "requested": made.requested}
         everything = configure.defines_for(made.requested, defines)
@@ -143,10 +131,7 @@ def _show_plan(request: Request, style: str) -> None:
         "source": {origin.kind: origin.release, **dict.fromkeys(origin.patches, "")},
         "toolchain": {name: ", ".join(specs) for name, specs in packages.items()},
     }
-    blocks = [
-        console.table((title, ""), list(rows.items())).replace("\n", "\n  ")
-        for title, rows in sections.items()
-    ]
+    blocks = [console.table((title, ""), list(rows.items())).replace("\n", "\n  ") for title, rows in sections.items()]
     for title, values in (("options", made.requested), ("toolchain settings", defines | env)):
         blocks.append("\n  ".join([title, *(f"{name}={value}" for name, value in values.items())]))
     console.print_text("\n\n".join(blocks))

@@ -42,12 +42,8 @@ def wheels_of(arguments: argparse.Namespace, target: config.Target | None) -> li
     return [*record.last_built(target.name if target else None)]
 
 
-def opened(
-    wheel: Path | None, python: str | None, extras: Sequence[str]
-) -> AbstractContextManager[Installation]:
-    return (
-        installation.of_wheel(wheel, python, extras) if wheel else installation.of_interpreter(python or "")
-    )
+def opened(wheel: Path | None, python: str | None, extras: Sequence[str]) -> AbstractContextManager[Installation]:
+    return installation.of_wheel(wheel, python, extras) if wheel else installation.of_interpreter(python or "")
 
 
 def policy_for(installed: Installation, target: config.Target | None) -> Policy:
@@ -65,9 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     for wheel in wheels_of(arguments, target):
         with opened(wheel, arguments.python, probes.REQUIREMENTS) as installed:
             device = arguments.require_device or "none"
-            reports.append(
-                probes.run(installed, policy_for(installed, target), device, names, arguments.timeout)
-            )
+            reports.append(probes.run(installed, policy_for(installed, target), device, names, arguments.timeout))
     passed = all(one.passed for one in reports)
     if arguments.format == "json":
         console.print_json({"schema": 1, "passed": passed, "subjects": reports})

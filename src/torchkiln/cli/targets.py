@@ -19,7 +19,5 @@ def run(arguments: argparse.Namespace) -> int:
         (t.name, t.platform.name, t.release, t.cuda or "-", " ".join(t.arch) or "-", t.cupti, t.description)
         for t in targets
     ]
-    console.print_text(
-        console.table(("target", "platform", "PyTorch", "CUDA", "architectures", "CUPTI", ""), rows)
-    )
+    console.print_text(console.table(("target", "platform", "PyTorch", "CUDA", "architectures", "CUPTI", ""), rows))
     return 0

@@ -37,9 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--probe", action="store_true", help="run the probes first; of several shards, the first does")
     add("--source", metavar="auto|submodule|mirror|PATH", help="for the tests; default: the build's")
     add("--ref", help="the tag or commit to take the tests from")
-    add(
-        "--shard", type=units.parse_shard, metavar="K/N", help="run one slice, balanced by recorded durations"
-    )
+    add("--shard", type=units.parse_shard, metavar="K/N", help="run one slice, balanced by recorded durations")
     add("--merge", nargs="+", type=Path, metavar="FILE", help="run nothing: join the shards' results.json")
     add("--jobs", type=positive, metavar="N", help="default: what the cores and the memory allow")
     add("--timeout", type=units.parse_duration, default=900.0, metavar="15m", help="for each test")
@@ -64,9 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = config.load()
     target = settings.target(arguments.target) if arguments.target is not None else None
     if arguments.update_baseline and (arguments.only or arguments.shard):
-        raise UsageError(
-            "a part of a suite cannot be its baseline", "Use --update-baseline on a whole run or --merge."
-        )
+        raise UsageError("a part of a suite cannot be its baseline", "Use --update-baseline on a whole run or --merge.")
     wheels = [] if arguments.merge else probe.wheels_of(arguments, target)
     built = record.beside(wheels[0]) if wheels and wheels[0] else None
     name = target.name if target else built.target if built else "other"
@@ -119,9 +115,7 @@ def _test(
         jobs=arguments.jobs,
         timeout=arguments.timeout,
         strict=arguments.strict,
-        history=history.History(schema=known.schema, durations=known.durations)
-        if arguments.update_baseline
-        else known,
+        history=history.History(schema=known.schema, durations=known.durations) if arguments.update_baseline else known,
         deadline=time.monotonic() + (arguments.time_budget or math.inf),
     )
     probing = arguments.probe and (not order.shard or order.shard.number == 1)
@@ -132,9 +126,7 @@ def _test(
             backend = installed.built.backend if installed.built else target.backend if target else "cpu"
             device = arguments.require_device or ("none" if backend == "cpu" else backend)
             # The source is the same for every target; this one only helps to fetch it.
-            origin = setting.origin_for(
-                installed, settings.target("linux-cpu"), arguments.source, arguments.ref
-            )
+            origin = setting.origin_for(installed, settings.target("linux-cpu"), arguments.source, arguments.ref)
             if probing:
                 done.probes.append(
                     probes.run(installed, probe.policy_for(installed, target), device, (), probe.TIMEOUT)

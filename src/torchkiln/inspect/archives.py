@@ -24,7 +24,7 @@ CHUNK = 2**20
 _OUTSIDE = re.compile(r"^/|^[A-Za-z]:|(^|/)\.\.(/|$)|\0")
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ZSTD = b"\x28\xb5\x2f\xfd"
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, isal_zlib.error, lzma.LZMAError, struct.error),
     *(EOFError, ValueError, NotImplementedError, RuntimeError, OverflowError),
 )
@@ -82,9 +82,7 @@ def _stated_members(stream: BinaryIO) -> int:
     stream.seek(max(stream.seek(0, 2) - 2**17, 0))
     tail = stream.read()
     found = tail.rfind(b"PK\6\6")
-    return (
-        int.from_bytes(tail[found + 32 : found + 40], "little") if tail[found + 56 :][:4] == b"PK\6\7" else 0
-    )
+    return int.from_bytes(tail[found + 32 : found + 40], "little") if tail[found + 56 :][:4] == b"PK\6\7" else 0
 
 
 def _zip(stream: BinaryIO) -> Iterator[Entry]:
@@ -131,9 +129,7 @@ def _decompressed(stream: IO[bytes], head: bytes) -> Any:
     if head.startswith(_ZSTD):
         import zstandard
 
-        return _Zstd(
-            zstandard.ZstdDecompressor(max_window_size=2**31).stream_reader(stream, read_across_frames=True)
-        )
+        return _Zstd(zstandard.ZstdDecompressor(max_window_size=2**31).stream_reader(stream, read_across_frames=True))
     for magic, module in ((b"BZh", bz2), (b"\x1f\x8b", gzip), (b"\xfd7zXZ", lzma)):
         if head.startswith(magic):
             return module.open(stream)

@@ -24,9 +24,7 @@ _TEXTS = re.compile(
     r"|caffe2/core/macros\.h|(Config|-config|[Tt]argets(-\w+)?)\.cmake|^info/index\.json|build-version)$"
 )
 _MUST_BE_BINARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
-_REMEDY = (
-    "Give a complete wheel, conda package, libtorch archive or installed torch; download it again if need be."
-)
+_REMEDY = "Give a complete wheel, conda package, libtorch archive or installed torch; download it again if need be."
 
 
 class Member(NamedTuple):
@@ -164,7 +162,7 @@ def read(path: Path) -> Artifact:
     except OSError as problem:
         remedy = "Check its permissions, and that TMPDIR has room for its largest library."
         raise UsageError(f"cannot read {path}: {problem.strerror}", remedy) from problem
-    if not any(map(artifact.library, ("torch_cpu", "torch_python", "torch", "c10"))):
-        if not any(f"{artifact.package}/_C." in name for name in artifact.members):
-            raise UsageError(f"cannot audit {path}: it is not PyTorch, having none of its libraries", _REMEDY)
+    has_module = any(f"{artifact.package}/_C." in name for name in artifact.members)
+    if not has_module and not any(map(artifact.library, ("torch_cpu", "torch_python", "torch", "c10"))):
+        raise UsageError(f"cannot audit {path}: it is not PyTorch, having none of its libraries", _REMEDY)
     return artifact

@@ -63,11 +63,7 @@ def machine_of(platform: str) -> str | None:
 
 def _system_of(platform: str) -> str | None:
     prefixes = {"macosx": "darwin", "osx": "darwin", "win": "windows"}
-    return (
-        "linux"
-        if "linux" in platform
-        else next((v for k, v in prefixes.items() if platform.startswith(k)), None)
-    )
+    return "linux" if "linux" in platform else next((v for k, v in prefixes.items() if platform.startswith(k)), None)
 
 
 def _version_py(artifact: Artifact) -> dict[str, str | None]:
@@ -83,15 +79,11 @@ def _version_py(artifact: Artifact) -> dict[str, str | None]:
 
 
 def _headers(artifact: Artifact, name: str) -> Message:
-    return HeaderParser().parsestr(
-        artifact.texts.get(f"{artifact.dist_info}/{name}", "").partition("\n\n")[0]
-    )
+    return HeaderParser().parsestr(artifact.texts.get(f"{artifact.dist_info}/{name}", "").partition("\n\n")[0])
 
 
 def read(artifact: Artifact) -> Claims:
-    main = artifact.binaries.get(artifact.library("torch_cpu") or "") or next(
-        iter(artifact.binaries.values()), None
-    )
+    main = artifact.binaries.get(artifact.library("torch_cpu") or "") or next(iter(artifact.binaries.values()), None)
     version_py = _version_py(artifact)
     stated = artifact.text("build-version")
     base = Claims(
@@ -158,9 +150,7 @@ def _wheel(artifact: Artifact, base: Claims) -> Claims:
 
 def _expand(pythons: str, abis: str, platforms: str) -> tuple[str, ...]:
     parts = [text.lower().split(".")[:20] for text in (pythons, abis, platforms)]
-    return tuple(
-        f"{python}-{abi}-{platform}" for python in parts[0] for abi in parts[1] for platform in parts[2]
-    )
+    return tuple(f"{python}-{abi}-{platform}" for python in parts[0] for abi in parts[1] for platform in parts[2])
 
 
 def _evaluate(

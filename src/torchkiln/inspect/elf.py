@@ -70,9 +70,7 @@ def _sections(elf: ELFFile, size: int) -> tuple[dict[str, Region], dict[str, tup
         if header["sh_offset"] + header["sh_size"] > size:
             raise Damaged("a section lies past its end")
         regions[names.get_string(header["sh_name"])] = Region(header["sh_offset"], header["sh_size"])  # type: ignore[union-attr]
-        if header["sh_type"] == "SHT_GNU_verneed" and isinstance(
-            needs := elf.get_section(index), GNUVerNeedSection
-        ):
+        if header["sh_type"] == "SHT_GNU_verneed" and isinstance(needs := elf.get_section(index), GNUVerNeedSection):
             if needs.num_versions() > _MAX_ENTRIES:
                 raise Damaged("it needs an impossible number of libraries")
             for need, wanted in needs.iter_versions():
@@ -81,8 +79,6 @@ def _sections(elf: ELFFile, size: int) -> tuple[dict[str, Region], dict[str, tup
 
 
 def _marks(stream: BinaryIO, regions: dict[str, Region]) -> dict[str, str]:
-    found = marks.in_strings(
-        stream, [region for name, region in regions.items() if name.startswith(".rodata")]
-    )
+    found = marks.in_strings(stream, [region for name, region in regions.items() if name.startswith(".rodata")])
     found |= marks.in_symbols(stream, [regions[".dynstr"]] if ".dynstr" in regions else [])
     return found | (marks.in_symbol_table(stream, regions[".strtab"]) if ".strtab" in regions else {})

@@ -72,7 +72,7 @@ def entry_points(artifact: Artifact, system: str | None) -> list[str]:
     if system == "windows":  # torch/__init__.py loads every DLL that it finds.
         dlls = (name for name in artifact.binaries if name.lower().endswith(".dll"))
         return [*module, *(name for name in dlls if posixpath.dirname(name) == f"{package}/lib")]
-    names = ("torch_global_deps",) if module else ("torch_global_deps", "torch_python", "torch", "torch_cpu")
+    names = ["torch_global_deps"] if module else ["torch_global_deps", "torch_python", "torch", "torch_cpu"]
     return [name for name in (*map(artifact.library, names), *module) if name in artifact.binaries]
 
 
@@ -118,9 +118,7 @@ class _Process:
             return [posixpath.dirname(user), f"{self.artifact.package}/lib", "Library/bin"]
         # RUNPATH serves its own binary only, and switches off every RPATH. LC_RPATH is inherited like RPATH.
         owners = (
-            [user]
-            if binaries[user].runpath is not None
-            else [m for m in chain[::-1] if binaries[m].runpath is None]
+            [user] if binaries[user].runpath is not None else [m for m in chain[::-1] if binaries[m].runpath is None]
         )
         paths = ((path, m) for m in owners for path in binaries[m].runpath or binaries[m].rpath)
         folders = [folder for path, owner in paths if (folder := _expand(path, owner))]
@@ -134,9 +132,7 @@ class _Process:
         if self.artifact.binaries[chain[-1]].format == "macho" and not needed.startswith("@rpath/"):
             return []
         name = needed.removeprefix("@rpath/")
-        return (
-            [] if name.startswith("/") else [posixpath.join(folder, name) for folder in self._folders(chain)]
-        )
+        return [] if name.startswith("/") else [posixpath.join(folder, name) for folder in self._folders(chain)]
 
     def _member(self, path: str) -> str | None:
         files = (*self.artifact.binaries, *self.artifact.damaged)
@@ -155,9 +151,7 @@ class _Process:
         find = suppliers.from_conda if artifact.kind == "conda" else suppliers.from_pypi
         if supply := find(name, self.claims.dependencies):
             folders = {posixpath.dirname(artifact.resolve(path) or "") for path in candidates}
-            reached = (
-                supply.folders is None or self.claims.system == "windows" or folders & set(supply.folders)
-            )
+            reached = supply.folders is None or self.claims.system == "windows" or folders & set(supply.folders)
             return "dependency" if reached else "off-path", supply.dependency.name
         elsewhere = (m for m in artifact.binaries if self._key(posixpath.basename(m)) == self._key(name))
         return next((("off-path", member) for member in elsewhere), ("missing", None))

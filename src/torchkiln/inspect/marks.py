@@ -22,9 +22,7 @@ SYMBOLS = {
     "nccl": (b"4c10d16ProcessGroupNCCL",),
 }
 _FLAG_ANCHORS = (b"-DUSE_", b"-DSYMBOLICATE_")
-_TORCH_FLAG = re.compile(
-    r"-D(?:USE_(?:PTHREADPOOL|KINETO|FBGEMM|\w*NNPACK)|LIBKINETO_|SYMBOLICATE_|HAS_CUPTI)"
-)
+_TORCH_FLAG = re.compile(r"-D(?:USE_(?:PTHREADPOOL|KINETO|FBGEMM|\w*NNPACK)|LIBKINETO_|SYMBOLICATE_|HAS_CUPTI)")
 _OWN_SYMBOL = rb"\0_ZNK?(?:3c10|2at|5torch)[^\0]*?"
 _ABI_PATTERNS = (
     ("1", _OWN_SYMBOL + rb"(?:St7__cxx11|B5cxx11)"),
@@ -56,7 +54,7 @@ def _strings_with(block: bytes, anchor: bytes) -> Iterator[str]:
 
 def in_strings(stream: BinaryIO, regions: Iterable[Region]) -> dict[str, str]:
     """``flags`` is the compiler's command line; static third-party libraries hold theirs too."""
-    marks, best = {}, (0, 0)
+    marks, best = dict[str, str](), (0, 0)
     for block in _blocks(stream, regions):
         marks |= {name: "" for name, text in STRINGS.items() if name not in marks and text in block}
         for text in (text for anchor in _FLAG_ANCHORS for text in _strings_with(block, anchor)):
@@ -67,7 +65,7 @@ def in_strings(stream: BinaryIO, regions: Iterable[Region]) -> dict[str, str]:
 
 
 def in_symbols(stream: BinaryIO, regions: Iterable[Region]) -> dict[str, str]:
-    marks = {}
+    marks: dict[str, str] = {}
     for index, block in enumerate(_blocks(stream, regions)):
         marks |= {name: "" for name, texts in SYMBOLS.items() if any(text in block for text in texts)}
         if not index and len(block) < _ABI_SEARCH_BYTES:

@@ -46,9 +46,7 @@ def is_baseline(needed: str, system: str | None) -> bool:
 
 
 def _listed(name: str, rows: dict[str, tuple[str, ...]]) -> list[str]:
-    return [
-        package for glob, packages in rows.items() if fnmatchcase(stem(name), glob) for package in packages
-    ]
+    return [package for glob, packages in rows.items() if fnmatchcase(stem(name), glob) for package in packages]
 
 
 def conda_knows(name: str) -> bool:
@@ -81,9 +79,7 @@ def from_pypi(name: str, dependencies: Iterable[Dependency]) -> Supply | None:
         if library and (major := _cuda_major(dependency, library)) and _soname_fits(name, library, major):
             supplies.append(Supply(dependency, library.lib_folders(major)))
     # A requirement of its own says more about its version than one that merely brings it.
-    return min(
-        supplies, key=lambda s: library is not None and library.pypi not in s.dependency.name, default=None
-    )
+    return min(supplies, key=lambda s: library is not None and library.pypi not in s.dependency.name, default=None)
 
 
 def _cuda_major(dependency: Dependency, library: nvidia.Library) -> int | None:

@@ -37,13 +37,9 @@ def entries(folder: Path) -> Iterator[Entry]:
         folder = folder.parent
     if (folder / CONDA_INDEX).is_file():
         return _walk(folder, [folder])
-    if records := [
-        path for name in ("libtorch", "pytorch") for path in folder.glob(f"conda-meta/{name}-[0-9]*.json")
-    ]:
+    if records := [path for name in ("libtorch", "pytorch") for path in folder.glob(f"conda-meta/{name}-[0-9]*.json")]:
         return _conda_environment(folder, records)
-    sites = (
-        site for pattern in _SITES for site in ([folder] if pattern == "." else sorted(folder.glob(pattern)))
-    )
+    sites = (site for pattern in _SITES for site in ([folder] if pattern == "." else sorted(folder.glob(pattern))))
     if site := next((site for site in sites if (site / "torch").is_dir()), None):
         return _walk(site, [path for pattern in _OF_A_WHEEL for path in sorted(site.glob(pattern))])
     if any(any(folder.glob(pattern)) for pattern in _CORE):

@@ -55,9 +55,7 @@ def blocks(outcomes: Sequence[Outcome], strict: bool) -> list[Block]:
 def _artifact(path: Path, result: Result, strict: bool) -> Iterator[Block]:
     subject, facts, passes = result.subject, result.subject.facts, result.passes(strict)
     counts = f"{plural(result.count('error'), 'error')}, {plural(result.count('warning'), 'warning')}"
-    yield Heading(
-        f"{'PASS' if passes else 'FAIL'} {path.name or path}: {counts}", tone="good" if passes else "bad"
-    )
+    yield Heading(f"{'PASS' if passes else 'FAIL'} {path.name or path}: {counts}", tone="good" if passes else "bad")
     yield from _folded(result.findings)
     reasons = dict.fromkeys((waived.finding.check, waived.reason) for waived in result.waived)
     yield from (Notice(f"waived [{check}]", "", reason) for check, reason in reasons)
@@ -79,9 +77,7 @@ def _folded(findings: Sequence[Finding]) -> Iterator[Notice]:
     """One notice for each message, however many files share it; the JSON has every finding."""
     by_check: dict[tuple[str, str], dict[str, list[Finding]]] = {}
     for finding in findings:
-        by_check.setdefault((finding.severity, finding.check), {}).setdefault(finding.message, []).append(
-            finding
-        )
+        by_check.setdefault((finding.severity, finding.check), {}).setdefault(finding.message, []).append(finding)
     for (severity, check), messages in by_check.items():
         label, groups = f"{severity} [{check}]", list(messages.values())
         tone: Tone = "bad" if severity == "error" else "warning"
@@ -96,9 +92,7 @@ def _folded(findings: Sequence[Finding]) -> Iterator[Notice]:
 
 def _summary(facts: Facts) -> Table:
     def having(value: bool | None) -> str:
-        return " ".join(
-            name.removeprefix("USE_") for name, actual in facts.features.items() if actual is value
-        )
+        return " ".join(name.removeprefix("USE_") for name, actual in facts.features.items() if actual is value)
 
     packed = f"{format_size(facts.archive_bytes)}, unpacked " if facts.archive_bytes else ""
     rows = {
@@ -115,6 +109,4 @@ def _summary(facts: Facts) -> Table:
 
 def _gpu_table(rows: Sequence[GpuRow]) -> Table:
     cells = [(row.capability, row.generation, ", ".join(row.examples), row.support, row.note) for row in rows]
-    return Table(
-        ("capability", "generation", "such as", "runs", ""), cells, [_SUPPORT_TONES[r.support] for r in rows]
-    )
+    return Table(("capability", "generation", "such as", "runs", ""), cells, [_SUPPORT_TONES[r.support] for r in rows])

@@ -105,9 +105,7 @@ def as_markdown(blocks: Sequence[Block]) -> str:
             rows.insert(1, ["---"] * len(block.header))
             parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
         elif isinstance(block, Notice):
-            parts.append(
-                "  \n".join([f"**{block.label}**: {_markdown(block.title)}", *map(_markdown, block.lines)])
-            )
+            parts.append("  \n".join([f"**{block.label}**: {_markdown(block.title)}", *map(_markdown, block.lines)]))
             if block.verbatim:
                 fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.verbatim))])
                 parts.append(f"{fence}text\n{console.printable(block.verbatim)}\n{fence}")

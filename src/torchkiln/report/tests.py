@@ -36,9 +36,7 @@ def _notices(run: Run) -> Iterator[Block]:
     for text in run.errors:
         title, _, rest = text.partition("\n")
         yield Notice("error", "bad", title, verbatim=_tail(rest))
-    noted = sorted(
-        (case for case in run.tests if case.outcome in (*BAD, "flaky")), key=lambda c: c.outcome == "flaky"
-    )
+    noted = sorted((case for case in run.tests if case.outcome in (*BAD, "flaky")), key=lambda c: c.outcome == "flaky")
     for index, case in enumerate(noted[: 10 * _NAMES_SHOWN]):
         before = run.flaky_before.get(case.name)
         lines = [f"it was flaky in {plural(before, 'earlier run')}"] if before else []
@@ -85,9 +83,7 @@ def _xml_text(text: str) -> str:
 
 def _add_case(suite: ElementTree.Element, case: Case) -> None:
     owner, _, name = _xml_text(case.name).rpartition("::")
-    element = ElementTree.SubElement(
-        suite, "testcase", classname=owner, name=name, time=f"{case.seconds:.3f}"
-    )
+    element = ElementTree.SubElement(suite, "testcase", classname=owner, name=name, time=f"{case.seconds:.3f}")
     tags = {"failed": "failure", "flaky": "flakyFailure", "skipped": "skipped", "xfailed": "skipped"}
     if case.outcome != "passed":
         child = ElementTree.SubElement(element, tags.get(case.outcome, "error"), message=case.outcome)
@@ -99,9 +95,7 @@ def as_junit(results: Results) -> bytes:
     root = ElementTree.Element("testsuites")
     for run in results.runs:
         suite = ElementTree.SubElement(root, "testsuite", name=_xml_text(run.label))
-        faults = [
-            Case(f"torchkiln::run {n}", "", "crashed", detail=text) for n, text in enumerate(run.errors, 1)
-        ]
+        faults = [Case(f"torchkiln::run {n}", "", "crashed", detail=text) for n, text in enumerate(run.errors, 1)]
         for case in (*run.tests, *faults):
             _add_case(suite, case)
         counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}

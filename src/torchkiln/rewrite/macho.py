@@ -17,9 +17,7 @@ _HEADER_BYTES = 32
 @cache
 def _install_name_tool() -> str:
     prefix = conda.ensure("llvm-tools", ["llvm-tools=19"]).path
-    found = (
-        shutil.which("llvm-install-name-tool", path=prefix / folder) for folder in ("bin", "Library/bin")
-    )
+    found = (shutil.which("llvm-install-name-tool", path=prefix / folder) for folder in ("bin", "Library/bin"))
     return next(filter(None, found))
 
 

@@ -88,9 +88,7 @@ def unpack(archive: Path, folder: Path, place: Callable[[str], Sequence[str]]) -
             total += member.size
             if total > MAX_BYTES or count >= MAX_MEMBERS:
                 limit = f"{units.format_size(MAX_BYTES)} or {MAX_MEMBERS} files"
-                raise UsageError(
-                    f"{archive} unpacks to more than {limit}", "Check that it is the right file."
-                )
+                raise UsageError(f"{archive} unpacks to more than {limit}", "Check that it is the right file.")
             name = posixpath.normpath(member.name)
             if ".git" in name.split("/"):
                 continue
@@ -154,9 +152,7 @@ def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
                 yield _Member(entry.name, entry.size, entry.mode, tar.extractfile(entry))
         # tarfile stops quietly at a cut or a bad header; only the end marker shows that all was read.
         assert tar.fileobj is not None
-        if tar.fileobj.tell() != tar.offset + tarfile.BLOCKSIZE or tar.fileobj.read(tarfile.BLOCKSIZE).strip(
-            b"\0"
-        ):
+        if tar.fileobj.tell() != tar.offset + tarfile.BLOCKSIZE or tar.fileobj.read(tarfile.BLOCKSIZE).strip(b"\0"):
             raise EOFError("it ends early")
         while tar.fileobj.read(2**20):  # The compressor's checksum comes last.
             pass

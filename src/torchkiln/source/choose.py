@@ -67,9 +67,7 @@ def describe(spec: str, target: Target, ref: str | None = None) -> Description:
 def _parse(spec: str, ref: str | None) -> str | Path:
     word = spec.strip().lower()
     if ref is not None and word not in ("auto", "submodule"):
-        raise UsageError(
-            f"--ref cannot be used with --source {spec}", "Use --source submodule, or drop --ref."
-        )
+        raise UsageError(f"--ref cannot be used with --source {spec}", "Use --source submodule, or drop --ref.")
     if ref is not None and not re.fullmatch(r"\w[\w./+@-]*", ref):
         raise UsageError(f"{ref!r} is not a git ref", "Give a tag, a branch or a full commit hash.")
     if word in KEYWORDS:

@@ -82,9 +82,7 @@ def parse(name: str, text: str) -> Patch:
         if reader.at_diff():
             diffs.append(reader.file_diff())
         elif reader.line.strip() and reader.line[0] in "+-@ ":
-            raise reader.error(
-                "this line lies outside any hunk, so the counts in the @@ line above are wrong"
-            )
+            raise reader.error("this line lies outside any hunk, so the counts in the @@ line above are wrong")
         else:
             reader.take()
     if not diffs:
@@ -164,9 +162,7 @@ class _Reader:
         facts = {}
         while fact := _EXTENDED.match(self.line):
             if fact[1].startswith(("copy", "Binary", "GIT")) or re.search(r"\b1[26]0000$", fact[2]):
-                raise self.error(
-                    "a patch can change text files only: no binaries, copies, links or submodules"
-                )
+                raise self.error("a patch can change text files only: no binaries, copies, links or submodules")
             facts[fact[1]] = fact[2]
             self.take()
         return facts

@@ -40,9 +40,7 @@ def from_index(project: str, file_name: str, sha256: str) -> Path:
     path = _cached(file_name, sha256)
     with files.locked(path.with_name(f"{path.name}.lock"), path.name):
         if not _is_intact(path, sha256):
-            _save(
-                _find(project, file_name, path.with_name(f"{path.name}.html")), path, sha256, INDEX_VARIABLE
-            )
+            _save(_find(project, file_name, path.with_name(f"{path.name}.html")), path, sha256, INDEX_VARIABLE)
     return path
 
 
@@ -100,9 +98,7 @@ def _save(address: str, path: Path, sha256: str, variable: str) -> None:
 
 
 def _request(address: str) -> urllib.request.Request:
-    request = urllib.request.Request(
-        without_password(address), headers={"User-Agent": f"torchkiln/{__version__}"}
-    )
+    request = urllib.request.Request(without_password(address), headers={"User-Agent": f"torchkiln/{__version__}"})
     if login := urlsplit(address).netloc.rpartition("@")[0]:
         token = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
         request.add_unredirected_header("Authorization", f"Basic {token}")

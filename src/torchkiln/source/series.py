@@ -44,11 +44,7 @@ class Series(msgspec.Struct, frozen=True):
             "machine": target.platform.machine,
             "source": kind,
         }
-        return [
-            entry
-            for entry in self.entries
-            if all(facts[key] in values for key, values in entry.selectors.items())
-        ]
+        return [entry for entry in self.entries if all(facts[key] in values for key, values in entry.selectors.items())]
 
 
 def own_folder(release: str) -> Path:
@@ -77,9 +73,7 @@ def _read(path: Path) -> tuple[Entry, ...]:
         if not PATCH_NAME.fullmatch(name):
             raise UsageError(f"{where}: {name!r} is not a patch's name", "Write NAME.patch, with no folder.")
         if name.lower() in entries:
-            raise UsageError(
-                f"{where}: {name} is listed twice", "Keep one line; commas join a selector's values."
-            )
+            raise UsageError(f"{where}: {name} is listed twice", "Keep one line; commas join a selector's values.")
         if not path.with_name(name).is_file():
             raise UsageError(f"{where}: {name} does not exist", "Add the file, or remove the line.")
         entries[name.lower()] = Entry(path.with_name(name), _selectors(words[1:], where))

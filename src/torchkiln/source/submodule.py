@@ -74,9 +74,7 @@ def obtain(checkout: Checkout) -> Origin:
         elif git.head(folder):
             _update(checkout)
     release = release_of(folder)
-    return Origin(
-        kind="submodule", path=folder, release=release, commit=git.head(folder), location=str(folder)
-    )
+    return Origin(kind="submodule", path=folder, release=release, commit=git.head(folder), location=str(folder))
 
 
 def _clone(checkout: Checkout) -> None:
@@ -95,9 +93,7 @@ def _clone(checkout: Checkout) -> None:
 def _update(checkout: Checkout) -> None:
     folder = checkout.folder
     head = git.head(folder)
-    placed, moving = (
-        git.ask(folder, "rev-parse", "--verify", "--quiet", mark) for mark in (_PLACED, _MOVING)
-    )
+    placed, moving = (git.ask(folder, "rev-parse", "--verify", "--quiet", mark) for mark in (_PLACED, _MOVING))
     if head == checkout.ref:
         if head == moving or git.absent_submodules(folder):
             _move(folder, checkout.ref)

@@ -117,13 +117,11 @@ def _synchronise(origin: Origin, changes: Changes, dest: Path) -> str:
     for name, seen in unchanged.items():
         if seen.executable != wanted[name].executable and stat.S_ISREG(seen.mode) and name not in edits:
             _set_executable(dest / name, wanted[name].executable)
-    written = {name: (seen.sha256,) for name, seen in wanted.items()}
+    written: dict[str, tuple[str, ...]] = {name: (seen.sha256,) for name, seen in wanted.items()}
     if (final := State(written=written, origin_files=source, copy_files=unchanged)) != state:
         _save(dest, final)
     held = wanted | {name: present[name] for name in edits}
-    return hashlib.sha256(
-        "".join(f"{held[name].sha256} {name}\0" for name in sorted(held)).encode()
-    ).hexdigest()
+    return hashlib.sha256("".join(f"{held[name].sha256} {name}\0" for name in sorted(held)).encode()).hexdigest()
 
 
 def _origin_names(root: Path, dest: Path) -> list[str]:
@@ -145,17 +143,13 @@ def _wanted(source: Mapping[str, Seen], changes: Changes) -> dict[str, Seen]:
         parent = name
         while parent := posixpath.dirname(parent):
             if parent in wanted:
-                raise KilnError(
-                    f"a patch writes {name}, but {parent} is not a folder", "Patch the real path."
-                )
+                raise KilnError(f"a patch writes {name}, but {parent} is not a folder", "Patch the real path.")
         mode = stat.S_IFREG | (0o755 if content.executable else 0o644)
         wanted[name] = Seen(hashlib.sha256(content.data).hexdigest(), mode, None)
     return wanted
 
 
-def _kept_edits(
-    state: State, wanted: Mapping[str, Seen], present: Mapping[str, Seen], dest: Path
-) -> set[str]:
+def _kept_edits(state: State, wanted: Mapping[str, Seen], present: Mapping[str, Seen], dest: Path) -> set[str]:
     """Files that the user changed in `dest`. Refuses if one of them is due to change."""
     edits = [n for n in state.edits(present) if n not in wanted or wanted[n].sha256 != present[n].sha256]
     if clashes := [n for n in edits if n not in wanted or wanted[n].sha256 not in state.written.get(n, ())]:

@@ -11,6 +11,7 @@ from torchkiln import process
 
 
 def script(name: str) -> Path:
+    """One for the interpreter under test. These import nothing of torchkiln, and run on Python 3.9."""
     return Path(__file__).parent / "inside" / f"{name}.py"
 
 

@@ -10,9 +10,7 @@ from torchkiln.config import Platform
 
 
 def serves(host: Platform | None, platform_tag: str, machine: str | None) -> bool:
-    return (
-        host is not None and host.name == "linux-x86_64" and "linux" in platform_tag and machine == "aarch64"
-    )
+    return host is not None and host.name == "linux-x86_64" and "linux" in platform_tag and machine == "aarch64"
 
 
 def command() -> list[str]:
@@ -32,9 +30,7 @@ def install(folder: Path, version: str, requirements: Sequence[str | Path]) -> P
         version,
         "--only-binary=:all:",
     ]
-    venvs.install(
-        venvs.find_python(venvs.RUNNING_VERSION), ["--target", folder / "site", *foreign, *requirements]
-    )
+    venvs.install(venvs.find_python(venvs.RUNNING_VERSION), ["--target", folder / "site", *foreign, *requirements])
     words = [*command(), "-E", f"PYTHONPATH={folder / 'site'}", str(prefix / f"bin/python{version}")]
     script = folder / "bin" / "python"
     files.write_if_changed(script, f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')

@@ -111,9 +111,7 @@ def of_wheel(path: Path, interpreter: str | None, extras: Sequence[str]) -> Iter
             if emulated:
                 python = emulation.install(folder, version, [path.absolute(), *extras])
             else:
-                python = venvs.create(
-                    folder, _program(interpreter) if interpreter else venvs.find_python(version)
-                )
+                python = venvs.create(folder, _program(interpreter) if interpreter else venvs.find_python(version))
                 venvs.install(python, [path.absolute(), *extras])
             env = _environment(python)
             yield Installation(python, env, _identify(python, env), digest, path, built, emulated)

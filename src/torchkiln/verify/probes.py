@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -45,7 +45,8 @@ _LOG_TAIL = 4000
 
 class Verdict(msgspec.Struct, frozen=True):
     name: str
-    status: Literal["passed", "failed", "not run"]
+    status: str
+    """``passed``, ``failed`` or ``not run``."""
     detail: str
     seconds: float = 0
     log: str = ""
@@ -78,9 +79,7 @@ def run(installed: Installation, policy: Policy, device: str, names: Sequence[st
         started = time.monotonic()
         if name == FIND_PACKAGE:
             settings["toolkit"] = toolkit.cmake_defines(installed)
-        verdict = (
-            _pip_check(installed) if name == PIP_CHECK else _in_child(name, installed, settings, timeout)
-        )
+        verdict = _pip_check(installed) if name == PIP_CHECK else _in_child(name, installed, settings, timeout)
         verdicts.append(msgspec.structs.replace(verdict, seconds=round(time.monotonic() - started, 1)))
         console.info(f"probe {name}: {verdict.status}")
     return Report(installed.name, verdicts)
@@ -92,9 +91,7 @@ def _pip_check(installed: Installation) -> Verdict:
     if "torch" not in installed.identity.distributions:
         return Verdict(PIP_CHECK, "not run", "this torch has no package metadata")
     # In a user's environment, other packages' quarrels are not this build's fault.
-    faults = [
-        line for line in venvs.check(installed.python) if installed.artifact or "package `torch`" in line
-    ]
+    faults = [line for line in venvs.check(installed.python) if installed.artifact or "package `torch`" in line]
     return Verdict(PIP_CHECK, "failed" if faults else "passed", "; ".join(faults) or "requirements are met")
 
 
@@ -107,7 +104,7 @@ def _in_child(name: str, installed: Installation, settings: Mapping[str, Any], t
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
         "PYTORCH_KERNEL_CACHE_PATH": str(folder),
     }
-    command = [installed.python, children.script("probe"), PROBES[name], json.dumps(settings)]
+    command = [str(installed.python), str(children.script("probe")), PROBES[name], json.dumps(settings)]
     try:
         with (folder / "log").open("wb") as log:
             child = subprocess.Popen(
@@ -129,9 +126,7 @@ def _in_child(name: str, installed: Installation, settings: Mapping[str, Any], t
         # A crash at exit fails a probe that had already passed.
         finished = child.returncode == 0 and (folder / "verdict.json").is_file()
         status, detail = (
-            json.loads((folder / "verdict.json").read_bytes())
-            if finished
-            else ("failed", f"the process {ending}")
+            json.loads((folder / "verdict.json").read_bytes()) if finished else ("failed", f"the process {ending}")
         )
         output = (folder / "log").read_text("utf-8", "replace")[-_LOG_TAIL:] if status == "failed" else ""
         return Verdict(name, status, detail.strip().partition("\n")[0], log=output.strip())

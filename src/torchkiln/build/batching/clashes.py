@@ -13,7 +13,10 @@ ASSERTION_MACROS = ("TORCH_ASSERT_NO_OPERATORS", "TORCH_ASSERT_ONLY_METHOD_OPERA
 _NUMBERED = ("TORCH_LIBRARY_IMPL(", "TORCH_LIBRARY_FRAGMENT(", "C10_DIAGNOSTIC_", "C10_CLANG_DIAGNOSTIC_")
 # System headers are not read. These are their functions that numerical code tends to overload.
 _C_LIBRARY = frozenset(
-    ["abs", "fabs", "ceil", "floor", "round", "trunc", "rint", "nearbyint", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sqrt", "cbrt", "hypot", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "lgamma", "tgamma", "fmod", "remainder", "fma", "fmax", "fmin", "min", "max", "isnan", "isinf", "isfinite", "signbit", "copysign", "nextafter", "ldexp", "frexp", "div", "malloc", "free", "memcpy", "memset", "read", "write", "open", "close", "time", "index", "rand", "random"]
+    "abs fabs ceil floor round trunc rint nearbyint exp exp2 expm1 log log2 log10 log1p pow sqrt cbrt hypot "
+    "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc lgamma tgamma fmod remainder "
+    "fma fmax fmin min max isnan isinf isfinite signbit copysign nextafter ldexp frexp div malloc free memcpy "
+    "memset read write open close time index rand random".split()
 )
 
 
@@ -109,9 +112,7 @@ class Analysis:
         if harmful := theirs.intersection(backward):
             return f"{backward[min(harmful)]} (through {min(harmful)})"
         for header in sorted(self._unguarded & mine & theirs):
-            by_first, by_second = (
-                self._includers[header] & (h | {p}) for h, p in ((mine, first), (theirs, second))
-            )
+            by_first, by_second = (self._includers[header] & (h | {p}) for h, p in ((mine, first), (theirs, second)))
             if not (by_first <= by_second or by_second <= by_first):
                 return f"both include {header}, which has no include guard"
         rivals = self._rivalry(second)

@@ -46,6 +46,4 @@ def estimate(compiled: Path, root: Path) -> float:
 
 def weights(build_dir: Path) -> dict[str, float]:
     """Object, as ninja names it -> estimated CPU seconds. The tree is ``src``, beside `build_dir`."""
-    return {
-        command.object: estimate(command.source, build_dir.parent) for command in commands.load(build_dir)
-    }
+    return {command.object: estimate(command.source, build_dir.parent) for command in commands.load(build_dir)}

@@ -52,10 +52,7 @@ def load(path: Path) -> Layout:
         raise UsageError(f"{path} has schema {layout.schema}, and this torchkiln reads {SCHEMA}", _REMEDY)
     seen: set[tuple[str, str]] = set()
     for batch in layout.batches:
-        if (
-            not SAFE_PATH.fullmatch(f"{batch.name}{batch.copies}")
-            or PurePosixPath(batch.name).name != batch.name
-        ):
+        if not SAFE_PATH.fullmatch(f"{batch.name}{batch.copies}") or PurePosixPath(batch.name).name != batch.name:
             raise UsageError(f"{path}: {batch.name + batch.copies!r} is not a plain file name", _REMEDY)
         for key in ((batch.name, "/"), *((source, batch.copies) for source in batch.sources)):
             if not SAFE_PATH.fullmatch(key[0]):

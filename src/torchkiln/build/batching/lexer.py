@@ -3,12 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-_LITERAL = (
-    r"""R"(?P<raw>[^\s()\\]{0,16})\(.*?\)(?P=raw)"|"(?:[^"\\\n]|\\.)*"|(?<![0-9a-fA-F])'(?:[^'\\\n]|\\.)+'"""
-)
-_NOISE = re.compile(
-    rf"//[^\n]*|/\*.*?\*/|^[ \t]*\#[ \t]*include[ \t]*[<\"][^>\"\n]*[>\"]|{_LITERAL}", re.S | re.M
-)
+_LITERAL = r"""R"(?P<raw>[^\s()\\]{0,16})\(.*?\)(?P=raw)"|"(?:[^"\\\n]|\\.)*"|(?<![0-9a-fA-F])'(?:[^'\\\n]|\\.)+'"""
+_NOISE = re.compile(rf"//[^\n]*|/\*.*?\*/|^[ \t]*\#[ \t]*include[ \t]*[<\"][^>\"\n]*[>\"]|{_LITERAL}", re.S | re.M)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(.*)$", re.M)
 _TOKEN = re.compile(r"[A-Za-z_]\w*|\d[\w.']*|::|->|##|\"\"|\S")
 _DEFINE = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?(.*)")
@@ -17,7 +13,8 @@ _LASTING_PRAGMA = re.compile(
 )
 # fmt, pybind11, protobuf and nlohmann open their namespaces with macros.
 _NAMESPACE_MACRO = re.compile(
-    r"^[ \t]*([A-Z0-9]+)_(?:\w+_)?(?:(BEGIN|OPEN)_NAMESPACE|NAMESPACE_(BEGIN|OPEN)|END_NAMESPACE|NAMESPACE_(?:END|CLOSE))"
+    r"^[ \t]*([A-Z0-9]+)_(?:\w+_)?"
+    r"(?:(BEGIN|OPEN)_NAMESPACE|NAMESPACE_(BEGIN|OPEN)|END_NAMESPACE|NAMESPACE_(?:END|CLOSE))"
     r"(?:\((\w+)\))?",
     re.M,
 )

@@ -22,9 +22,7 @@ def from_log(log: str, root: Path, build_dir: Path) -> dict[str, str]:
         unit = build_dir / failure[1]
         following = _NEXT_STEP.search(log, failure.end())
         output = log[failure.end() : following.start() if following else None]
-        members = [
-            path.relative_to(root).as_posix() for path in units.sources_of(unit) if path.is_relative_to(root)
-        ]
+        members = [path.relative_to(root).as_posix() for path in units.sources_of(unit) if path.is_relative_to(root)]
         found: dict[str, str] = {}
         for error in _ERROR.finditer(output):
             # The member that was being read is the last one named ahead of the message, by file and line.

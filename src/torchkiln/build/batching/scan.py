@@ -47,17 +47,14 @@ class Facts(msgspec.Struct, array_like=True, gc=False):
 
 _BUILTIN = "void bool char short int long float double signed unsigned auto const volatile"
 _SPECIFIERS = "static inline extern constexpr typedef thread_local struct class union enum typename final"
-_EXPRESSION = (
-    "return else case new delete throw goto do sizeof not and or if while for switch using namespace"
-)
+_EXPRESSION = "return else case new delete throw goto do sizeof not and or if while for switch using namespace"
 _KEYWORDS = frozenset(f"{_BUILTIN} {_SPECIFIERS} {_EXPRESSION} template noexcept operator".split())
 _BEFORE_EXPRESSION = frozenset(_EXPRESSION.split()) | {"const", "typename", "struct", "class", "enum"}
 _ATTRIBUTES = frozenset(
-    ["__attribute__", "__declspec", "alignas", "decltype", "__launch_bounds__", "__align__", "_Pragma", "__pragma", "C10_LAUNCH_BOUNDS_1", "C10_LAUNCH_BOUNDS_2", "C10_DEPRECATED_MESSAGE"]
+    "__attribute__ __declspec alignas decltype __launch_bounds__ __align__ _Pragma __pragma "
+    "C10_LAUNCH_BOUNDS_1 C10_LAUNCH_BOUNDS_2 C10_DEPRECATED_MESSAGE".split()
 )
-_LOCAL = frozenset(
-    {"static", "inline", "constexpr", "template", "typedef", "__forceinline__", "C10_ALWAYS_INLINE"}
-)
+_LOCAL = frozenset({"static", "inline", "constexpr", "template", "typedef", "__forceinline__", "C10_ALWAYS_INLINE"})
 _CLASS = ("struct", "class", "union", "enum")
 _SHOUTED = re.compile(r"_*[A-Z][A-Z0-9]*_[A-Z0-9_]+[a-z0-9]*|[A-Z]{4,}")
 
@@ -266,9 +263,7 @@ def scan(text: str, *, source: bool) -> Facts:
         in_macros = {word for body in lexed.macro_words for word in _looked_up(body)}
         for used in facts.uses.values():
             used |= in_macros
-        facts.words = {
-            word for body in (lexed.tokens, *lexed.macro_words) for word in set(body) if is_name(word)
-        }
+        facts.words = {word for body in (lexed.tokens, *lexed.macro_words) for word in set(body) if is_name(word)}
         facts.prelude, facts.tested = lexed.prelude, lexed.tested
         facts.obstacle = lexed.obstacle
     return facts

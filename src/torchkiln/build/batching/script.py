@@ -65,9 +65,7 @@ def _write(root: Path, release: str, data: Path, script: Path, key: str) -> _Sta
             lines += [_member_line(batch, source, analysis) for source in kept]
             count += 1
     if not lines:
-        return _Stamp(
-            key, list(listed), _state(root, listed), "", f"unbatched: {data} fits no files of this tree"
-        )
+        return _Stamp(key, list(listed), _state(root, listed), "", f"unbatched: {data} fits no files of this tree")
     tree.save()
     template = files.read_text(Path(__file__).with_name("apply.cmake"))
     files.write_if_changed(script, template.replace("@MEMBERS@", "\n".join(lines)))

@@ -57,9 +57,7 @@ class Tree:
 
     def save(self) -> None:
         if self._used.keys() != self._known.keys():
-            files.write_if_changed(
-                self._cache, msgspec.msgpack.encode(_Cache(_scanner_version(), self._used))
-            )
+            files.write_if_changed(self._cache, msgspec.msgpack.encode(_Cache(_scanner_version(), self._used)))
 
     def read(self, path: str, *, source: bool = False) -> Facts:
         if path not in self.facts:
@@ -94,9 +92,7 @@ class Tree:
             paths += [f"{path}.in" for path in paths]
             self._candidates[name] = self._existing(paths) or self._existing(_templates(name))[:1]
         # Several projects share the tree, and each means its own "config.h".
-        return max(
-            self._candidates[name], key=lambda p: len(posixpath.commonprefix([p, includer])), default=None
-        )
+        return max(self._candidates[name], key=lambda p: len(posixpath.commonprefix([p, includer])), default=None)
 
     def _existing(self, paths: list[str]) -> list[str]:
         return [path for path in paths if self.has(path)]
@@ -104,7 +100,5 @@ class Tree:
 
 def _templates(name: str) -> list[str]:
     if name.startswith("ATen/ops/"):
-        return [
-            f"{_TEMPLATES}/{file}" for suffix, file in _OPERATOR_TEMPLATES.items() if name.endswith(suffix)
-        ]
+        return [f"{_TEMPLATES}/{file}" for suffix, file in _OPERATOR_TEMPLATES.items() if name.endswith(suffix)]
     return [f"{_TEMPLATES}/{posixpath.basename(name)}"] if name.startswith("ATen/") else []

@@ -66,9 +66,7 @@ class Contents:
         licences.add(self._wheel, self.bundled)
 
     def _opened_by(self, name: str) -> list[str]:
-        globs = [
-            glob for opener, globs in tables().opens.items() if matches(name, [opener]) for glob in globs
-        ]
+        globs = [glob for opener, globs in tables().opens.items() if matches(name, [opener]) for glob in globs]
         present = (path.name for folder in self.folders() if globs for path in folder.iterdir())
         return sorted(other for other in present if matches(other, globs))
 

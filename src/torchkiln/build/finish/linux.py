@@ -56,9 +56,7 @@ def _is_python(name: str) -> bool:
 
 
 def _is_external(name: str, spec: FinishSpec) -> bool:
-    return bool(
-        manylinux.is_baseline(name) or nvidia.is_driver(name) or _is_python(name) or _supplier(name, spec)
-    )
+    return bool(manylinux.is_baseline(name) or nvidia.is_driver(name) or _is_python(name) or _supplier(name, spec))
 
 
 def _plain_names(binary: Binary) -> dict[str, str | None]:
@@ -90,11 +88,7 @@ def _supplied(contents: Contents, spec: FinishSpec, indirect: list[str]) -> dict
     names = [name for binary in contents.binaries.values() for name in binary.needed] + indirect
     if spec.target.backend == "cuda":
         names.insert(0, "libnvrtc.so")  # opened by name for kernels that are compiled at run time
-    return {
-        library.name: name
-        for name in names
-        if (library := _supplier(name, spec)) and not contents.shipped(name)
-    }
+    return {library.name: name for name in names if (library := _supplier(name, spec)) and not contents.shipped(name)}
 
 
 def _check_pages(binaries: dict[str, Binary], page_size: int) -> None:

@@ -18,9 +18,7 @@ def finish(wheel: Wheel, spec: FinishSpec) -> str:
     contents.bundle(lambda needed: _system_name(needed) is not None)
     tag = _tag(contents, spec)
     for path, binary in contents.binaries.items():
-        names = {
-            needed: _system_name(needed) or f"@rpath/{file_name(needed)}" for needed in dependencies(binary)
-        }
+        names = {needed: _system_name(needed) or f"@rpath/{file_name(needed)}" for needed in dependencies(binary)}
         shipped = (contents.shipped(needed) for needed in names if not _system_name(needed))
         macho.edit(
             path,

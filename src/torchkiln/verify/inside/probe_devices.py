@@ -37,9 +37,7 @@ def cudnn(settings: Settings) -> str:
     torch.manual_seed(0)
     image, weight = torch.randn(2, 8, 16, 16), torch.randn(8, 8, 3, 3)
     # Called by name, it cannot fall back to torch's own kernels. The flags: benchmark, deterministic, TF32.
-    result = torch.cudnn_convolution(
-        image.cuda(), weight.cuda(), (0, 0), (1, 1), (1, 1), 1, False, False, False
-    )
+    result = torch.cudnn_convolution(image.cuda(), weight.cuda(), (0, 0), (1, 1), (1, 1), 1, False, False, False)
     torch.testing.assert_close(result.cpu(), torch.conv2d(image, weight), atol=1e-3, rtol=1e-3)
     return f"cuDNN {torch.backends.cudnn.version()}"
 

@@ -29,9 +29,7 @@ def features(settings: Settings) -> str:
     asked = {name: value for name, value in settings["features"].items() if name in actual}
     if not asked:
         raise NotRun(f"no build.json or --target says what was asked for; it has {present}")
-    wrong = [
-        f"{name} is {'off' if value else 'on'}" for name, value in asked.items() if actual[name] != value
-    ]
+    wrong = [f"{name} is {'off' if value else 'on'}" for name, value in asked.items() if actual[name] != value]
     require(not wrong, f"against what was asked, {', '.join(wrong)}")
     return present
 

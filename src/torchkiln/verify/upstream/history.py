@@ -42,9 +42,7 @@ def read(path: Path) -> History:
         remedy = "Restore it, or move it away to start a new history."
         raise UsageError(f"{path} is not a test history: {problem}", remedy) from problem
     if history.schema != SCHEMA:
-        raise UsageError(
-            f"{path} has format {history.schema}; this torchkiln reads {SCHEMA}", "Upgrade torchkiln."
-        )
+        raise UsageError(f"{path} has format {history.schema}; this torchkiln reads {SCHEMA}", "Upgrade torchkiln.")
     return history
 
 
@@ -56,9 +54,7 @@ def compare(history: History, run: Run, collected: Iterable[str]) -> None:
 
 def remember(path: Path, run: Run, *, new_baseline: bool) -> None:
     """For whole runs only: were a shard to change the durations, the next would split the tests differently."""
-    with files.locked(
-        files.cache_dir() / "locks" / f"history-{files.digest(path.resolve())[:12]}", str(path)
-    ):
+    with files.locked(files.cache_dir() / "locks" / f"history-{files.digest(path.resolve())[:12]}", str(path)):
         history = read(path)
         for case in run.tests:
             if case.seconds:

@@ -49,9 +49,7 @@ def collection_warnings(
     everything = [test for found in files.values() for test in found.tests]
     for skip in skips:
         # An entry for another suite's files is not this run's business.
-        ours = "::" not in skip.pattern or any(
-            matches(file, skip.pattern.partition("::")[0]) for file in files
-        )
+        ours = "::" not in skip.pattern or any(matches(file, skip.pattern.partition("::")[0]) for file in files)
         if ours and not any(matches(test, skip.pattern) for test in everything):
             yield f"the skip entry {skip.pattern} matches nothing"
 

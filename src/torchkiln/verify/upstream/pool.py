@@ -147,9 +147,7 @@ class Pool:
         if found.device_fault and not first.device_fault:
             self.journal.add(Trouble(f"{self.launch.device} vanished during the run: {found.device_fault}"))
         if extra := sorted(found.tests.keys() - first.tests.keys()):
-            message = (
-                f"{found.file} collected {len(extra)} more test(s) in a later process, such as {extra[0]}"
-            )
+            message = f"{found.file} collected {len(extra)} more test(s) in a later process, such as {extra[0]}"
             self.journal.add(Trouble(message))
 
     def _run_batch(self, worker: Worker, found: Collected, batch: Sequence[str]) -> list[str]:

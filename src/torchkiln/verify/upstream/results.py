@@ -12,9 +12,7 @@ from torchkiln.verify.probes import Report
 
 SCHEMA = 1
 MAX_BYTES = 512 * 2**20
-Outcome = Literal[
-    "passed", "flaky", "skipped", "xfailed", "failed", "crashed", "timeout", "missing", "pending"
-]
+Outcome = Literal["passed", "flaky", "skipped", "xfailed", "failed", "crashed", "timeout", "missing", "pending"]
 BAD = ("failed", "crashed", "timeout", "missing")
 
 
@@ -68,9 +66,7 @@ class Run(msgspec.Struct, kw_only=True):
         if unfinished or "pending" in seen:
             self.status = "incomplete"
         else:
-            self.status = (
-                "failed" if self.errors or seen.intersection(BAD) or (strict and doubts) else "passed"
-            )
+            self.status = "failed" if self.errors or seen.intersection(BAD) or (strict and doubts) else "passed"
 
 
 class Results(msgspec.Struct, frozen=True, kw_only=True):
@@ -86,7 +82,5 @@ def read(path: Path) -> Results:
     except (msgspec.DecodeError, RecursionError) as problem:
         raise UsageError(f"{path} does not hold test results: {problem}", remedy) from problem
     if results.schema != SCHEMA:
-        raise UsageError(
-            f"{path} has format {results.schema}; this torchkiln reads {SCHEMA}", "Upgrade torchkiln."
-        )
+        raise UsageError(f"{path} has format {results.schema}; this torchkiln reads {SCHEMA}", "Upgrade torchkiln.")
     return results

@@ -117,9 +117,7 @@ def _selected(order: Order, journal: Journal, wanted: Sequence[str]) -> dict[str
         test: device
         for file in wanted
         for test, device in journal.files[file].tests.items()
-        if all(
-            any(matches(test, glob) for glob in globs) for globs in (order.suite.select, order.only or ["*"])
-        )
+        if all(any(matches(test, glob) for glob in globs) for globs in (order.suite.select, order.only or ["*"]))
     }
 
 

@@ -62,17 +62,13 @@ def _is_met(line: str, installed: Installation) -> bool:
     try:
         wanted = Requirement(line)
     except InvalidRequirement as problem:
-        raise UsageError(
-            f"the suite's requirement {line!r} is malformed", 'Write it as "scipy>=1.10".'
-        ) from problem
+        raise UsageError(f"the suite's requirement {line!r} is malformed", 'Write it as "scipy>=1.10".') from problem
     version = installed.identity.distributions.get(wanted.name.lower())
     # A user's NumPy and SciPy stay, whatever their versions: torch is to be tested with those.
     return version is not None and (wanted.name != "pytest" or wanted.specifier.contains(version))
 
 
-def environment(
-    installed: Installation, requirements: Sequence[str], jobs: int, cores: int
-) -> dict[str, str]:
+def environment(installed: Installation, requirements: Sequence[str], jobs: int, cores: int) -> dict[str, str]:
     """A user's environment is never changed: what it lacks goes into a folder of ours."""
     env = dict(installed.env)
     if missing := [line for line in requirements if not _is_met(line, installed)]:

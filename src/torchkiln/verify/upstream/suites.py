@@ -41,9 +41,7 @@ class Skip(Table, frozen=True, kw_only=True):
         return (value,) if isinstance(value, str) else value
 
     def applies(self, facts: Mapping[str, str]) -> bool:
-        return all(
-            any(_within(facts[key], word) for word in self.scope(key)) for key in SCOPES if self.scope(key)
-        )
+        return all(any(_within(facts[key], word) for word in self.scope(key)) for key in SCOPES if self.scope(key))
 
 
 def _within(fact: str, word: str) -> bool:
@@ -64,18 +62,14 @@ def _keys_folded(row: Mapping[str, Any], where: str) -> dict[str, Any]:
 def load_suite(settings: config.Config, name: str) -> Suite:
     built_in = config.read_toml(files.DATA / "suites.toml")
     where = f"{settings.path}: suites"
-    rows = built_in["suites"] | config.fold_keys(
-        settings.section("suites", dict[str, dict[str, Any]], {}), where
-    )
+    rows = built_in["suites"] | config.fold_keys(settings.section("suites", dict[str, dict[str, Any]], {}), where)
     if name.lower() not in rows:
         raise unknown("suite", name, rows)
     where = f"{where}.{name}"
     suite = config.convert(_keys_folded(rows[name.lower()], where), Suite, where)
     names = [PurePosixPath(file.replace("\\", "/")) for file in suite.files]
     if not names or not all(file.name and is_inside(str(file)) for file in names):
-        raise UsageError(
-            f"{where}: files must name files in upstream's test folder", 'Write files = ["test_nn.py"].'
-        )
+        raise UsageError(f"{where}: files must name files in upstream's test folder", 'Write files = ["test_nn.py"].')
     return msgspec.structs.replace(
         suite,
         files=tuple(dict.fromkeys(str(file.with_suffix(".py")) for file in names)),
@@ -85,20 +79,14 @@ def load_suite(settings: config.Config, name: str) -> Suite:
 
 def load_skips(settings: config.Config) -> list[Skip]:
     where = f"{settings.path}: skips"
-    rows = config.read_toml(files.DATA / "skips.toml")["skips"] + settings.section(
-        "skips", list[dict[str, Any]], []
-    )
+    rows = config.read_toml(files.DATA / "skips.toml")["skips"] + settings.section("skips", list[dict[str, Any]], [])
     skips = [config.convert(_keys_folded(row, where), Skip, where) for row in rows]
     for skip in skips:
         if not (skip.reason.strip() and skip.pattern.strip()):
-            raise UsageError(
-                f"{where}: {skip.pattern!r} needs a pattern and a reason", "Say why it is skipped."
-            )
+            raise UsageError(f"{where}: {skip.pattern!r} needs a pattern and a reason", "Say why it is skipped.")
         for word in (word for key in SCOPES for word in skip.scope(key)):
             try:
                 _within("0", word)
             except InvalidSpecifier as problem:
-                raise UsageError(
-                    f"{where}: {word!r} is not a range of versions", 'Write ">=2.6,<2.8".'
-                ) from problem
+                raise UsageError(f"{where}: {word!r} is not a range of versions", 'Write ">=2.6,<2.8".') from problem
     return skips
