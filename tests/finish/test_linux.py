@@ -15,6 +15,7 @@ from torchkiln.build.finish import finish_wheel
 from torchkiln.build.finish.requirements import version_range
 from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import read_binary
+from torchkiln.verify import emulation
 
 ANSWER = "import torch; print(torch.answer)"
 MAPS = "import torch; print(open('/proc/self/maps').read())"
@@ -210,7 +211,7 @@ def test_aarch64_keeps_64_kib_pages_and_runs(tmp_path):
     small.write(tmp_path, {"main.c": small.PROJECT["main.c"]})
     process.run([gcc, tmp_path / "main.c", cpu, f"-Wl,-rpath,{cpu.parent}", "-o", tmp_path / "main"])
     shutil.rmtree(lib)
-    assert process.run([*tools.qemu(), tmp_path / "main"]).returncode == 0
+    assert process.run([*emulation.command(), tmp_path / "main"]).returncode == 0
 
 
 def test_small_pages_and_foreign_binaries_are_refused_on_aarch64(tmp_path):

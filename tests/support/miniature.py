@@ -106,7 +106,8 @@ def make_project(folder, *, setuptools=False):
 
     for name in ("noxfile.py", "tasks.py", "pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(REPOSITORY / name, project)
-    shutil.copytree(REPOSITORY / "src", project / "src", ignore=_LITTER)
+    for name in ("src", "ci"):
+        shutil.copytree(REPOSITORY / name, project / name, ignore=_LITTER)
     (project / config.FILE_NAME).write_text(_targets(project))
     (project / ".gitmodules").write_text(
         f'[submodule "pytorch"]\n\tpath = pytorch\n\turl = {remote.as_uri()}\n\tshallow = true\n\tupdate = none\n'

@@ -43,13 +43,6 @@ def static_cupti():
     return next(conda.ensure("cupti-static", ["cuda-cupti-static=12.8"]).path.rglob("libcupti_static.a"))
 
 
-@cache
-def qemu():
-    """The start of a command that runs an aarch64 Linux program, with glibc 2.34."""
-    prefix = conda.ensure("qemu", ["qemu-execve-aarch64"]).path
-    return [prefix / "bin" / "qemu-execve-aarch64", "-L", prefix / "aarch64-conda-linux-gnu" / "sysroot"]
-
-
 def cross_gcc(program="gcc"):
     """A program of Debian's aarch64 GNU toolchain: gcc, g++, ld, readelf and so on."""
     return debian(f"aarch64-linux-gnu-{program}", "g++-aarch64-linux-gnu")

@@ -24,8 +24,9 @@ CHUNK = 2**20
 _OUTSIDE = re.compile(r"^/|^[A-Za-z]:|(^|/)\.\.(/|$)|\0")
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ZSTD = b"\x28\xb5\x2f\xfd"
+_INFLATE_ERROR: Any = isal_zlib.error  # Its type stub calls the class an instance.
 _DAMAGE: tuple[type[Exception], ...] = (
-    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, isal_zlib.error, lzma.LZMAError, struct.error),
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, _INFLATE_ERROR, lzma.LZMAError, struct.error),
     *(EOFError, ValueError, NotImplementedError, RuntimeError, OverflowError),
 )
 

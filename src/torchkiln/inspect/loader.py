@@ -66,7 +66,7 @@ def _expand(search_path: str, owner: str) -> str | None:
 def entry_points(artifact: Artifact, system: str | None) -> list[str]:
     package = artifact.package
     if package is None:
-        names = ("torch", "torch_cpu", "torch_cuda", "c10")
+        names = ["torch", "torch_cpu", "torch_cuda", "c10"]
         return [name for name in map(artifact.library, names) if name in artifact.binaries]
     module = [name for name in artifact.binaries if name.startswith(f"{package}/_C.")]
     if system == "windows":  # torch/__init__.py loads every DLL that it finds.
