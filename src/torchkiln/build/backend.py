@@ -31,12 +31,17 @@ def ensure_venv(workspace: Workspace, python: Path) -> None:
         files.write_if_changed(stamp, wanted)
 
 
-def header_env(python: Path) -> dict[str, str]:
-    """Checks for Python's headers. Debian keeps one where a compiler with its own sysroot does not look."""
+def include_dir(python: Path) -> tuple[Path, str]:
+    """The folder of Python's headers, and the name of the one for this processor."""
     folder, multiarch = process.run([python, "-I", "-c", _HEADERS]).stdout.splitlines()
-    include = Path(folder)
-    if not (include / "Python.h").is_file():
+    if not Path(folder, "Python.h").is_file():
         raise KilnError(f"{python} has no Python.h", "Install its headers, such as Debian's python3-dev.")
+    return Path(folder), multiarch
+
+
+def header_env(python: Path) -> dict[str, str]:
+    """Debian keeps one of Python's headers where a compiler with its own sysroot does not look."""
+    include, multiarch = include_dir(python)
     real = include.parent / multiarch / include.name / "pyconfig.h"
     if not real.is_file():
         return {}

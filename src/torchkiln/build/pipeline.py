@@ -28,10 +28,7 @@ from torchkiln.build.finish import FinishSpec, finish_wheel
 from torchkiln.build.ninja import Ninja
 from torchkiln.build.request import Request
 from torchkiln.build.workspace import Finished, Workspace
-from torchkiln.errors import UsageError
-
-# The earliest time that a zip file can state.
-_ZIP_EPOCH = 315532800
+from torchkiln.rewrite import zips
 
 
 def build(request: Request) -> list[Path]:
@@ -155,9 +152,6 @@ class _Build:
         return state.finished[version]
 
     def _finish_spec(self) -> FinishSpec:
-        epoch = os.environ.get("SOURCE_DATE_EPOCH") or str(_ZIP_EPOCH)
-        if not (epoch.isascii() and epoch.isdigit() and int(epoch) < 2**32):
-            raise UsageError(f"SOURCE_DATE_EPOCH is {epoch!r}", "Give seconds since 1970, or unset it.")
         chain, source = self.toolchain, self.workspace.source
         searched = (Path(folder) for folder in self.given.get("CMAKE_PREFIX_PATH", "").split(";") if folder)
         return FinishSpec(
@@ -170,7 +164,7 @@ class _Build:
             build_paths=(self.workspace.root, *chain.folders.values(), files.cache_dir()),
             versions=chain.versions,
             cupti_library=chain.cupti,
-            epoch=max(int(epoch), _ZIP_EPOCH),
+            epoch=zips.source_date(),
         )
 
     def _record(self, finished: list[Finished]) -> record.BuildRecord:

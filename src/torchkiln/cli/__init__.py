@@ -7,9 +7,10 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from torchkiln import __version__, console
-from torchkiln.errors import KilnError
+from torchkiln.errors import KilnError, UsageError
 
 COMMANDS = {
     "targets": "list the targets",
@@ -41,10 +42,16 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def add_format(parser: argparse.ArgumentParser, *extra: str) -> None:
-    parser.add_argument(
-        "--format", type=str.lower, choices=("text", "json", *extra), default="text", help="default: text"
-    )
+def add_format(parser: argparse.ArgumentParser, *extra: str, default: str = "text") -> None:
+    choices = ("text", "json", *extra)
+    parser.add_argument("--format", type=str.lower, choices=choices, default=default, help=f"default: {default}")
+
+
+def check_folder(out: Path) -> Path:
+    """`out`, once it is seen that it can be a folder for results."""
+    if blocker := next((path for path in (out, *out.parents) if path.is_file()), None):
+        raise UsageError(f"{blocker} is a file, so {out} cannot hold the results", "Use another --out.")
+    return out
 
 
 def positive(text: str) -> int:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from torchkiln import config, console, record, source, units, venvs
 from torchkiln.build import compiler_cache, configure, cuda, environment, pipeline, plan, toolchain
 from torchkiln.build.request import CacheSettings, Profile, Request, parse_assignments
-from torchkiln.cli import add_format, positive
+from torchkiln.cli import add_format, check_folder, positive
 from torchkiln.errors import UsageError
 
 
@@ -90,8 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         _show_plan(request, arguments.format)
         return 0
-    if blocker := next((p for p in (request.out, *request.out.parents) if p.is_file()), None):
-        raise UsageError(f"{blocker} is a file, so {request.out} cannot hold the results", "Use another --out.")
+    check_folder(request.out)
     # CI runners and batch schedulers end a job with SIGTERM.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     wheels = pipeline.build(request)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from torchkiln import config, console, files, record, units
-from torchkiln.cli import add_format, positive, probe
+from torchkiln.cli import add_format, check_folder, positive, probe
 from torchkiln.errors import BudgetSpent, UsageError
 from torchkiln.report import document
 from torchkiln.report import tests as report
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
     name = target.name if target else built.target if built else "other"
     shard = f"-{arguments.shard.number}-of-{arguments.shard.total}" if arguments.shard else ""
     kind = "merged" if arguments.merge else "only" if arguments.only else arguments.suite
-    out = arguments.out or Path("dist", name, f"test-{kind}{shard}")
+    out = check_folder(arguments.out or Path("dist", name, f"test-{kind}{shard}"))
     remembered = arguments.history or out.parent / history.FILE_NAME
     known = history.read(remembered)
     if arguments.merge:

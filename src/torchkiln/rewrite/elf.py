@@ -33,6 +33,11 @@ def origin_paths(binary: Path, folders: Iterable[Path], origin: str = "$ORIGIN")
     return tuple(dict.fromkeys(origin if way == "." else f"{origin}/{way}" for way in relative))
 
 
+def page_size_of(binary: Binary) -> int:
+    """The largest page that the binary's processor is run with."""
+    return 4096 if "x86_64" in binary.machines else 65536
+
+
 class Editor:
     """Changes to one file. Each is a run of its own, because patchelf has corrupted files that combine them."""
 

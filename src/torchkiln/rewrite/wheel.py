@@ -60,7 +60,7 @@ class Wheel:
         self._retag(platform)
         path = folder / f"{self.dist_info.name.removesuffix('.dist-info')}-{pythons}-{abis}-{platform}.whl"
         with files.replacing(path) as scratch, zips.writing(scratch, epoch) as archive:
-            for name in self._record():
+            for name in self.write_record():
                 archive.add(name, self.root / name)
         return path
 
@@ -70,7 +70,7 @@ class Wheel:
         tags = sorted({f"Tag: {tag.interpreter}-{tag.abi}-{platform}" for tag in self.tags})
         path.write_bytes("".join(f"{line}\n" for line in (*kept, *tags)).encode())
 
-    def _record(self) -> list[str]:
+    def write_record(self) -> list[str]:
         """Write RECORD, and return every file in archive order: metadata last, where installers look."""
         record = f"{self.dist_info.name}/RECORD"
         names = [name for name in zips.listing(self.root) if name != record]

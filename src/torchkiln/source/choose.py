@@ -19,6 +19,8 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     """As in `Origin`, or ``auto`` while the choice depends on the network."""
     release: str
     patches: tuple[str, ...]
+    present: bool
+    """Whether it is on this machine already."""
 
 
 def obtain(spec: str, target: Target, ref: str | None = None) -> Origin:
@@ -47,21 +49,20 @@ def describe(spec: str, target: Target, ref: str | None = None) -> Description:
     choice = _parse(spec, ref)
     release = target.release
     if isinstance(choice, Path):
-        kind = "path"
+        kind, present = "path", True
         if choice.is_dir():
             release = release_of(choice)
         elif named := re.search(r"\d+\.\d+\.\d+", choice.name):
             release = named[0]
     elif choice == "mirror":
-        kind = choice
-        mirror.pieces(target)
+        kind, present = choice, mirror.folder_for(target).is_dir()
     else:
         kind = choice
         folder = submodule.locate(release, ref).folder
-        if (folder / VERSION_FILE).is_file():
+        if present := (folder / VERSION_FILE).is_file():
             kind, release = "submodule", release_of(folder)
     chosen = series.load(release).select(target, "submodule" if kind == "auto" else kind)
-    return Description(kind=kind, release=release, patches=tuple(entry.name for entry in chosen))
+    return Description(kind=kind, release=release, patches=tuple(entry.name for entry in chosen), present=present)
 
 
 def _parse(spec: str, ref: str | None) -> str | Path:

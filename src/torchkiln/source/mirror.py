@@ -75,10 +75,13 @@ def pieces(target: Target) -> Recipe:
     return msgspec.structs.replace(recipe, pieces=needed)
 
 
+def folder_for(target: Target) -> Path:
+    digest = short_hash(msgspec.json.encode(pieces(target)).decode())
+    return files.cache_dir() / "sources" / f"mirror-{target.release}-{digest}"
+
+
 def obtain(target: Target) -> Origin:
-    recipe = pieces(target)
-    name = f"mirror-{target.release}-{short_hash(msgspec.json.encode(recipe).decode())}"
-    folder = archives.made_once(files.cache_dir() / "sources" / name, lambda into: assemble(recipe, into))
+    folder = archives.made_once(folder_for(target), lambda into: assemble(pieces(target), into))
     commit = submodule.upstream().commits.get(target.release)
     return Origin(kind="mirror", path=folder, release=target.release, commit=commit)
 

@@ -36,7 +36,8 @@ def add(wheel: Wheel, bundled: Mapping[str, Path]) -> None:
         for relative, text in texts.items():
             (folder / name / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(text, folder / name / relative)
-    (folder / "README.txt").write_bytes(console.table(("library", "origin"), rows).encode() + b"\n")
+    with (folder / "README.txt").open("ab") as listing:
+        listing.write(console.table(("library", "origin"), rows).encode() + b"\n")
 
 
 def _from_conda(library: Path) -> tuple[str, dict[str, Path]] | None:

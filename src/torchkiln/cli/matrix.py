@@ -1,0 +1,22 @@
+"""``torchkiln matrix``"""
+
+import argparse
+from typing import get_args
+
+from torchkiln import config, console, matrix
+from torchkiln.cli import add_format
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help="default: all")
+    parser.add_argument("--stage", type=str.lower, choices=get_args(matrix.Stage), default="build")
+    add_format(parser, default="json")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    jobs = matrix.jobs(config.load(), arguments.stage, arguments.targets)
+    if arguments.format == "json":
+        console.print_json({"include": jobs})  # GitHub would take any other key for an axis.
+    else:
+        console.print_text(console.table(list(jobs[0]), [list(job.values()) for job in jobs]))
+    return 0

@@ -1,0 +1,113 @@
+"""What a conda package made from a wheel says of itself: its ``index.json``."""
+
+import re
+from collections.abc import Iterator
+
+from packaging.specifiers import Specifier, SpecifierSet
+from packaging.version import Version
+
+from torchkiln import files, manylinux, nvidia
+from torchkiln.audit import features
+from torchkiln.audit.subject import Subject
+from torchkiln.errors import UsageError
+from torchkiln.inspect.claims import Dependency
+
+NAME = "pytorch"
+SUBDIRS = {
+    ("linux", "x86_64"): "linux-64",
+    ("linux", "aarch64"): "linux-aarch64",
+    ("darwin", "aarch64"): "osx-arm64",
+    ("darwin", "x86_64"): "osx-64",
+    ("windows", "x86_64"): "win-64",
+}
+# Solvers take the higher build number, and avoid a package that tracks a feature.
+ACCELERATED_BUILD_OFFSET = 100
+_RENAMED = {"typing-extensions": "typing_extensions", "opt-einsum": "opt_einsum"}
+# The first GCC whose libstdc++ has a symbol version.
+_GCC = {(3, 4, 29): 11, (3, 4, 30): 12, (3, 4, 31): 13, (3, 4, 32): 13, (3, 4, 33): 14, (3, 4, 34): 15}
+
+
+def python_of(subject: Subject) -> str:
+    match = re.match(r"cp3(\d+)-cp3\d+-", next(iter(subject.facts.tags), ""))
+    if not match:
+        raise UsageError(f"{subject.artifact.path.name} is not for one CPython", "Give a wheel tagged cp3X-cp3X.")
+    return f"3.{match[1]}"
+
+
+def _bound(specifier: Specifier) -> str:
+    version = specifier.version.partition("+")[0]
+    if specifier.operator == "~=":
+        return f">={version},{version.rpartition('.')[0]}.*"
+    if specifier.operator in ("==", "===") and version.endswith("*"):
+        return version
+    return f"{specifier.operator[:2]}{version}"
+
+
+def spec_of(dependency: Dependency) -> str:
+    bounds = sorted(map(_bound, SpecifierSet(dependency.versions)), reverse=True)
+    return f"{_RENAMED.get(dependency.name, dependency.name)} {','.join(bounds)}".strip()
+
+
+def _cuda_specs(subject: Subject) -> Iterator[str]:
+    """By the libraries that are loaded: NVIDIA's wheels and conda's packages are named and split differently."""
+    cuda = subject.facts.cuda or ""
+    major = cuda.partition(".")[0]
+    yield f"__cuda >={major}"
+    if subject.facts.system != "linux":  # A Windows wheel holds its CUDA libraries.
+        return
+    if not major.isdigit() or int(major) < 12:
+        raise UsageError(f"conda-forge has no separate packages for CUDA {cuda}", "Build with CUDA 12 or later.")
+    yield f"cuda-version >={cuda},<{int(major) + 1}"
+    needed = {edge.name for edge in subject.loading.edges if edge.source != "artifact"}
+    stated = {dependency.name: dependency.versions for dependency in subject.claims.dependencies}
+    for name in sorted({*needed, "libnvrtc.so"}):
+        if features.is_cupti(name) and (bounds := nvidia.cupti_range(name)):
+            yield f"cuda-cupti >={bounds[0]},<{bounds[1]}"
+        elif library := nvidia.library_for(name):
+            # cuda-version holds the parts of the toolkit together.
+            versions = "" if library.abi else stated.get(library.distribution(int(major)), "")
+            yield spec_of(Dependency(library.conda, re.sub(r"^==([\d.]+)$", r"~=\1", versions)))
+
+
+def _system_specs(subject: Subject) -> Iterator[str]:
+    claims, floor = subject.claims, subject.facts.system_floor
+    if claims.system == "linux":
+        yield f"__glibc >={floor.get('GLIBC', '2.17')}"
+        needed = manylinux.numbers(floor.get("GLIBCXX", "3.4"))
+        yield f"libstdcxx >={next((gcc for version, gcc in _GCC.items() if needed <= version), max(_GCC.values()))}"
+        yield "libgcc"
+    elif claims.system == "darwin":
+        yield f"__osx >={manylinux.dotted(max(claims.macos or (), manylinux.numbers(floor.get('macOS', '11'))))}"
+    else:
+        yield from ("ucrt", "vc14_runtime")
+
+
+def index(subject: Subject, build_number: int, epoch: int) -> dict[str, object]:
+    facts, python = subject.facts, python_of(subject)
+    subdir = SUBDIRS.get((facts.system or "", facts.machine or ""))
+    if subdir is None:
+        raise UsageError(f"no conda platform is known for {facts.system} on {facts.machine}", "Use --as libtorch.")
+    version, digits = Version(facts.version or "0"), python.replace(".", "")
+    cuda, mps = facts.features["USE_CUDA"], facts.features["USE_MPS"]
+    ordinary = (d for d in subject.claims.dependencies if not d.name.startswith(("nvidia-", "cuda-toolkit")))
+    depends = {
+        f"python {python}.*",
+        f"python_abi {python}.* *_cp{digits}",
+        *map(spec_of, ordinary),
+        *_system_specs(subject),
+        *(_cuda_specs(subject) if cuda else ()),
+    }
+    number = build_number + ACCELERATED_BUILD_OFFSET * bool(cuda or mps)
+    backend = f"cuda{(facts.cuda or '').replace('.', '')}" if cuda else "mps" if mps else "cpu"
+    quick = "_quick" if "quick" in (version.local or "") else ""
+    return {
+        "name": NAME,
+        "version": version.public,
+        "build": f"{backend}{quick}_py{digits}_h{files.digest(sorted(depends), facts.gpu_code)[:7]}_{number}",
+        "build_number": number,
+        "depends": sorted(depends),
+        "license": "BSD-3-Clause",
+        "subdir": subdir,
+        "timestamp": epoch * 1000,
+        **({} if cuda or mps else {"track_features": "pytorch_cpu"}),
+    }

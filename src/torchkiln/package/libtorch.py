@@ -1,0 +1,66 @@
+"""A wheel's C++ half as a relocatable archive."""
+
+import shutil
+from pathlib import Path
+
+from torchkiln import conda, config, files
+from torchkiln.audit import features
+from torchkiln.audit.subject import Subject
+from torchkiln.build import cuda
+from torchkiln.build.finish import licences
+from torchkiln.errors import KilnError, UsageError
+from torchkiln.inspect.binaries import read_binary, stem
+from torchkiln.rewrite import elf, zips
+from torchkiln.rewrite.wheel import Wheel
+
+_KEPT = ("include", "lib", "share")
+
+
+def make(wheel: Wheel, subject: Subject, epoch: int) -> Path:
+    """Returns the archive, beside the unpacked wheel."""
+    for library in wheel.root.glob("torch.libs/*"):
+        shutil.move(library, wheel.lib)
+    for path, binary in wheel.binaries().items():
+        if path.parent != wheel.lib:
+            continue
+        if "torch_python" in map(stem, (path.name, *binary.needed)):
+            path.unlink()
+            path.with_suffix(".lib").unlink(missing_ok=True)
+        elif binary.format == "elf":
+            elf.Editor(path, binary, elf.page_size_of(binary)).set_rpath(("$ORIGIN",))
+
+    members = {f"{top}/{name}": wheel.torch / top / name for top in _KEPT for name in zips.listing(wheel.torch / top)}
+    for name in zips.listing(wheel.dist_info):
+        if name.upper().startswith(("LICEN", "NOTICE")):
+            members[f"licenses/{name.removeprefix('licenses/')}"] = wheel.dist_info / name
+    stated = {"build-version": str(wheel.version), "build-hash": subject.claims.version_py.get("git_version") or ""}
+    for name, text in stated.items():
+        members[name] = wheel.root / name
+        files.write_if_changed(members[name], f"{text}\n")
+    path = wheel.root.parent / f"libtorch-{wheel.version}-{wheel.tags[0].platform}.zip"
+    with zips.writing(path, epoch) as archive:
+        for name in sorted(members):
+            archive.add(f"libtorch/{name}", members[name])
+    return path
+
+
+def bundle_cupti(wheel: Wheel, subject: Subject, cuda_home: Path | None) -> None:
+    """Copy CUPTI in under the name that the loader asks for, whatever the toolkit's file is called."""
+    facts = subject.facts
+    if facts.cupti == "bundled":
+        return
+    if facts.cupti != "shared" or facts.system != "linux":
+        raise UsageError(f"{subject.artifact.path.name} loads no shared CUPTI", "Leave --bundle-cupti out.")
+    (needed,) = features.cupti_needs(subject.artifact)
+    platform = next(p for p in config.load().platforms.values() if (p.system, p.machine) == ("linux", facts.machine))
+    specs = [f"cuda-version={facts.cuda}", "cuda-cupti-dev"]
+    home = cuda_home or conda.ensure("cupti", specs, platform.conda_subdir).path
+    found = cuda.find_cupti(cuda.Toolkit(home, home / "bin/nvcc", facts.cuda or ""), "bundled", platform).library
+    binary = read_binary(found)
+    if binary is None or (binary.soname, binary.machines) != (needed, (facts.machine,)):
+        raise KilnError(
+            f"the wheel needs {needed} for {facts.machine}, and {found} is not that",
+            f"Give --cuda-home a CUDA {facts.cuda} toolkit, or leave it out to have CUPTI fetched.",
+        )
+    shutil.copyfile(found, wheel.lib / needed)
+    licences.add(wheel, {needed: found})

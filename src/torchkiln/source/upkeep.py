@@ -1,0 +1,142 @@
+"""Keeping a series in order: trying it on a tree, and turning edits into patches."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchkiln import files
+from torchkiln.config import Target
+from torchkiln.errors import KilnError, UsageError
+from torchkiln.source import archives, diffs, series, snapshot, tree
+from torchkiln.source.origin import Origin
+from torchkiln.source.patching import Changes, Conflict, Content, Overlay, read_content
+
+NEW_HEADER = "Local changes\n\nSay here why they are needed.\n\nUpstream: not submitted.\n\n"
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    patch: str
+    status: str
+    """``applies``, ``upstream`` or ``conflict``."""
+    targets: list[str]
+    detail: str = ""
+
+
+def check(origin: Origin, targets: Sequence[Target]) -> list[Verdict]:
+    """Try each target's patches in memory. One that conflicts is passed over, so all are reported."""
+    whole = series.load(origin.release)
+    outcomes: dict[tuple[str, str, str], list[str]] = {}
+    for target in targets:
+        overlay = Overlay(origin.path)
+        for entry in whole.select(target, origin.kind):
+            try:
+                status, detail = overlay.apply(diffs.read(entry.path)).replace("applied", "applies"), ""
+            except Conflict as conflict:
+                status, detail = "conflict", conflict.message
+            outcomes.setdefault((entry.name, status, detail), []).append(target.name)
+    order = [entry.name for entry in whole.entries]
+    verdicts = [Verdict(name, status, names, detail) for (name, status, detail), names in outcomes.items()]
+    return sorted(verdicts, key=lambda verdict: order.index(verdict.patch))
+
+
+def remarks(release: str) -> Iterator[str]:
+    whole = series.load(release)
+    for path in sorted({*whole.folder.glob("*.patch")} - {entry.path for entry in whole.entries}):
+        yield f"{path} is not in the series, so it is never applied"
+    for entry in whole.entries:
+        if not re.search(r"(?mi)^upstream:", diffs.read(entry.path).header):
+            yield f'{entry.name} has no "Upstream:" line to say whether upstream has it'
+
+
+def refresh(origin: Origin, target: Target, copy: Path, also: Sequence[str], name: str | None) -> list[Path]:
+    """Write the edits in the working copy `copy` into the series, and return the patches written.
+
+    With no `name`, an edit goes into the last patch that changes its file, or else into a new patch.
+    """
+    if name is not None and not series.PATCH_NAME.fullmatch(name := name.removesuffix(".patch") + ".patch"):
+        raise UsageError(f"{name!r} cannot name a patch", "Use letters, digits, '-' and '_', with no folder.")
+    whole, overlay = series.load(origin.release), Overlay(origin.path)
+    steps: dict[str, tuple[diffs.Patch, Changes, Changes]] = {}
+    for patch in (diffs.read(entry.path) for entry in whole.select(target, origin.kind)):
+        before = {path: overlay.read(path) for path in patch.paths}
+        if overlay.apply(patch) == "applied":
+            steps[patch.name] = patch, before, {path: overlay.read(path) for path in patch.paths}
+
+    edits = _edits(copy, overlay, also)
+    owners = {path: owner for owner, (patch, _, _) in steps.items() for path in patch.paths if name is None}
+    texts = {}
+    for owner in dict.fromkeys(owners[path] for path in edits if path in owners):
+        patch, before, after = steps[owner]
+        after |= {path: content for path, content in edits.items() if owners.get(path) == owner}
+        if not (body := _render(before, after)):
+            raise KilnError(f"the edits undo all of {owner}", "Take it out of the series instead.")
+        texts[owner] = patch.header + body
+    added = None
+    if rest := {path: content for path, content in edits.items() if path not in owners}:
+        added = name or _next_name(whole)
+        if (whole.folder / added).exists():
+            raise UsageError(f"{added} exists", "Choose another --name, or leave it out to update the patches.")
+        texts[added] = NEW_HEADER + _render({path: overlay.read(path) for path in rest}, rest)
+    return _save(whole, series.own_folder(origin.release), texts, added)
+
+
+def _edits(copy: Path, overlay: Overlay, also: Sequence[str]) -> Changes:
+    state = tree.read_state(copy)
+    if not state.written:
+        raise UsageError(f"{copy} holds no working copy", "Make one: torchkiln build TARGET --stop-after source")
+    named = [Path(path).as_posix() for path in also]
+    for path in named:
+        if not archives.is_inside(path) or not ((copy / path).is_file() or overlay.read(path)):
+            raise UsageError(f"{path!r} is not a file of {copy}", "Give its path from the top of that tree.")
+    edits: Changes = {}
+    for path in (*state.edits(snapshot.scan(copy, state.written, state.copy_files)), *named):
+        now, base = read_content(copy / path), overlay.read(path)
+        if (now and now.text) == (base and base.text):
+            continue
+        if base and hashlib.sha256(base.data).hexdigest() not in state.written.get(path, ()):
+            raise KilnError(
+                f"the source or the series has changed {path} since it was edited, and a patch would undo that",
+                "Move the file away, run the build with --stop-after source, and make the edit again.",
+            )
+        if any(not _is_text(content) for content in (now, base) if content):
+            raise UsageError(f"{path} is not UTF-8 text, which is all that a patch can change", "Undo that edit.")
+        edits[path] = now
+    return edits
+
+
+def _is_text(content: Content) -> bool:
+    return not re.search("[\0\r\udc80-\udcff]", content.text)
+
+
+def _render(before: Mapping[str, Content | None], after: Mapping[str, Content | None]) -> str:
+    parts = []
+    for path, new in after.items():
+        old = before[path]
+        modes = (bool(old and old.executable), bool(new and new.executable))
+        parts.append(diffs.render(path, old.text if old else None, new.text if new else None, modes))
+    return "".join(parts)
+
+
+def _next_name(whole: series.Series) -> str:
+    numbers = [int(match[0]) for path in whole.folder.glob("*.patch") if (match := re.match(r"[0-9]+", path.name))]
+    return f"{max(numbers, default=0) + 1:04}-local-changes.patch"
+
+
+def _save(whole: series.Series, own: Path, texts: Mapping[str, str], added: str | None) -> list[Path]:
+    """The built-in series is never changed: the working folder gets a copy, which then takes its place."""
+    if not texts:
+        return []
+    listing = whole.folder / series.FILE_NAME
+    listed = files.read_text(listing).rstrip("\n") + "\n" if listing.is_file() else ""
+    own.mkdir(parents=True, exist_ok=True)
+    for entry in whole.entries:
+        if not (own / entry.name).exists():
+            shutil.copyfile(entry.path, own / entry.name)
+    for name, text in texts.items():
+        files.write_if_changed(own / name, text)
+    files.write_if_changed(own / series.FILE_NAME, (listed + (f"{added}\n" if added else "")).lstrip("\n"))
+    return [own / name for name in texts]
