@@ -59,8 +59,9 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def miniature(session: nox.Session) -> None:
-    """Build the miniature PyTorch from end to end: the part of the tests that is in tests/build."""
-    run(session, "pytest", "tests/build", *session.posargs, groups=("test",))
+    """Build, audit and import the miniature PyTorch through the real sessions: nox -s miniature -- [TARGET]"""
+    session.env["PYTHONPATH"] = str(checkout.ROOT / "tests")
+    run(session, "support.miniature", *session.posargs, groups=("test",))
 
 
 @nox.session(default=False)

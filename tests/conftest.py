@@ -1,0 +1,35 @@
+import hypothesis
+import pytest
+from support import miniature
+
+from torchkiln import cli, config
+
+hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    host = config.load().host()
+    if item.get_closest_marker("linux") and (host is None or host.name != "linux-x86_64"):
+        pytest.skip("it builds or runs Linux x86_64 binaries")
+
+
+@pytest.fixture
+def kiln(capsys, monkeypatch, tmp_path):
+    """Run a command line in this process, in the test's folder, and return its output and its errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        actual = cli.main(list(map(str, words)))
+        captured = capsys.readouterr()
+        assert actual == status, f"{captured.out}\n{captured.err}"
+        return captured
+
+    return run
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A checkout of torchkiln whose submodule is the miniature."""
+    return miniature.make_project(tmp_path)
