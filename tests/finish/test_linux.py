@@ -17,6 +17,7 @@ from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import read_binary
 from torchkiln.verify import emulation
 
+pytestmark = pytest.mark.linux
 ANSWER = "import torch; print(torch.answer)"
 MAPS = "import torch; print(open('/proc/self/maps').read())"
 

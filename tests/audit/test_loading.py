@@ -1,0 +1,84 @@
+import pytest
+from support import artifacts, tools
+from support.artifacts import ORIGIN, relink, wheel
+from support.small_wheels import library
+
+pytestmark = pytest.mark.linux
+
+
+def test_a_clean_artifact_passes_strictly_in_every_form(tree, audit):
+    packed = wheel(tree)
+    (tree / "torch/__init__.py").touch()
+    for path, kind in ((packed, "wheel"), (artifacts.conda_package(tree), "conda"), (tree, "tree")):
+        result = audit(path, "--strict")
+        assert (result["findings"], result["facts"]["kind"]) == ([], kind)
+
+
+def test_the_driver_may_be_linked_only_by_what_is_opened_later(tree, audit):
+    driver = tools.cuda_lib() / "stubs/libcuda.so"
+    relink(tree, "libcaffe2_nvrtc.so", driver)
+    assert audit(wheel(tree))["checks"] == set()
+    relink(tree, "libtorch.so", tree / "torch/lib/libtorch_cpu.so", driver)
+    (finding,) = audit(wheel(tree))["findings"]
+    assert (finding["check"], finding["severity"]) == ("driver-link", "error")
+    assert "_C -> libtorch_python -> libtorch -> libcuda.so.1" in finding["message"]
+
+
+def test_a_library_of_this_machine_is_not_taken_for_granted(tree, audit):
+    relink(tree, "libc10.so", "-lgomp")
+    assert audit(wheel(tree))["checks"] == {("unresolved-library", "error")}
+    assert audit(artifacts.conda_package(tree, ["libgomp"]))["checks"] == set()
+
+
+@pytest.mark.parametrize(("tags", "expected"), [("disable", set()), ("enable", {("unresolved-library", "error")})])
+def test_rpath_is_inherited_and_runpath_is_not(tree, audit, tags, expected):
+    blas = library(tree / "torch.libs/libblas.so", "int b;", library(tree / "torch.libs/libfortran.so"))
+    relink(tree, "libc10.so", blas, search=f"-Wl,--{tags}-new-dtags,-rpath,$ORIGIN/../../torch.libs")
+    assert audit(wheel(tree))["checks"] == expected
+
+
+@pytest.mark.parametrize(
+    ("requirement", "expected"),
+    [
+        ("nvidia-cuda-runtime-cu12", set()),
+        ("cuda-toolkit[cudart]==12.6.3", set()),
+        ("cuda-toolkit[cublas]==12.6.3", {("unresolved-library", "error")}),
+        ("nvidia-cuda-runtime-cu11", {("unresolved-library", "error")}),
+        ("nvidia-cuda-runtime-cu12; platform_machine == 'aarch64'", {("unresolved-library", "error")}),
+    ],
+)
+def test_declared_dependencies_supply_libraries(tree, audit, requirement, expected):
+    relink(tree, "libc10.so", tools.cuda_lib() / "libcudart.so", search=f"{ORIGIN}/../../nvidia/cuda_runtime/lib")
+    assert audit(wheel(tree, requires=[requirement]))["checks"] == expected
+
+
+@pytest.mark.parametrize("path", ["/opt/build/lib", "$ORIGIN:", "$ORIGIN/stubs", "lib"])
+def test_bad_search_paths(tree, audit, path):
+    relink(tree, "libc10.so", search=f"-Wl,-rpath,{path}")
+    assert audit(wheel(tree))["checks"] == {("rpath", "warning")}
+    assert audit(wheel(tree), "--strict")["status"] == 1
+
+
+def test_two_openmp_runtimes(tree, audit):
+    gnu = relink(tree, "libgomp-a34b3233.so.1")
+    relink(tree, "libc10.so", gnu)
+    assert audit(wheel(tree))["checks"] == set()
+    relink(tree, "libtorch_global_deps.so", relink(tree, "libiomp5.so"))
+    assert audit(wheel(tree))["checks"] == {("openmp", "error")}
+
+
+def test_macos_rpath_and_weak_links(tmp_path, audit):
+    tree, platform = artifacts.macos(tmp_path / "tree"), "macosx_14_0_arm64"
+    outside = artifacts.dylib(tmp_path / "libextra.dylib")
+    artifacts.dylib(tree / "torch/lib/libc10.dylib", "-weak_library", outside)
+    assert audit(wheel(tree, platform))["checks"] == set()
+    artifacts.dylib(tree / "torch/lib/libc10.dylib", outside)
+    assert audit(wheel(tree, platform))["checks"] == {("unresolved-library", "error")}
+
+
+def test_windows_driver_must_be_delay_loaded(tmp_path, audit):
+    tree, driver = artifacts.windows(tmp_path / "tree"), artifacts.dll(tmp_path / "nvcuda.dll")
+    artifacts.dll(tree / "torch/lib/caffe2_nvrtc.dll", driver, delayed=["nvcuda.dll"])
+    assert audit(wheel(tree, "win_amd64"))["checks"] == set()
+    artifacts.dll(tree / "torch/lib/caffe2_nvrtc.dll", driver)
+    assert audit(wheel(tree, "win_amd64"))["checks"] == {("driver-link", "error")}

@@ -1,0 +1,10 @@
+"""The small ones of the published packages whose contents are known. ``nox -s corpus`` tries them all."""
+
+import pytest
+
+from benchmarks import corpus
+
+
+@pytest.mark.parametrize("row", [r for r in corpus.rows() if r["bytes"] < corpus.SMALL_BYTES], ids=lambda r: r["file"])
+def test_known_answers(row):
+    assert corpus.check(row) == []
