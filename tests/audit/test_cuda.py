@@ -9,8 +9,9 @@ pytestmark = pytest.mark.linux
 CUPTI_PATH = f"{ORIGIN}:$ORIGIN/../../nvidia/cuda_cupti/lib"
 
 
-def cuda_wheel(tree, *gencodes, flags=()):
+def cuda_wheel(tree, *gencodes, flags=(), onednn=True):
     artifacts.kernels(tree / "torch/lib/libtorch_cuda.so", *gencodes, flags=flags)
+    relink(tree, "libtorch_cpu.so", code=core_code("-DUSE_XNNPACK", onednn))
     return wheel(tree, "linux_x86_64", cuda="12.6")
 
 
@@ -78,8 +79,7 @@ def test_ptx_for_an_exact_architecture_serves_no_later_gpu(tree, audit):
 
 def test_diff_names_what_changed(tree, kiln, tmp_path):
     old = shutil.move(wheel(tree, requires=["sympy"]), tmp_path / "torch-2.6.0-1-cp311-cp311-linux_x86_64.whl")
-    relink(tree, "libtorch_cpu.so", code=core_code(onednn=False))
-    new = cuda_wheel(tree, "sm_80")
+    new = cuda_wheel(tree, "sm_80", onednn=False)
     text = kiln("diff", old, new).out
     rows = [line.split() for line in text.splitlines()]
     for row in (["USE_MKLDNN", "ON", "OFF"], ["sympy", "any", "-"], ["added", "torch/lib/libtorch_cuda.so"]):

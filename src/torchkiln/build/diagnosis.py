@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from torchkiln import conda, files, resources, source, venvs
-from torchkiln.build import backend, compiling, cuda, environment, hosts, workspace
+from torchkiln.build import backend, compiling, cuda, environment, hosts, toolchain, workspace
 from torchkiln.build import plan as plans
 from torchkiln.build.request import Request
 from torchkiln.errors import KilnError
@@ -82,6 +82,8 @@ def _toolchain(request: Request, plan: plans.Plan) -> Iterator[Need]:
     for name, group in plan.packages.items():
         specs = ", ".join(spec for spec in group.specs if not spec.startswith("!"))
         yield Need(name, "ok" if conda.is_installed(name, group.specs, group.subdir) else "will be fetched", specs)
+    for name, package in toolchain.programs(plan).items():
+        yield _tried(name, partial(toolchain.find_program, name, package))
     if request.cuda_home:
         own = toolkit = cuda.read_toolkit(request.cuda_home)
         yield Need("toolkit", "ok", f"CUDA {own.version} in {own.home}")

@@ -19,6 +19,8 @@ class Part(Table, frozen=True, kw_only=True):
     """Any of `system`, `platform`, `backend`, `blas`, `cupti`, `profile`, `source`, `cross` and
     `own_toolkit`, with a value or a list of them; and `flag`, an option that must not be off."""
     packages: tuple[str, ...] = ()
+    wheels: tuple[str, ...] = ()
+    programs: dict[str, str] = {}
     foreign: bool = False
     linked: bool = False
     path: tuple[str, ...] = ()

@@ -76,6 +76,7 @@ def make(request: Request, source_kind: str, release: str, running_python: str) 
         "subdir": platform.conda_subdir,
         "page_size": hex(platform.page_size),
         "cuda_version": target.cuda or "",
+        "cuda_major": (target.cuda or "").partition(".")[0],
         "deployment_target": target.deployment_target or "",
         "python": target.python[0],
         "python_digits": target.python[0].replace(".", ""),
@@ -140,6 +141,8 @@ def _with_cuda(target: Target, request: Request, warnings: list[str]) -> Target:
         )
     if numbers(cuda) < (12, 0) and not request.cuda_home:
         raise UsageError(f"conda-forge has no nvcc for CUDA {cuda}", "Install it, and give --cuda-home DIR.")
+    if request.cross and target.cupti == "static" and not request.cuda_home:
+        raise UsageError("NVIDIA's wheels, which a cross build links, have no static CUPTI", "Use another --cupti.")
     if system == "windows" and target.cupti != "off":
         _check_windows_cupti(target)
     archs = gpus.parse_archs(target.arch)

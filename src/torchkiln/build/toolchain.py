@@ -1,13 +1,14 @@
 """Install a plan's packages, and work out what CMake must be told to use them."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
-from torchkiln import conda, gpus
-from torchkiln.build import architectures, cuda, hosts
+from torchkiln import conda, gpus, process
+from torchkiln.build import architectures, cross_toolkit, cuda, hosts
 from torchkiln.build.parts import fill
 from torchkiln.build.plan import Plan
 from torchkiln.errors import KilnError
@@ -46,6 +47,18 @@ def settings(plan: Plan, words: Mapping[str, str]) -> tuple[dict[str, str], dict
     return defines, env
 
 
+def programs(plan: Plan) -> dict[str, str]:
+    """What the machine itself must have, and the Debian package for each."""
+    rows = (row for part in plan.parts for row in part.programs.items())
+    return {fill(name, plan.words): fill(package, plan.words) for name, package in rows}
+
+
+def find_program(name: str, package: str) -> str:
+    if found := shutil.which(name):
+        return found
+    raise KilnError(f"{name} is not on PATH", f"Install it: apt-get install {package}")
+
+
 def _install(plan: Plan) -> tuple[dict[str, Path], dict[str, str]]:
     folders, versions = dict[str, Path](), dict[str, str]()
     for name, packages in plan.packages.items():
@@ -62,15 +75,19 @@ def _install(plan: Plan) -> tuple[dict[str, Path], dict[str, str]]:
 
 def ensure(plan: Plan, cuda_home: Path | None, base_env: Mapping[str, str]) -> Toolchain:
     target = plan.target
+    own = {name: find_program(name, package) for name, package in programs(plan).items()}
     folders, versions = _install(plan)
+    versions |= {name: process.run([path, "-dumpfullversion"]).stdout.strip() for name, path in own.items()}
+    if wheels := [fill(spec, plan.words) for part in plan.parts for spec in part.wheels]:
+        cuda_home = cross_toolkit.ensure(folders["toolkit"], wheels, target.platform.machine)
+        versions |= cross_toolkit.versions(cuda_home, target.cuda or "")
     words = {name: folder.as_posix() for name, folder in folders.items()}
-    toolkit = libraries = None
+    toolkit = None
     if target.backend == "cuda":
-        toolkit = cuda.read_toolkit(cuda_home or folders.get("cross_nvcc", folders["toolkit"]))
-        libraries = cuda.Toolkit(toolkit.home if cuda_home else folders["toolkit"], toolkit.nvcc, toolkit.version)
+        toolkit = cuda.read_toolkit(cuda_home or folders["toolkit"])
         plain = [gpus.Arch(arch.major, arch.minor) for arch in gpus.parse_archs(target.arch)]
         architectures.check_toolkit(plain, toolkit.version, toolkit.architectures())
-        words |= {"cuda": libraries.root(target.platform).as_posix(), "nvcc": toolkit.nvcc.as_posix()}
+        words |= {"cuda": toolkit.root(target.platform).as_posix(), "nvcc": toolkit.nvcc.as_posix()}
         versions["cuda"] = toolkit.version
     defines, env = settings(plan, words)
     host = hosts.prepare(target, toolkit, base_env)
@@ -81,10 +98,10 @@ def ensure(plan: Plan, cuda_home: Path | None, base_env: Mapping[str, str]) -> T
     library_dirs = [Path(fill(folder, words)) for part in plan.parts for folder in part.library_dirs]
     library_dirs += [folders[p.name] / name for p in plan.parts if p.linked for name in ("lib", "bin")]
     cupti = None
-    if libraries:
-        library_dirs += libraries.library_dirs(target.platform)
+    if toolkit:
+        library_dirs += toolkit.library_dirs(target.platform)
         if target.cupti != "off":
-            found = _chosen_cupti(plan) or cuda.find_cupti(libraries, target.cupti, target.platform)
+            found = _chosen_cupti(plan) or cuda.find_cupti(toolkit, target.cupti, target.platform)
             cupti = found.library
             defines |= {"CUPTI_LIBRARY_PATH": cupti.as_posix(), "CUPTI_INCLUDE_DIR": found.include.as_posix()}
     return Toolchain(

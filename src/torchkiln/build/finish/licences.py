@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import console
+from torchkiln import console, process
 from torchkiln.rewrite.wheel import Wheel
 
 _LICENCE_FILE = re.compile(r"licen[cs]e|copying|copyright|eula", re.IGNORECASE)
@@ -29,13 +29,14 @@ def add(wheel: Wheel, bundled: Mapping[str, Path]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     rows = []
     for name, library in sorted(bundled.items()):
-        origin, texts = _from_conda(library.resolve()) or ("-", _nearby(library.resolve()))
+        real, own = library.resolve(), folder / name.partition(".")[0]
+        origin, texts = _from_conda(real) or _from_debian(real) or ("-", _nearby(real))
         rows.append((name, origin))
         if not texts and origin == "-":
             console.warn(f"found no licence for {library}; put a LICENSE file in its folder or the one above")
         for relative, text in texts.items():
-            (folder / name / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(text, folder / name / relative)
+            (own / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(text, own / relative)
     with (folder / "README.txt").open("ab") as listing:
         listing.write(console.table(("library", "origin"), rows).encode() + b"\n")
 
@@ -55,6 +56,14 @@ def _from_conda(library: Path) -> tuple[str, dict[str, Path]] | None:
             origin = f"conda package {record.name} {record.version}, {record.license or 'licence not stated'}"
             return origin, {name: text for name, text in texts.items() if text.is_file()}
     return None
+
+
+def _from_debian(library: Path) -> tuple[str, dict[str, Path]] | None:
+    if not library.is_relative_to("/usr") or not shutil.which("dpkg-query"):
+        return None
+    package = process.run(["dpkg-query", "--search", library], check=False).stdout.partition(":")[0]
+    text = Path("/usr/share/doc", package, "copyright")
+    return (f"Debian package {package}", {text.name: text}) if package and text.is_file() else None
 
 
 def _nearby(library: Path) -> dict[str, Path]:

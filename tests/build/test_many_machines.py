@@ -1,0 +1,68 @@
+import sys
+
+import pytest
+from support import miniature, servers, tools
+
+from torchkiln import conda, files, process
+
+pytestmark = pytest.mark.linux
+QUICK = ("build", "linux-cuda", *miniature.build_arguments("cuda"))
+
+
+def valkey(port, *options):
+    program = conda.ensure("valkey", ["valkey-server"]).path / "bin/valkey-server"
+    return servers.serving(port, program, "--bind", "127.0.0.1", "--port", port, "--save", "", *options)
+
+
+def test_four_shards_leave_nothing_to_compile_and_the_wheel_is_the_same(project, tmp_path, tmp_path_factory):
+    port = servers.free_port()
+
+    def job(name, *options):
+        env = {"TORCHKILN_REMOTE_CACHE": f"redis://127.0.0.1:{port}", "TORCHKILN_COMPILER_CACHE": str(tmp_path / name)}
+        project.torchkiln(*QUICK, "--build-dir", tmp_path / f"build-{name}", *options, env=env)
+
+    with valkey(port):
+        for number in "1234":
+            job(number, f"--shard={number}/4")
+        job("last")
+    built = project.record("linux-cuda")
+    slices = [path.read_text().split() for path in tmp_path.glob("build-*/logs/shard-*.txt")]
+    assert sum(map(len, slices)) == len(set().union(*slices)) == built.objects_compiled
+    assert built.cache == {"hits": built.objects_compiled, "misses": 0}
+    assert built.wheels[0].sha256 == files.sha256(*miniature.built(tmp_path_factory, "linux-cuda").wheels("linux-cuda"))
+
+
+def test_a_cache_that_is_down_full_or_corrupt_never_breaks_the_build(project, tmp_path, cold, cpu):
+    port, expected = servers.free_port(), files.sha256(*cpu.wheels("linux-cpu"))
+    env = {**cold, "TORCHKILN_REMOTE_CACHE": f"redis://127.0.0.1:{port}"}
+    assert "the remote cache failed" in project.torchkiln("build", "linux-cpu", env=env).stderr
+    entries = [path for path in tmp_path.glob("ccache/*/*/*") if path.name != "stats"]
+    assert entries
+    for path in entries:
+        path.write_bytes(path.read_bytes()[:60] + b"corrupt" * 20)
+    with valkey(port, "--maxmemory", "1"):
+        project.torchkiln("build", "linux-cpu", "--build-dir", tmp_path / "second", env=env)
+    assert project.record("linux-cpu").cache["hits"] == 0
+    assert files.sha256(*project.wheels("linux-cpu")) == expected
+
+
+def test_a_distcc_farm_compiles(project, tmp_path, cold, cpu):
+    port, log = servers.free_port(), tmp_path / "distccd.log"
+    options = ["--daemon", "--no-detach", "--listen=127.0.0.1", "--allow=127.0.0.1", f"--port={port}"]
+    daemon = [tools.debian("distccd", "distcc"), *options, "--enable-tcp-insecure", f"--log-file={log}"]
+    with servers.serving(port, *servers.keeping_our_user(tmp_path), *daemon):
+        project.torchkiln("build", "linux-cpu", env={**cold, "TORCHKILN_DISTCC_HOSTS": f"127.0.0.1:{port}/2"})
+    assert "COMPILE_OK" in log.read_text()
+    python = miniature.install(*project.wheels("linux-cpu"), tmp_path / "venv")
+    assert process.run([python, "-I", "-c", "import torch; print(torch.call('sum_up_to', 4))"]).stdout == "10.0\n"
+
+
+def test_a_further_python_recompiles_only_the_bindings(project, tmp_path):
+    other = "3.12" if sys.version_info[:2] != (3, 12) else "3.13"
+    path = f"{conda.ensure('python', [f'python={other}']).path / 'bin'}:/usr/bin:/bin"
+    pythons = f"--python={sys.version_info.major}.{sys.version_info.minor},{other}"
+    project.torchkiln("build", "linux-cpu", pythons, env={"PATH": path})
+    assert len(project.wheels("linux-cpu")) == 2
+    log = (project.path / "dist/linux-cpu/logs/compile.log").read_text()
+    targets = {line.split("/")[1] for line in log.splitlines() if "] Building" in line}
+    assert targets == {"torch_python.dir", "_C.dir"}

@@ -1,0 +1,27 @@
+"""Real servers on this machine's loopback."""
+
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+from torchkiln import process
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(port, *command):
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as server:
+        try:
+            while True:
+                assert server.poll() is None, f"{command[0]} did not start"
+                with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.05)
+            yield
+        finally:
+            process.kill_tree(server.pid)
