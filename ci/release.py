@@ -18,8 +18,7 @@ ASSET_BYTES = 2**31
 
 def _tested_wheels(folder: Path) -> list[Path]:
     built = record.read(folder / record.FILE_NAME)
-    runs = results.read(folder / "test-merged" / "results.json").runs
-    if not runs or any(run.status != "passed" for run in runs):
+    if not results.read(folder / "test-merged" / "results.json").passed:
         raise KilnError(f"the tests of {built.target} did not pass", "Correct that before releasing it.")
     return [folder / wheel.file for wheel in built.wheels]
 

@@ -46,12 +46,14 @@ def test_a_cache_that_is_down_full_or_corrupt_never_breaks_the_build(project, tm
     assert files.sha256(*project.wheels("linux-cpu")) == expected
 
 
-def test_a_distcc_farm_compiles(project, tmp_path, cold, cpu):
+def test_a_distcc_farm_compiles(project, tmp_path, cold):
     port, log = servers.free_port(), tmp_path / "distccd.log"
-    options = ["--daemon", "--no-detach", "--listen=127.0.0.1", "--allow=127.0.0.1", f"--port={port}"]
-    daemon = [tools.debian("distccd", "distcc"), *options, "--enable-tcp-insecure", f"--log-file={log}"]
-    with servers.serving(port, *servers.keeping_our_user(tmp_path), *daemon):
-        project.torchkiln("build", "linux-cpu", env={**cold, "TORCHKILN_DISTCC_HOSTS": f"127.0.0.1:{port}/2"})
+    options = ["--daemon", "--no-detach", "--log-stderr", "--listen=127.0.0.1", "--allow=127.0.0.1", f"--port={port}"]
+    # distccd may run as another user, who cannot read our cache, so both sides use the system's compiler.
+    compilers = ("--set=CMAKE_C_COMPILER=/usr/bin/gcc", "--set=CMAKE_CXX_COMPILER=/usr/bin/g++")
+    with log.open("w") as stream, servers.serving(port, tools.debian("distccd", "distcc"), *options, stderr=stream):
+        env = {**cold, "TORCHKILN_DISTCC_HOSTS": f"127.0.0.1:{port}/2"}
+        project.torchkiln("build", "linux-cpu", *compilers, env=env)
     assert "COMPILE_OK" in log.read_text()
     python = miniature.install(*project.wheels("linux-cpu"), tmp_path / "venv")
     assert process.run([python, "-I", "-c", "import torch; print(torch.call('sum_up_to', 4))"]).stdout == "10.0\n"

@@ -83,7 +83,7 @@ def test_record_modes_and_licences(cpu):
         name: (hashlib.sha256(data).digest(), len(data)) for name, data in contents.items()
     }
     assert (modes["torch/bin/torch_shm_manager"], modes["torch/__init__.py"]) == (0o100755, 0o100644)
-    assert b"BLAS" in contents["torch-2.6.0+cpu.dist-info/licenses/bundled/libopenblas.so.0/LICENSE"]
+    assert b"BLAS" in contents["torch-2.6.0+cpu.dist-info/licenses/bundled/libopenblas/LICENSE"]
 
 
 def test_the_same_input_gives_the_same_bytes(cuda, tmp_path, monkeypatch):

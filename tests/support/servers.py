@@ -14,8 +14,8 @@ def free_port():
 
 
 @contextmanager
-def serving(port, *command):
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as server:
+def serving(port, *command, stderr=None):
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=stderr) as server:
         try:
             while True:
                 assert server.poll() is None, f"{command[0]} did not start"

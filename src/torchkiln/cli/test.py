@@ -84,8 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
     _report(done, out, arguments.format)
     if not arguments.merge and any(one.status == "incomplete" for one in done.runs):
         raise BudgetSpent("the time budget is spent", "Run the same command to continue.")
-    good = [one.status == "passed" for one in done.runs] + [one.passed for one in done.probes]
-    return int(not (good and all(good)))
+    return int(not done.passed)
 
 
 def _command(arguments: argparse.Namespace, installed: Installation) -> list[str]:

@@ -74,6 +74,11 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
     runs: list[Run]
     probes: list[Report] = []
 
+    @property
+    def passed(self) -> bool:
+        good = [run.status == "passed" for run in self.runs] + [report.passed for report in self.probes]
+        return bool(good) and all(good)
+
 
 def read(path: Path) -> Results:
     remedy = "Give the results.json that `torchkiln test` wrote."

@@ -1,0 +1,47 @@
+import pytest
+from support import miniature
+
+from torchkiln import process
+from torchkiln.build import batching
+
+pytestmark = pytest.mark.linux
+NATIVE = "aten/src/ATen/native"
+EVERY_OPERATOR = "import torch; print([(n, torch.call(n, 3)) for n in sorted(torch._C._dispatch_get_all_op_names())])"
+
+
+def test_batches_change_nothing_but_the_number_of_compiles(project, tmp_path):
+    root = tmp_path / "work"
+
+    def build(*options):
+        return project.torchkiln("build", "linux-cpu", "--build-dir", root, *options).stderr
+
+    def behaviour():
+        python = miniature.install(*project.wheels("linux-cpu"), tmp_path / "venv")
+        libraries = sorted(tmp_path.glob("venv/lib/*/site-packages/torch/lib/libtorch*.so"))
+        symbols = process.run(["nm", "--dynamic", "--defined-only", "--just-symbols", *libraries]).stdout
+        return symbols, process.run([python, "-I", "-c", EVERY_OPERATOR]).stdout
+
+    def units():
+        return [{path.name for path in paths} for paths in batching.members(root / "build").values()]
+
+    assert "2.7.0 has not been analysed" in build()
+    plain = behaviour()
+    project.torchkiln("batches", root)
+    build()
+    assert behaviour() == plain
+    assert any({"Abs.cpp", "Relu.cpp"} <= unit for unit in units())
+    assert not any({"Scale.cpp", "Shift.cpp"} <= unit for unit in units())
+
+    source = project.tree / NATIVE / "Abs.cpp"
+    source.write_text(f"{source.read_text()}\n// edited\n")
+    (project.tree / NATIVE / "Added.cpp").write_text("int added;\n")
+    build()
+    assert project.record("linux-cpu").objects_compiled == 2
+
+    for name in ("Abs.cpp", "Relu.cpp"):
+        with (project.tree / NATIVE / name).open("a") as stream:
+            stream.write("static int now_shared;\n")
+    assert "on its own" in build()
+    assert not any({"Abs.cpp", "Relu.cpp"} <= unit for unit in units())
+    build("--no-batch", "--stop-after=configure")
+    assert "batch-" not in (root / "build/compile_commands.json").read_text()

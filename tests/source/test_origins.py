@@ -1,0 +1,80 @@
+import functools
+import hashlib
+import http.server
+import io
+import shutil
+import tarfile
+import threading
+
+import pytest
+from support import miniature
+from support.miniature import git
+
+from torchkiln import config, source
+from torchkiln.errors import KilnError
+from torchkiln.source import download, mirror
+
+PREPARE = ("build", "linux-cpu", "--stop-after=source")
+
+
+def test_the_repository_pins_upstreams_release():
+    entry = git(miniature.REPOSITORY, "ls-files", "--stage", "pytorch").split()
+    assert entry[:2] == ["160000", source.submodule.upstream().commits["2.6.0"]]
+
+
+def test_the_submodule_is_shallow_at_the_pin_or_at_a_ref(project, tmp_path):
+    remote = tmp_path / "remote"
+    (remote / "later.txt").write_text("later")
+    git(remote, "add", ".")
+    git(remote, "commit", "--quiet", "--message=Later")
+    assert "Source: the submodule" in project.torchkiln(*PREPARE).stderr
+    assert git(project.tree, "rev-parse", "--is-shallow-repository") == "true\n"
+    project.torchkiln(*PREPARE, "--ref=main", "--build-dir", tmp_path / "work")
+    assert (tmp_path / "work/src/later.txt").is_file()
+    assert not (project.tree / "later.txt").exists()
+    assert "cannot fetch nothing" in project.torchkiln(*PREPARE, "--ref=nothing", status=1).stderr
+
+
+@pytest.fixture
+def archive(tmp_path, monkeypatch):
+    """A Debian mirror on loopback with one tarball, and a recipe that pins it."""
+    served = tmp_path / "served"
+    tarball = shutil.make_archive(served / "tree", "gztar", miniature.MINIATURE)
+    digest = hashlib.sha256((served / tarball).read_bytes()).hexdigest()
+    (tmp_path / "2.6.0.toml").write_text(f'[[pieces]]\nfile = "tree.tar.gz"\nsha256 = "{digest}"\ntake."" = ""\n')
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setattr(mirror, "RECIPES", tmp_path)
+        monkeypatch.setenv(download.DEBIAN_VARIABLE, f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", (tmp_path / "no-remote").as_uri())
+        monkeypatch.chdir(tmp_path)
+        yield served / "tree.tar.gz"
+        server.shutdown()
+
+
+def test_auto_falls_back_to_the_mirror_and_says_so(archive, capsys):
+    origin = source.obtain("auto", config.load().target("linux-cpu"))
+    assert (origin.kind, (origin.path / "CMakeLists.txt").is_file()) == ("mirror", True)
+    assert "the mirror, because" in capsys.readouterr().err
+
+
+def test_the_mirror_refuses_a_changed_or_absent_file(archive):
+    target = config.load().target("linux-cpu")
+    archive.write_bytes(b"changed")
+    with pytest.raises(KilnError, match="but the pin is"):
+        source.obtain("mirror", target)
+    archive.unlink()
+    with pytest.raises(KilnError, match="answers 404"):
+        source.obtain("mirror", target)
+    assert not mirror.folder_for(target).exists()
+
+
+def test_bad_tarballs(archive, kiln, tmp_path):
+    archive.write_bytes(archive.read_bytes()[:-200])
+    assert "not a readable archive" in kiln(*PREPARE, "--source", archive, status=2).err
+    with tarfile.open(archive, "w") as escaping:
+        escaping.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
+    assert "lies outside" in kiln(*PREPARE, "--source", archive, status=2).err
+    assert not list(tmp_path.rglob("escaped"))

@@ -1,0 +1,39 @@
+"""PyTorch 2.6.0 itself, from the mirror: patched and configured, not compiled."""
+
+import json
+import re
+
+import pytest
+
+from torchkiln import config, source
+from torchkiln.build import batching, options, plan
+from torchkiln.build.request import Request
+
+pytestmark = pytest.mark.linux
+
+
+def test_the_series_applies_for_every_target(kiln):
+    printed = kiln("patches", "check", "--source=mirror", "--format=json")
+    assert {verdict["status"] for verdict in json.loads(printed.out)["patches"]} == {"applies"}
+    assert "warning" not in printed.err
+
+
+def test_it_configures_as_asked_and_knows_every_targets_options(kiln, tmp_path):
+    root = tmp_path / "work"
+    said = kiln("build", "linux-cpu", "--source=mirror", "--stop-after=configure", "--build-dir", root).err
+    assert "CMake obeyed every option" in said
+    assert "on its own" not in said
+
+    units = [
+        {path.relative_to(root / "src").as_posix() for path in paths}
+        for paths in batching.members(root / "build").values()
+    ]
+    assert sum(map(len, units)) > 1000
+    # Both have a file-local `_module`. In one unit they compile, and torch._C._dynamo gets the wrong name.
+    assert not any({"torch/csrc/dynamo/init.cpp", "torch/csrc/dynamo/guards.cpp"} <= unit for unit in units)
+
+    known = options.scan(root / "src")
+    for target in config.load().targets.values():
+        patches = "".join(entry.path.read_text() for entry in source.series.load("2.6.0").select(target, "submodule"))
+        made = plan.make(Request(target=target, host=None, out=tmp_path), "submodule", "2.6.0", "3.12")
+        assert made.requested.keys() - known.mentioned - set(re.findall(r"\w+", patches)) == set(), target.name

@@ -1,0 +1,51 @@
+import json
+import sys
+
+import pytest
+from support import artifacts
+from support.small_wheels import write
+
+from torchkiln import conda
+
+
+def probe(kiln, python, *words, status=0):
+    report = json.loads(kiln("probe", "--python", python, "--format=json", *words, status=status).out)
+    return {verdict["name"]: (verdict["status"], verdict["detail"]) for verdict in report["subjects"][0]["probes"]}
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    return lambda code: write(tmp_path / "site/torch", {"__init__.py": f"__version__ = '9'\n{code}"})
+
+
+@pytest.mark.linux
+def test_a_real_torch_passes_and_gpu_probes_never_pass_without_one(kiln):
+    python = conda.ensure("torch", ["pytorch=2.*=cpu_generic*", "python=3.12", "numpy"]).path / "bin/python"
+    verdicts = probe(kiln, python, "--only=import,after-numpy,libraries,numpy,training,cuda-kernel,mps")
+    assert [status for status, _ in verdicts.values()] == ["passed"] * 5 + ["not run"] * 2
+    verdicts = probe(kiln, python, "--only=features", "--target=linux-cuda", "--require-device=cuda", status=1)
+    assert "USE_CUDA is off" in verdicts["features"][1]
+    assert verdicts["cuda-kernel"][0] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [("import os; os._exit(7)", "exited with status 7"), ("import time; time.sleep(600)", "did not finish in 1 s")],
+)
+def test_a_crash_or_a_hang_fails_its_probe(kiln, stand_in, code, said):
+    stand_in(code)
+    verdict = probe(kiln, sys.executable, "--only=training", "--timeout=1s", status=1)["training"]
+    assert verdict == ("failed", f"the process {said}")
+
+
+def test_nothing_run_is_no_pass(kiln, stand_in):
+    stand_in("")
+    assert probe(kiln, sys.executable, "--only=decoys", status=1)["decoys"][0] == "not run"
+
+
+@pytest.mark.linux
+def test_an_import_that_needs_the_driver_fails_even_where_there_is_one(kiln, stand_in, tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(artifacts.library(tmp_path / "driver/libcuda.so.1").parent))
+    stand_in("import ctypes; ctypes.CDLL('libcuda.so.1')")
+    assert probe(kiln, sys.executable, "--only=import", status=1)["import"][0] == "failed"

@@ -1,0 +1,133 @@
+"""Real pytest workers over test files with every kind of ending. A few lines of Python stand in for torch."""
+
+import json
+import shlex
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from support.small_wheels import write
+
+TORCH = """
+import os
+class One(int):
+    def __add__(self, other): return One(int(self) + other)
+    def item(self): return int(self)
+def has_gpu(): return os.path.exists(os.environ["GPU_FILE"])
+def ones(size, device):
+    if not has_gpu(): raise RuntimeError("No CUDA GPUs are available")
+    return One(1)
+"""
+ENDINGS = """
+import os, time, unittest
+class TestEndings(unittest.TestCase):
+    def test_a_passes(self): pass
+    def test_b_crashes(self): os.abort()
+    def test_c_hangs(self): time.sleep(600)
+    def test_d_fails(self): self.fail("<b>wrong</b>")
+    def test_e_flaky(self):
+        if not os.path.exists("tried"):
+            open("tried", "w").close()
+            self.fail("first time")
+    @unittest.skip("not today")
+    def test_f_skips(self): pass
+    @unittest.expectedFailure
+    def test_g_xfails(self): self.fail()
+"""
+DEVICES = """
+import os, unittest, torch
+class TestCPU(unittest.TestCase):
+    device_type = "cpu"
+    def test_one(self):
+        if os.environ.get("LOSE_GPU") and torch.has_gpu(): os.remove(os.environ["GPU_FILE"])
+    def test_two(self): pass
+    def test_three(self): pass
+if torch.has_gpu():
+    class TestCUDA(TestCPU):
+        device_type = "cuda"
+"""
+SUITES = '[suites.endings]\nfiles = ["test_endings"]\n[suites.devices]\nfiles = ["test_devices.py"]\n'
+
+
+@pytest.fixture
+def run(kiln, tmp_path, monkeypatch):
+    write(tmp_path / "site/torch", {"__init__.py": TORCH, "version.py": "__version__ = '9.1.0'"})
+    write(tmp_path / "tree", {"version.txt": "9.1.0", "test/test_endings.py": ENDINGS, "test/test_devices.py": DEVICES})
+    write(tmp_path, {"torchkiln.toml": SUITES, "gpu": ""})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.setenv("GPU_FILE", str(tmp_path / "gpu"))
+
+    def run(suite, *words, status=0):
+        common = ("test", "--python", sys.executable, "--source=tree", "--format=json", "--suite", suite)
+        return json.loads(kiln(*common, *words, status=status).out)["runs"][0]
+
+    return run
+
+
+def outcomes(result):
+    return {case["name"].rpartition("::")[2]: case["outcome"] for case in result["tests"]}
+
+
+def test_every_test_ends_with_an_outcome(run, kiln, tmp_path):
+    result = run("endings", "--timeout=2s", status=1)
+    assert list(outcomes(result).values()) == ["passed", "crashed", "timeout", "failed", "flaky", "skipped", "xfailed"]
+    reports = tmp_path / "dist/other/test-endings"
+    suite = ElementTree.parse(reports / "junit.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["7", "1", "2"]
+    assert "&lt;b&gt;wrong" in (reports / "report.html").read_text(encoding="utf-8")
+    again = shlex.split(result["tests"][3]["reproduce"], posix=sys.platform != "win32")
+    assert "1 failed" in kiln(*again[1:], status=1).out
+    history = json.loads((tmp_path / "dist/other/test-history.json").read_text())
+    assert list(history["flaky"]) == ["test_endings.py::TestEndings::test_e_flaky"]
+
+
+def test_skips_are_scoped_and_stale_ones_are_reported(run, tmp_path):
+    rows = ['pattern = "*_[bc]_*"', 'pattern = "*crashes"', 'pattern = "*hangs"\nrun = false', 'pattern = "*passes"']
+    rows += ['pattern = "*fails"\nrelease = ">=9"', 'pattern = "*flaky"\npython = "2.7"']
+    write(tmp_path, {"torchkiln.toml": SUITES + "".join(f'[[skips]]\nreason = "known"\n{row}\n' for row in rows)})
+    result = run("endings")
+    assert list(outcomes(result).values())[:5] == ["passed", "skipped", "skipped", "skipped", "flaky"]
+    assert ["matches nothing" in text for text in result["warnings"]] == [True, False]
+    assert "test_a_passes now passes" in result["warnings"][1]
+
+
+def test_a_lost_gpu_fails_the_run_or_shows_against_the_baseline(run, tmp_path):
+    counts = run("devices", "--require-device=cuda")["counts"]
+    assert [(count["device"], count["outcomes"]) for count in counts] == [
+        ("cpu", {"passed": 3}),
+        ("cuda", {"passed": 3}),
+    ]
+    run("devices")
+    (tmp_path / "gpu").unlink()
+    assert "cuda is required and unusable" in run("devices", "--require-device=cuda", status=1)["errors"][0]
+    assert "test_devices.py::TestCUDA::test_one" in run("devices", "--strict", status=1)["removed"]
+
+
+def test_a_gpu_that_vanishes_midway_fails_the_run(run, monkeypatch):
+    monkeypatch.setenv("LOSE_GPU", "1")
+    result = run("devices", "--require-device=cuda", status=1)
+    assert "cuda vanished during the run" in result["errors"][0]
+    assert {case["outcome"] for case in result["tests"] if case["device"] == "cuda"} == {"missing"}
+
+
+def test_shards_merge_and_an_absent_one_is_noticed(run, kiln):
+    for number in "12":
+        assert len(run("devices", f"--shard={number}/2", f"--out=shard-{number}")["tests"]) == 3
+    assert "6 passed" in kiln("test", "--merge", "shard-1/results.json", "shard-2/results.json").out
+    assert "shard 2/2 is absent" in kiln("test", "--merge", "shard-1/results.json", status=1).out
+
+
+def test_a_spent_budget_continues(run):
+    run("devices", "--time-budget=0.001s", status=75)
+    begun = run("devices", "--time-budget=0.001s", status=75)
+    assert {case["outcome"] for case in begun["tests"]} == {"passed", "pending"}
+    done = run("devices")
+    assert (done["run_id"], done["status"], done["collected"]) == (begun["run_id"], "passed", 6)
+
+
+def test_another_releases_tests_and_a_damaged_history_are_refused(run, kiln, tmp_path):
+    words = ("test", "--python", sys.executable, "--source=tree", "--suite=devices")
+    write(tmp_path, {"tree/version.txt": "9.2.0", "history.json": "{"})
+    assert "the source is PyTorch 9.2.0" in kiln(*words, status=2).err
+    assert "not a test history" in kiln(*words, "--history=history.json", status=2).err
+    assert (tmp_path / "history.json").read_text() == "{"
