@@ -1,0 +1,41 @@
+"""A few operators, a training step and the import, in our wheel and in the official one."""
+
+import argparse
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import corpus, measure
+from torchkiln import console, process, record
+from torchkiln.cli import add_format, positive
+from torchkiln.verify import installation
+
+OFFICIAL = "torch-2.6.0-cp311-cp311-manylinux1_x86_64.whl"
+CASES = Path(__file__).with_name("runtime_cases.py")
+
+
+def _round(installed: installation.Installation) -> dict[str, float]:
+    env = {**installed.env, "OMP_NUM_THREADS": "1"}
+    seconds = json.loads(process.run([installed.python, CASES], env=env).stdout)
+    return seconds | {"import torch": measure.cost([installed.python, "-c", "import torch"], env=env).cpu_seconds}
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="nox -s bench -- runtime", description=__doc__)
+    parser.add_argument("wheel", nargs="?", type=Path, help="default: the last build of linux-cpu")
+    parser.add_argument("--peer", type=Path, help=f"default: {OFFICIAL}")
+    parser.add_argument("--rounds", type=positive, default=5, help="the fastest of so many, taken in turns, counts")
+    add_format(parser)
+    arguments = parser.parse_args(argv)
+    wheels = (arguments.wheel or record.last_built("linux-cpu")[0], arguments.peer or corpus.fetch(OFFICIAL))
+    with ExitStack() as stack:
+        both = [stack.enter_context(installation.of_wheel(wheel, None, ["numpy"])) for wheel in wheels]
+        rounds = [list(map(_round, both)) for _ in range(arguments.rounds)]
+    best = {name: [min(one[side][name] for one in rounds) for side in (0, 1)] for name in rounds[0][0]}
+    if arguments.format == "json":
+        cases = {name: {"ours": ours, "peer": peer} for name, (ours, peer) in best.items()}
+        console.print_json({"wheels": [wheel.name for wheel in wheels], "machine": measure.machine(), "seconds": cases})
+    else:
+        rows = [(name, f"{a * 1e3:.3f}", f"{b * 1e3:.3f}", f"{a / b:.2f}") for name, (a, b) in best.items()]
+        console.print_text(console.table(("CPU time, one thread", "ours, ms", "peer, ms", "ratio"), rows))
+    return 0
