@@ -19,9 +19,14 @@ MAX_TEXT_BYTES = 64 * 2**20
 
 
 def cache_dir() -> Path:
-    """The folder for downloads, toolchains, build trees and the compiler cache."""
+    """The folder for downloads, toolchains, the compiler cache and, by default, build trees."""
     chosen = os.environ.get("TORCHKILN_CACHE") or platformdirs.user_cache_dir("torchkiln", appauthor=False)
     return Path(chosen).expanduser().resolve()
+
+
+def builds_dir() -> Path:
+    chosen = os.environ.get("TORCHKILN_BUILDS")
+    return Path(chosen).expanduser().resolve() if chosen else cache_dir() / "builds"
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:

@@ -66,5 +66,5 @@ def test_a_further_python_recompiles_only_the_bindings(project, tmp_path):
     project.torchkiln("build", "linux-cpu", pythons, env={"PATH": path})
     assert len(project.wheels("linux-cpu")) == 2
     log = (project.path / "dist/linux-cpu/logs/compile.log").read_text()
-    targets = {line.split("/")[1] for line in log.splitlines() if "] Building" in line}
+    targets = {line.split("/")[2] for line in log.splitlines() if "] Building" in line}
     assert targets == {"torch_python.dir", "_C.dir"}

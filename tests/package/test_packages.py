@@ -32,7 +32,7 @@ def test_a_solver_picks_the_backend_and_the_package_imports(kiln, wheels, tmp_pa
     channels = [(tmp_path / "channel").as_uri(), "conda-forge"]
     records = asyncio.run(rattler.solve(channels, ["pytorch"], virtual_packages=virtual))
     (ours,) = (record for record in records if record.name.normalized == "pytorch")
-    assert ours.build.startswith(f"{backend}_")
+    assert str(ours.build).startswith(f"{backend}_")
     assert ("cuda-cupti >=12,<13" in ours.depends) == bool(driver)
     asyncio.run(rattler.install(records, tmp_path / "env", show_progress=False))
     code = "import torch; print(torch.call('sum_up_to', 4), torch._C._cupti_version() > 0)"

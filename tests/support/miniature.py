@@ -55,6 +55,8 @@ class Project:
             "GIT_CONFIG_KEY_0": "protocol.file.allow",
             "GIT_CONFIG_VALUE_0": "always",
         }
+        if os.name != "nt":  # A temporary folder on Windows is too deep for a build.
+            local["TORCHKILN_BUILDS"] = str(self.path.with_name("builds"))
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         env = {**os.environ, **local, **(env or {})}
         return subprocess.Popen(

@@ -21,7 +21,7 @@ def stand_in(tmp_path, monkeypatch):
 
 @pytest.mark.linux
 def test_a_real_torch_passes_and_gpu_probes_never_pass_without_one(kiln):
-    python = conda.ensure("torch", ["pytorch=2.*=cpu_generic*", "python=3.12", "numpy"]).path / "bin/python"
+    python = conda.ensure("torch", ["pytorch 2.* cpu_generic*", "python=3.12", "numpy"]).path / "bin/python"
     verdicts = probe(kiln, python, "--only=import,after-numpy,libraries,numpy,training,cuda-kernel,mps")
     assert [status for status, _ in verdicts.values()] == ["passed"] * 5 + ["not run"] * 2
     verdicts = probe(kiln, python, "--only=features", "--target=linux-cuda", "--require-device=cuda", status=1)

@@ -104,7 +104,7 @@ def _machine(request: Request) -> Iterator[Need]:
         yield Need("memory", "warning", detail, f"One job may take {format_size(each)}; add memory or swap.")
     else:
         yield Need("memory", "ok", detail)
-    folder = request.build_dir or files.cache_dir()
+    folder = request.build_dir or files.builds_dir()
     free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
     wanted, detail = DISK_BYTES[request.target.backend], f"{format_size(free)} free for {folder}"
     if free < wanted:

@@ -68,7 +68,7 @@ class Workspace:
 
 
 def default_root(target: str, profile: str, origin_key: str) -> Path:
-    return files.cache_dir() / "builds" / f"{target}-{profile}-{origin_key}"
+    return files.builds_dir() / f"{target}-{profile}-{origin_key}"
 
 
 def check_path(folder: Path, option: str, *, windows: bool = False) -> None:

@@ -65,7 +65,7 @@ class Report(msgspec.Struct, frozen=True):
 
 def run(installed: Installation, policy: Policy, device: str, names: Sequence[str], timeout: float) -> Report:
     settings: dict[str, Any] = {
-        "builds": str(files.cache_dir() / "builds"),
+        "builds": str(files.builds_dir()),
         "cuda": installed.identity.cuda,
         "cupti": policy.cupti,
         "device": device,

@@ -195,7 +195,9 @@ class Analysis:
         familiar = any(other.scope == name.scope for other in known)
         if name.kind == Kind.REFERENCE:
             meanings = {other.scope for other in known if other.kind != Kind.REFERENCE}
-            return not familiar and (len(meanings) > 1 or name.name in _C_LIBRARY)
+            # Beside a function of its own scope, a using-declaration adds overloads.
+            repeated = any(other.scope == name.scope and other.kind != Kind.FUNCTION for other in known)
+            return not repeated and (len(meanings) > 1 or name.name in _C_LIBRARY)
         if name.kind == Kind.NAMESPACE:
             return not familiar and bool(known) and not qualified
         if owner in self.sources:
