@@ -48,7 +48,7 @@ def test_a_cache_that_is_down_full_or_corrupt_never_breaks_the_build(project, tm
 
 def test_a_distcc_farm_compiles(project, tmp_path, cold):
     port, log = servers.free_port(), tmp_path / "distccd.log"
-    options = f"--daemon --no-detach --log-stderr --log-level=info --listen=127.0.0.1 --allow=127.0.0.1 -p{port}".split()
+    options = ["--daemon", "--no-detach", "--log-stderr", "--listen=127.0.0.1", "--allow=127.0.0.1", f"--port={port}"]
     # distccd may run as another user, who cannot read our cache, so both sides use the system's compiler.
     compilers = ("--set=CMAKE_C_COMPILER=/usr/bin/gcc", "--set=CMAKE_CXX_COMPILER=/usr/bin/g++")
     with log.open("w") as stream, servers.serving(port, tools.debian("distccd", "distcc"), *options, stderr=stream):

@@ -55,6 +55,8 @@ def debian(program, package):
         if not shutil.which(program):
             env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
             remedy = f"Install it as root: apt-get install {package}"
+            # Hosted CI runners have sudo with no password.
+            root = ["sudo", "--non-interactive"] if os.geteuid() else []
             for words in (["update"], ["install", "--yes", "--no-install-recommends", package]):
-                process.run(["apt-get", "-oDPkg::Lock::Timeout=300", *words], env=env, remedy=remedy)
+                process.run([*root, "apt-get", "-oDPkg::Lock::Timeout=300", *words], env=env, remedy=remedy)
     return Path(shutil.which(program))

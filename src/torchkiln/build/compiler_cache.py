@@ -68,11 +68,9 @@ def compile_environment(settings: CacheSettings, workspace: Workspace) -> dict[s
         distcc = shutil.which("distcc")
         if distcc is None:
             raise KilnError("distcc hosts are set, and distcc is not installed", "Install distcc.")
-        env |= {
-            "CCACHE_PREFIX": distcc,
-            "DISTCC_HOSTS": settings.distcc_hosts,
-            "DISTCC_DIR": str(workspace.root / "distcc"),
-        }
+        locks = workspace.root / "distcc"
+        locks.mkdir(exist_ok=True)  # Without it, distcc compiles everything here.
+        env |= {"CCACHE_PREFIX": distcc, "DISTCC_HOSTS": settings.distcc_hosts, "DISTCC_DIR": str(locks)}
     return env
 
 
