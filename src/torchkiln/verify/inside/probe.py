@@ -12,7 +12,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from probe_support import NotRun
+from probe_support import NotRun, Wrong
 
 
 def main() -> None:
@@ -23,6 +23,8 @@ def main() -> None:
         verdict = ["passed", probe(json.loads(sys.argv[2]))]
     except NotRun as reason:
         verdict = ["not run", str(reason)]
+    except Wrong as reason:
+        verdict = ["failed", str(reason)]
     except Exception as problem:
         traceback.print_exc()
         verdict = ["failed", f"{type(problem).__name__}: {problem}"]
