@@ -1,3 +1,5 @@
+import signal
+
 import hypothesis
 import pytest
 from support import miniature
@@ -6,6 +8,8 @@ from torchkiln import cli, config
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+# A shell's background jobs ignore Ctrl-C, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

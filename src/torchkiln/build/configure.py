@@ -93,6 +93,8 @@ def configure(
         # An option that is no longer given would stay in the cache, as would the results of a broken run.
         if state.cached != files.digest(settings) or not state.configured:
             (build / "CMakeCache.txt").unlink(missing_ok=True)
+            # Finding another Python's path in its note, the backend would delete CMakeFiles with the objects in it.
+            (build / ".skbuild-info.json").unlink(missing_ok=True)
             for folder in build.glob("CMakeFiles/[0-9]*.[0-9]*"):
                 shutil.rmtree(folder)
         state.cached, state.configured = files.digest(settings), ""
