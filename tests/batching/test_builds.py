@@ -1,8 +1,11 @@
+import json
+
 import pytest
 from support import miniature
 
 from torchkiln import process
 from torchkiln.build import batching
+from torchkiln.build.batching import refusals
 
 pytestmark = pytest.mark.linux
 NATIVE = "aten/src/ATen/native"
@@ -45,3 +48,34 @@ def test_batches_change_nothing_but_the_number_of_compiles(project, tmp_path):
     assert not any({"Abs.cpp", "Relu.cpp"} <= unit for unit in units())
     build("--no-batch", "--stop-after=configure")
     assert "batch-" not in (root / "build/compile_commands.json").read_text()
+
+
+def test_a_clash_that_only_the_compiler_sees_parts_the_batch_and_a_real_error_does_not(project, tmp_path):
+    root = tmp_path / "work"
+    build = ("build", "linux-cpu", "--build-dir", root)
+    project.torchkiln(*build, "--stop-after=configure")
+    project.torchkiln("batches", root)
+    sources = {name: project.tree / NATIVE / f"{name}.cpp" for name in ("Abs", "Relu")}
+    texts = {name: path.read_text() for name, path in sources.items()}
+
+    sources["Relu"].write_text(f"{texts['Relu']}static int broken = no_such_name;\n")
+    assert "no_such_name" in project.torchkiln(*build, status=1).stderr
+    assert not refusals.load(root)
+
+    # The analysis reads no header outside the tree.
+    (tmp_path / "unguarded.h").write_text("struct Unguarded {};\n")
+    for name, path in sources.items():
+        path.write_text(f"#include <{tmp_path}/unguarded.h>\n{texts[name]}")
+    assert "Relu.cpp on its own: the compiler: redefinition of" in project.torchkiln(*build).stderr
+    assert len(project.wheels("linux-cpu")) == 1
+    assert "Nothing has changed" in project.torchkiln(*build).stderr
+    assert list(json.loads(project.torchkiln("batches", root, "--format=json").stdout)["excluded"]) == [
+        f"{NATIVE}/Relu.cpp"
+    ]
+
+
+def test_an_error_that_names_no_member_makes_all_of_them_suspects():
+    members = ["a.cu", "b.cu"]
+    assert list(refusals.suspects('../src/b.cu(3): error: "x" is ambiguous\n', members)) == ["b.cu"]
+    assert list(refusals.suspects('../src/x.h(3): error: "x" is ambiguous\n', members)) == members
+    assert not refusals.suspects("Segmentation fault\n", members)

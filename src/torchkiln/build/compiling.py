@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from torchkiln import console, files, resources, shards
 from torchkiln.build import batching, compiler_cache, failures, ninjalog
+from torchkiln.build.batching import refusals
 from torchkiln.build.ninja import Ninja, Outcome
 from torchkiln.build.progress import Progress
 from torchkiln.build.request import Request
@@ -21,6 +21,10 @@ _SHARD_MANIFEST = "torchkiln-shard.ninja"
 _SHARD_TARGET = "torchkiln_shard"
 # These follow from other settings, so they are never the cause to name.
 _ECHOES = ("TORCHKILN_WATCHED", "PYTORCH_BUILD_COMMIT")
+
+
+class BatchesChanged(Exception):
+    """Sources have left their batches, so the tree has to be configured again."""
 
 
 def jobs_for(request: Request) -> int:
@@ -58,7 +62,7 @@ def _shard_manifest(ninja: Ninja, names: list[str]) -> list[str]:
 def compile_tree(
     request: Request, workspace: Workspace, ninja: Ninja, settings: Mapping[str, str], deadline: float | None
 ) -> Counter[str]:
-    """Returns the number of `objects` compiled and the cache's statistics."""
+    """Returns the number of `objects` compiled and the cache's statistics, or raises BatchesChanged."""
     weights = objects(ninja)
     manifest, target = "build.ninja", "all"
     if shard := request.shard:
@@ -82,6 +86,7 @@ def compile_tree(
             earlier.write(log.read_bytes())
         log.unlink()
     while True:
+        start = log.stat().st_size if log.is_file() else 0
         arguments = ["-f", manifest, f"-j{jobs}", f"-k{0 if request.keep_going else 1}", target]
         with workspace.timed("compile"):
             outcome = ninja.run(arguments, log, deadline, progress.tick)
@@ -89,7 +94,17 @@ def compile_tree(
         compiled.update(outcome.compiled)
         if not outcome.status:
             break
-        jobs, ninja = _second_chance(outcome, request, jobs, ninja, log)
+        if again := _second_chance(outcome, request, jobs, ninja):
+            jobs, ninja = again
+            continue
+        said = log.read_bytes()[start:].decode("utf-8", "replace").replace("\r\n", "\n")
+        if not failures.machine_failed(said) and (
+            refused := refusals.learn(said, workspace.source, workspace.build, ninja.env)
+        ):
+            for source, why in refused.items():
+                console.info(f"Compiling {source} on its own: {why}")
+            raise BatchesChanged
+        raise failures.explain("the compile", outcome.failure, log)
     counts = compiler_cache.statistics(workspace)
     if counts["remote_errors"]:
         console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
@@ -98,8 +113,8 @@ def compile_tree(
     return counts
 
 
-def _second_chance(outcome: Outcome, request: Request, jobs: int, ninja: Ninja, log: Path) -> tuple[int, Ninja]:
-    """How to try again after a run that did not finish. Raises if nothing would help."""
+def _second_chance(outcome: Outcome, request: Request, jobs: int, ninja: Ninja) -> tuple[int, Ninja] | None:
+    """How to try again after a run that the machine cut short."""
     failed = failures.failed_output(outcome.failure)
     if outcome.out_of_time:
         raise BudgetSpent(
@@ -114,4 +129,4 @@ def _second_chance(outcome: Outcome, request: Request, jobs: int, ninja: Ninja, 
     if failures.cache_broken(outcome.failure) and "CCACHE_DISABLE" not in ninja.env:
         console.warn(f"going on without the compiler cache: {failures.first_error(outcome.failure)}")
         return jobs, replace(ninja, env={**ninja.env, "CCACHE_DISABLE": "1"})
-    raise failures.explain("the compile", outcome.failure, log)
+    return None

@@ -27,6 +27,10 @@ def out_of_memory(output: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(output))
 
 
+def machine_failed(output: str) -> bool:
+    return out_of_memory(output) or bool(_DISK_FULL.search(output))
+
+
 def cache_broken(output: str) -> bool:
     return bool(_CACHE_BROKEN.search(output))
 
@@ -64,11 +68,7 @@ def explain(what: str, output: str, log: Path) -> KilnError:
             f"{what} ran out of memory{where}",
             "Give the build more memory, or try --no-batch; the same command continues.",
         )
-    batched = (
-        f"If two files of this batch clash, `torchkiln batches {log.parents[1]}` parts them, as does --no-batch. "
-        if "/batch-" in where
-        else ""
-    )
+    batched = "To rule out a clash within this batch, add --no-batch. " if "/batch-" in where else ""
     return KilnError(
         f"{what} failed{where}:\n{first_error(output)}",
         f"Correct that, and the same command continues. {batched}The full log is {log}.",

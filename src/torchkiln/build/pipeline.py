@@ -78,9 +78,14 @@ class _Build:
         self.known = options.scan(tree.path)
         cmake = self.toolchain.tool("cmake")
         self.given, self.absent = options.settle(plan.requested, self.known, tree.path, cmake)
-        with workspace.timed("batches"):
-            self.batches = batching.prepare(tree.path, plan.target.release, workspace.root, enabled=request.batch)
-        console.info(f"Batches: {self.batches.summary}")
+        self.batches = self._prepare_batches()
+
+    def _prepare_batches(self) -> batching.Batching:
+        with self.workspace.timed("batches"):
+            release, enabled = self.plan.target.release, self.request.batch
+            batches = batching.prepare(self.tree.path, release, self.workspace.root, enabled=enabled)
+        console.info(f"Batches: {batches.summary}")
+        return batches
 
     def run(self, pythons: dict[str, Path]) -> list[Path]:
         finished = []
@@ -94,6 +99,13 @@ class _Build:
         return delivery.deliver(self.workspace, self._record(finished), self.plan.target.platform, self.request.out)
 
     def _for_python(self, version: str, python: Path) -> Finished | None:
+        while True:
+            try:
+                return self._attempt(version, python)
+            except compiling.BatchesChanged:
+                self.batches = self._prepare_batches()
+
+    def _attempt(self, version: str, python: Path) -> Finished | None:
         request, workspace, state = self.request, self.workspace, self.workspace.state
         settings = configure.settings_for(
             self.plan,

@@ -64,6 +64,7 @@ def make(request: Request, source_kind: str, release: str, running_python: str) 
         "platform": platform.name,
         "backend": target.backend,
         "blas": target.blas,
+        "cuda": target.cuda or "",
         "cupti": target.cupti,
         "profile": request.profile,
         "source": source_kind,

@@ -33,10 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     before = layouts.load(existing) if existing else layouts.Layout()
     if arguments.afresh:
         before = layouts.Layout(excluded=before.excluded)
-    log = root / "logs" / "compile.log"
-    refused = (
-        refusals.from_log(log.read_text("utf-8", "replace"), root / "src", root / "build") if log.is_file() else {}
-    )
+    refused = refusals.load(root)
     before.excluded |= refused
     after = pack.extend(before, root / "src", [root / "build"], facts_cache(release))
     layouts.save(after, out)

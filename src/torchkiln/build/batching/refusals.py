@@ -1,34 +1,77 @@
-"""Clashes that the analysis missed and the compiler refused, read from a build's log.
+"""Clashes that the analysis missed and the compiler refused.
 
 These only ever take a file out of its batch. That a batch compiled is never a reason to keep it.
 """
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from torchkiln.build.batching import units
+import msgspec
 
-_FAILED_UNIT = re.compile(rf"^FAILED: [^\n]*?({units.PREFIX}[\w.+-]+?)\.(?:o|obj) *\n[^\n]*\n", re.MULTILINE)
+from torchkiln import console, files, process
+from torchkiln.build.batching import commands, units
+
+_FILE = "batches-refused.json"
+_FAILED = re.compile(r"^FAILED: (?:\[code=\d+\] )?([^\n]*?) *\n[^\n]*\n", re.MULTILINE)
 _ERROR = re.compile(r"^(\S+?)[:(]\d+[^\n]*?\berror(?: \w+)?: ([^\n]*)", re.MULTILINE)
 _NEXT_STEP = re.compile(r"^\[\d+/\d+\] ", re.MULTILINE)
 # Later errors are mostly echoes of the first.
 _PER_UNIT = 2
 
 
-def from_log(log: str, root: Path, build_dir: Path) -> dict[str, str]:
-    """Source, relative to the tree `root` -> the compiler's complaint."""
-    refused: dict[str, str] = {}
-    for failure in _FAILED_UNIT.finditer(log):
-        unit = build_dir / failure[1]
+def load(work: Path) -> dict[str, str]:
+    """Source -> the compiler's complaint, for the build in the folder `work`."""
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode((work / _FILE).read_bytes(), type=dict[str, str])
+    return {}
+
+
+def suspects(output: str, members: list[str]) -> dict[str, str]:
+    """The members that a unit's errors point at, or all of them if none is named."""
+    found: dict[str, str] = {}
+    first = None
+    for error in _ERROR.finditer(output):
+        complaint = f"the compiler: {error[2][:100].strip()}"
+        first = first or complaint
+        # The member that was being read is the last one named ahead of the message, by file and line.
+        before = output[: error.start(2)]
+        places = {max(before.rfind(f"{m}:"), before.rfind(f"{m}(")): m for m in members}
+        if max(places) >= 0:
+            found.setdefault(places[max(places)], complaint)
+        if len(found) == _PER_UNIT:
+            break
+    return found or (dict.fromkeys(members, first) if first else {})
+
+
+def _compiles_alone(unit: commands.Command, source: Path, env: Mapping[str, str]) -> bool:
+    scratch = f"{unit.output}.alone"
+    words = [
+        str(source) if word.strip('"').endswith(unit.source.name) else word.replace(unit.output, scratch)
+        for word in unit.words()
+    ]
+    try:
+        return not process.run(words, cwd=Path(unit.directory), env=env, check=False).returncode
+    finally:
+        Path(unit.directory, scratch).unlink(missing_ok=True)
+
+
+def learn(log: str, tree: Path, build_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Store and return the sources that fail only in their batches; none if anything else in `log` failed."""
+    by_object = {c.object: c for c in commands.load(build_dir) if c.source.name.startswith(units.PREFIX)}
+    failed: list[tuple[commands.Command, dict[str, str]]] = []
+    for failure in _FAILED.finditer(log):
+        if (unit := by_object.get(failure[1].replace("\\", "/"))) is None:
+            return {}
         following = _NEXT_STEP.search(log, failure.end())
         output = log[failure.end() : following.start() if following else None]
-        members = [path.relative_to(root).as_posix() for path in units.sources_of(unit) if path.is_relative_to(root)]
-        found: dict[str, str] = {}
-        for error in _ERROR.finditer(output):
-            # The member that was being read is the last one named ahead of the message, by file and line.
-            before = output[: error.start(2)]
-            places = {max(before.rfind(f"{m}:"), before.rfind(f"{m}(")): m for m in members}
-            if places and max(places) >= 0 and len(found) < _PER_UNIT:
-                found.setdefault(places[max(places)], f"the compiler: {error[2][:100].strip()}")
-        refused |= found
-    return refused
+        members = [path.relative_to(tree).as_posix() for path in units.sources_of(unit.source)]
+        failed.append((unit, suspects(output, members)))
+    if not all(found and _compiles_alone(unit, tree / next(iter(found)), env) for unit, found in failed):
+        return {}
+    work = build_dir.parent
+    known = load(work)
+    fresh = {source: why for _, found in failed for source, why in found.items() if source not in known}
+    files.write_if_changed(work / _FILE, console.to_json(known | fresh))
+    return fresh

@@ -10,6 +10,7 @@ import msgspec
 
 from torchkiln import console, files
 from torchkiln.build.batching import layout as layouts
+from torchkiln.build.batching import refusals
 from torchkiln.build.batching.clashes import ASSERTION_MACROS, Analysis
 from torchkiln.build.batching.pack import admitted
 from torchkiln.build.batching.tree import Tree, analyser_version
@@ -52,6 +53,7 @@ def _member_line(batch: layouts.Batch, source: str, analysis: Analysis) -> str:
 
 def _write(root: Path, release: str, data: Path, script: Path, key: str) -> _Stamp:
     layout = layouts.load(data)
+    layout.excluded |= refusals.load(script.parent)
     listed = dict.fromkeys(source for batch in layout.batches for source in batch.sources)
     tree = Tree(root, layout.include_dirs, facts_cache(release))
     analysis = Analysis(tree, [source for source in listed if tree.has(source)])
@@ -82,7 +84,7 @@ def prepare(tree: Path, release: str, work: Path, *, enabled: bool = True) -> Ba
     if data is None:
         return Batching(None, "", f"unbatched: {release} has not been analysed (see `torchkiln batches`)")
     script, stamp_path = work / "batches.cmake", work / "batches.stamp"
-    key = f"{analyser_version()} {files.sha256(data)} {tree}"
+    key = f"{analyser_version()} {files.sha256(data)} {tree} {files.digest(refusals.load(work))}"
     stamp = None
     with suppress(OSError, msgspec.DecodeError):
         stored = msgspec.json.decode(stamp_path.read_bytes(), type=_Stamp)
