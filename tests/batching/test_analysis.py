@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support.small_wheels import write
 
 from torchkiln import process
+from torchkiln.build.batching import pack
 from torchkiln.build.batching.clashes import Analysis
 from torchkiln.build.batching.scan import scan
 from torchkiln.build.batching.tree import Tree
@@ -59,6 +60,19 @@ def test_a_silent_change_of_meaning_is_found(tmp_path, case):
 def test_strangers_may_share_a_unit(tmp_path):
     first = INCLUDE + 'static int one() { int count = 1; return count; } // two\nconst char *text = "two";'
     assert objection(tmp_path, first, INCLUDE + "static int two() { int count = 2; return pick(count); }") is None
+
+
+@pytest.mark.parametrize(("argument", "batches"), [("intrusive_ptr<Packed>", []), ("int", [["a.cpp", "c.cpp"]])])
+def test_a_kernel_stays_behind_the_registration_of_its_class(tmp_path, argument, batches):
+    sources = {
+        "a.cpp": "static int unrelated;\n",
+        "b.cpp": "static auto packed = torch::class_<Packed>();\n",
+        "c.cpp": f"void run({argument});\nTORCH_LIBRARY_IMPL(quantized, CPU, m) {{ m.impl(run); }}\n",
+    }
+    write(tmp_path, sources)
+    analysis = Analysis(Tree(tmp_path, [], tmp_path / "cache"), list(sources))
+    candidates = [pack.Candidate(name, "", "torch_cpu", "-O2" if name == "b.cpp" else "") for name in sources]
+    assert [members for _, members in pack._Packer(analysis, {}).pack(candidates)] == batches
 
 
 WORDS = "namespace static using template struct enum operator x y ( ) { } < > [ ] ; , = :: * ## \" ' /* // \\".split()

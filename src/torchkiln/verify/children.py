@@ -1,6 +1,7 @@
 """Starting, ending and describing the processes that run code under test."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchkiln import process
+
+# A crash states its cause first, and then prints stacks that would push the cause out of any tail.
+_CRASH = re.compile(r"^(terminate called|libc\+\+abi: terminating|Fatal Python error)", re.MULTILINE)
+_CRASH_LINES = 14
+_SEARCHED_BYTES = 500_000
+_TAIL = 6000
 
 
 def script(name: str) -> Path:
@@ -32,3 +39,13 @@ def ending(status: int) -> str:
             return f"was killed by {signal.Signals(-status).name}"
     # Windows reports a crash as a status such as 0xc0000005.
     return f"exited with status {status:#x}" if status > 0xFFFF else f"exited with status {status}"
+
+
+def last_words(log: Path, start: int = 0) -> str:
+    """What explains a process's end, out of its log from the offset `start` on."""
+    with log.open("rb") as stream:
+        stream.seek(max(start, log.stat().st_size - _SEARCHED_BYTES))
+        text = stream.read().decode(errors="replace")
+    if crash := _CRASH.search(text):
+        return "\n".join(line[:400] for line in text[crash.start() :].splitlines()[:_CRASH_LINES]).strip()
+    return text[-_TAIL:].strip()

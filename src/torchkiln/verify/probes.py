@@ -40,7 +40,6 @@ PROBES = {
     "mps": "devices.mps",
 }
 DEVICE_PROBES = {"cuda": "cuda-kernel", "mps": "mps"}
-_LOG_TAIL = 4000
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -128,7 +127,7 @@ def _in_child(name: str, installed: Installation, settings: Mapping[str, Any], t
         status, detail = (
             json.loads((folder / "verdict.json").read_bytes()) if finished else ("failed", f"the process {ending}")
         )
-        output = (folder / "log").read_text("utf-8", "replace")[-_LOG_TAIL:] if status == "failed" else ""
-        return Verdict(name, status, detail.strip().partition("\n")[0], log=output.strip())
+        output = children.last_words(folder / "log") if status == "failed" else ""
+        return Verdict(name, status, detail.strip().partition("\n")[0], log=output)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -31,6 +31,9 @@ RATES = tuple(
     )
 )
 
+# A larger file is mostly a table of numbers, which costs next to nothing.
+_MAX_CODE_BYTES = 300_000
+
 
 def estimate(compiled: Path, root: Path) -> float:
     """CPU seconds for a source or a unit file. The same in every folder, built or not, so shards agree."""
@@ -40,7 +43,7 @@ def estimate(compiled: Path, root: Path) -> float:
         rate = next(rate for pattern, rate in RATES if pattern.search(name))
         headers = max(headers, rate.headers)
         if name.startswith("/src/") and "/generated/" not in name and source.is_file():
-            body += rate.per_kb * source.stat().st_size / 1000
+            body += rate.per_kb * min(source.stat().st_size, _MAX_CODE_BYTES) / 1000
     return headers + body
 
 

@@ -29,6 +29,9 @@ LIMITS = (
 )
 # Overloads are tried in the order of their registration, so these files keep their order in the link.
 _REGISTRARS = frozenset({"RegisterOperators", "TORCH_LIBRARY", "TORCH_LIBRARY_FRAGMENT", "RegisterPass"})
+# Registering a kernel aborts the import if a custom class in its signature is not registered yet.
+_CLASS_USER = frozenset({"TORCH_LIBRARY_IMPL", "intrusive_ptr"})
+_CLASS_REGISTRARS = frozenset({"class_", "selective_class_"})
 # A linker takes an archive's objects whole, and a program has one entry point.
 _ENTRY_POINTS = frozenset({"main"})
 
@@ -119,11 +122,14 @@ class _Packer:
         """First fit, over one target's sources in link order. A batch is linked where its first file was."""
         batches: list[tuple[Candidate, list[str]]] = []
         by_kind: dict[tuple[str, str, str], list[int]] = defaultdict(list)
-        last_registrar = 0
+        last_registrar = after_classes = 0
         for candidate in candidates:
             source = candidate.source
             kind = (candidate.flags, candidate.copies, PurePosixPath(source).suffix)
+            words = self.analysis.sources[source].words
             start = last_registrar if self._registers(source) else 0
+            if _CLASS_USER.issubset(words):
+                start = max(start, after_classes)
             for index in (i for i in by_kind[kind] if i >= start):
                 batch = batches[index][1]
                 if self._fits(batch, source) and (position := self._place(batch, source)) is not None:
@@ -135,6 +141,8 @@ class _Packer:
                 by_kind[kind].append(index)
             if self._registers(source):
                 last_registrar = index
+            if not _CLASS_REGISTRARS.isdisjoint(words):
+                after_classes = max(after_classes, index + 1)
         return [entry for entry in batches if len(entry[1]) > 1]
 
 

@@ -19,7 +19,6 @@ from torchkiln.verify.upstream.journal import Attempt, Collected
 MIN_COLLECTION_SECONDS = 600
 # After the time limit, the worker prints its threads' stacks; this is how long it gets for that.
 STACK_DUMP_SECONDS = 1
-LOG_TAIL_BYTES = 6000
 
 
 @dataclass(frozen=True)
@@ -83,10 +82,7 @@ class Worker:
         cause = children.ending(self._child.returncode)
         if silent_for is not None:
             cause = f"gave no result in {silent_for:g} s"
-        with self._log.open("rb") as log:
-            log.seek(max(log_start, self._log.stat().st_size - LOG_TAIL_BYTES))
-            tail = log.read().decode(errors="replace")
-        return f"{tail.strip()}\nThe process {cause}".lstrip()
+        return f"{children.last_words(self._log, log_start)}\nThe process {cause}".lstrip()
 
     def collect(self) -> Collected:
         limit = max(self.launch.timeout, MIN_COLLECTION_SECONDS)
