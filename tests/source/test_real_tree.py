@@ -31,6 +31,11 @@ def test_it_configures_as_asked_and_knows_every_targets_options(kiln, tmp_path):
     assert sum(map(len, units)) > 1000
     # Both have a file-local `_module`. In one unit they compile, and torch._C._dynamo gets the wrong name.
     assert not any({"torch/csrc/dynamo/init.cpp", "torch/csrc/dynamo/guards.cpp"} <= unit for unit in units)
+    # Ahead of the file that registers their classes, these kernels abort the import.
+    assert not any("aten/src/ATen/native/quantized/cpu/qconv_prepack.cpp" in unit for unit in units)
+    copies = list((root / "build/aten").rglob("*.DEFAULT.cpp"))
+    assert copies
+    assert not any(str(root) in copy.read_text() for copy in copies)
 
     known = options.scan(root / "src")
     for target in config.load().targets.values():

@@ -42,7 +42,12 @@ def libraries(settings: Settings) -> str:
         matrix = torch.randn(40, 40, dtype=torch.float64)
         left, values, right = torch.linalg.svd(matrix)
         torch.testing.assert_close(left * values @ right, matrix)
-        used.append("LAPACK")
+        # BLAS libraries disagree on how these return their result, and a wrong guess gives no error.
+        for dtype in (torch.float32, torch.complex64, torch.complex128):
+            x, y = torch.randn(2, 50, dtype=dtype)
+            torch.testing.assert_close(torch.dot(x, y), (x * y).sum(), atol=1e-4, rtol=1e-4)
+            torch.testing.assert_close(torch.vdot(x, y), (x.conj() * y).sum(), atol=1e-4, rtol=1e-4)
+        used += ["BLAS", "LAPACK"]
     if torch.backends.mkldnn.is_available():
         image, weight = torch.randn(2, 8, 16, 16), torch.randn(8, 8, 3, 3)
         result = torch.conv2d(image.to_mkldnn(), weight.to_mkldnn()).to_dense()
