@@ -32,8 +32,7 @@ def draw(weights: dict[str, float], count: int, chance: random.Random) -> list[s
 
 def _seconds(command: commands.Command, file: Path, env: dict[str, str]) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        words = command.words()
-        words[words.index("-c") + 1], words[words.index("-o") + 1] = str(file), f"{folder}/object.o"
+        words = command.words_for(file, Path(folder, "object.o"))
         seconds = measure.cost(words, cwd=command.directory, env=env).cpu_seconds
     console.info(f"{seconds:7.1f} s  {file.name}")
     return seconds

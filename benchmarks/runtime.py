@@ -15,7 +15,8 @@ CASES = Path(__file__).with_name("runtime_cases.py")
 
 
 def _round(installed: installation.Installation) -> dict[str, float]:
-    env = {**installed.env, "OMP_NUM_THREADS": "1"}
+    # The import is timed with its bytecode cached.
+    env = {**installed.env, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
     seconds = json.loads(process.run([installed.python, CASES], env=env).stdout)
     return seconds | {"import torch": measure.cost([installed.python, "-c", "import torch"], env=env).cpu_seconds}
 

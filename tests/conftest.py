@@ -2,7 +2,7 @@ import signal
 
 import hypothesis
 import pytest
-from support import miniature
+from support import miniature, tools
 
 from torchkiln import cli, config
 
@@ -13,9 +13,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
-    host = config.load().host()
-    if item.get_closest_marker("linux") and (host is None or host.name != "linux-x86_64"):
-        pytest.skip("it builds or runs Linux x86_64 binaries")
+    if item.get_closest_marker("linux"):
+        host = config.load().host()
+        if host is None or host.name != "linux-x86_64":
+            pytest.skip("it builds or runs Linux x86_64 binaries")
+        tools.debian("g++", "g++")
 
 
 @pytest.fixture

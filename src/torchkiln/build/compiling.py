@@ -26,6 +26,9 @@ _ECHOES = ("TORCHKILN_WATCHED", "PYTORCH_BUILD_COMMIT")
 class BatchesChanged(Exception):
     """Sources have left their batches, so the tree has to be configured again."""
 
+    def __init__(self, counts: Counter[str]) -> None:
+        self.counts = counts
+
 
 def jobs_for(request: Request) -> int:
     local = resources.workers(BYTES_PER_JOB[request.target.backend])
@@ -103,14 +106,17 @@ def compile_tree(
         ):
             for source, why in refused.items():
                 console.info(f"Compiling {source} on its own: {why}")
-            raise BatchesChanged
+            raise BatchesChanged(_counts(workspace, compiled))
         raise failures.explain("the compile", outcome.failure, log)
-    counts = compiler_cache.statistics(workspace)
+    counts = _counts(workspace, compiled)
     if counts["remote_errors"]:
         console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
     console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
-    counts["objects"] = len(compiled)
     return counts
+
+
+def _counts(workspace: Workspace, compiled: set[str]) -> Counter[str]:
+    return compiler_cache.statistics(workspace) + Counter(objects=len(compiled))
 
 
 def _second_chance(outcome: Outcome, request: Request, jobs: int, ninja: Ninja) -> tuple[int, Ninja] | None:

@@ -1,6 +1,7 @@
 """The first real error in a build's output, and whether the machine or the code is to blame."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from torchkiln.errors import KilnError
@@ -10,7 +11,8 @@ _ERROR = re.compile(
     r"|^nvcc fatal|^\S*(ld|mold): (?!warning)",
     re.MULTILINE,
 )
-_FAILED = re.compile(r"^FAILED: (?:\[code=\d+\] )?(\S+).*\n.*\n", re.MULTILINE)
+_FAILED = re.compile(r"^FAILED: (?:\[code=\d+\] )?(.*?) *\n.*\n", re.MULTILINE)
+_NEXT_STEP = re.compile(r"^\[\d+/\d+\] ", re.MULTILINE)
 _OUT_OF_MEMORY = re.compile(
     r"Killed signal terminated program|out of memory allocating|virtual memory exhausted|died due to signal 9"
     r"|^FAILED: \[code=137\]|^Killed$|terminated with signal 9|unable to execute command: Killed|error C1060"
@@ -35,9 +37,16 @@ def cache_broken(output: str) -> bool:
     return bool(_CACHE_BROKEN.search(output))
 
 
+def failed_steps(output: str) -> Iterator[tuple[str, str]]:
+    """What each failed step was to make, and what it printed."""
+    for failure in _FAILED.finditer(output):
+        following = _NEXT_STEP.search(output, failure.end())
+        yield failure[1], output[failure.end() : following.start() if following else None]
+
+
 def failed_output(output: str) -> str | None:
-    match = _FAILED.search(output)
-    return match[1] if match else None
+    """The first file that a failed step was to make."""
+    return next((made.partition(" ")[0] for made, _ in failed_steps(output)), None)
 
 
 def first_error(output: str) -> str:

@@ -102,7 +102,8 @@ class _Build:
         while True:
             try:
                 return self._attempt(version, python)
-            except compiling.BatchesChanged:
+            except compiling.BatchesChanged as changed:
+                self.counts += changed.counts
                 self.batches = self._prepare_batches()
 
     def _attempt(self, version: str, python: Path) -> Finished | None:

@@ -37,6 +37,13 @@ class Command(msgspec.Struct, frozen=True):
         plain = not any(mark in self.command for mark in "\"'\\")
         return self.command.split() if plain else shlex.split(self.command, posix=os.name != "nt")
 
+    def words_for(self, source: Path, output: Path) -> list[str]:
+        """The same flags on another source, with the object written elsewhere."""
+        return [
+            str(source) if word.strip('"').endswith(self.source.name) else word.replace(self.output, str(output))
+            for word in self.words()
+        ]
+
 
 def target_of(output: str) -> str:
     """The CMake target that an object file belongs to, or an empty string."""

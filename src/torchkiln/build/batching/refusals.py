@@ -11,12 +11,11 @@ from pathlib import Path
 import msgspec
 
 from torchkiln import console, files, process
+from torchkiln.build import failures
 from torchkiln.build.batching import commands, units
 
 _FILE = "batches-refused.json"
-_FAILED = re.compile(r"^FAILED: (?:\[code=\d+\] )?([^\n]*?) *\n[^\n]*\n", re.MULTILINE)
 _ERROR = re.compile(r"^(\S+?)[:(]\d+[^\n]*?\berror(?: \w+)?: ([^\n]*)", re.MULTILINE)
-_NEXT_STEP = re.compile(r"^\[\d+/\d+\] ", re.MULTILINE)
 # Later errors are mostly echoes of the first.
 _PER_UNIT = 2
 
@@ -46,26 +45,21 @@ def suspects(output: str, members: list[str]) -> dict[str, str]:
 
 
 def _compiles_alone(unit: commands.Command, source: Path, env: Mapping[str, str]) -> bool:
-    scratch = f"{unit.output}.alone"
-    words = [
-        str(source) if word.strip('"').endswith(unit.source.name) else word.replace(unit.output, scratch)
-        for word in unit.words()
-    ]
+    scratch = Path(unit.directory, f"{unit.output}.alone")
     try:
+        words = unit.words_for(source, scratch)
         return not process.run(words, cwd=Path(unit.directory), env=env, check=False).returncode
     finally:
-        Path(unit.directory, scratch).unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)
 
 
 def learn(log: str, tree: Path, build_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
     """Store and return the sources that fail only in their batches; none if anything else in `log` failed."""
     by_object = {c.object: c for c in commands.load(build_dir) if c.source.name.startswith(units.PREFIX)}
     failed: list[tuple[commands.Command, dict[str, str]]] = []
-    for failure in _FAILED.finditer(log):
-        if (unit := by_object.get(failure[1].replace("\\", "/"))) is None:
+    for name, output in failures.failed_steps(log):
+        if (unit := by_object.get(name.replace("\\", "/"))) is None:
             return {}
-        following = _NEXT_STEP.search(log, failure.end())
-        output = log[failure.end() : following.start() if following else None]
         members = [path.relative_to(tree).as_posix() for path in units.sources_of(unit.source)]
         failed.append((unit, suspects(output, members)))
     if not all(found and _compiles_alone(unit, tree / next(iter(found)), env) for unit, found in failed):
