@@ -45,3 +45,14 @@ def test_a_folder_too_deep_for_windows_is_refused(tmp_path):
     workspace.check_path(tmp_path / ("x" * 60), "--build-dir")
     with pytest.raises(KilnError, match="260 characters"):
         workspace.check_path(tmp_path / ("x" * 60), "--build-dir", windows=True)
+
+
+def test_the_default_folder_fits_windows_and_a_chosen_one_is_kept(monkeypatch, tmp_path):
+    deep = tmp_path / ("x" * 60)
+    monkeypatch.setenv("TORCHKILN_CACHE", str(deep))
+    monkeypatch.delenv("TORCHKILN_BUILDS", raising=False)
+    name = ("win-cuda", "release", "0" * 8)
+    assert workspace.default_root(*name, windows=False).is_relative_to(deep)
+    workspace.check_path(workspace.default_root(*name, windows=True), "--build-dir", windows=True)
+    monkeypatch.setenv("TORCHKILN_BUILDS", str(deep))
+    assert workspace.default_root(*name, windows=True).is_relative_to(deep)

@@ -55,7 +55,7 @@ def _host(request: Request) -> str:
     hosts.check(request.target, request.host)
     workspace.check_path(files.cache_dir(), "TORCHKILN_CACHE")
     root = request.build_dir or workspace.default_root(request.target.name, request.profile, "0" * 8)
-    workspace.check_path(root, "--build-dir or TORCHKILN_CACHE", windows=os.name == "nt")
+    workspace.check_path(root, "--build-dir or TORCHKILN_BUILDS", windows=os.name == "nt")
     return f"{'cross-compiling for ' if request.cross else ''}{request.target.platform.name}"
 
 

@@ -47,7 +47,7 @@ def build(request: Request) -> list[Path]:
     origin = source.obtain(request.source, target, request.ref)
     plan = plans.make(request, origin.kind, origin.release, venvs.RUNNING_VERSION)
     root = request.build_dir or workspaces.default_root(target.name, request.profile, origin.key)
-    workspaces.check_path(root, "--build-dir", windows=os.name == "nt")
+    workspaces.check_path(root, "--build-dir", windows=os.name == "nt" and request.stop_after != "source")
     with workspaces.opened(root) as workspace:
         with workspace.timed("source"):
             tree = source.prepare(origin, plan.target, workspace.source)

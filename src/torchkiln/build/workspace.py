@@ -67,8 +67,11 @@ class Workspace:
                 self.save()
 
 
-def default_root(target: str, profile: str, origin_key: str) -> Path:
-    return files.builds_dir() / f"{target}-{profile}-{origin_key}"
+def default_root(target: str, profile: str, origin_key: str, *, windows: bool = os.name == "nt") -> Path:
+    root = files.builds_dir() / f"{target}-{profile}-{origin_key}"
+    if windows and len(str(root)) > WINDOWS_ROOT_LIMIT and not os.environ.get("TORCHKILN_BUILDS"):
+        return Path(root.anchor, "kiln", root.name)
+    return root
 
 
 def check_path(folder: Path, option: str, *, windows: bool = False) -> None:
