@@ -1,12 +1,15 @@
 """PyTorch 2.6.0 itself, from the mirror: patched and configured, not compiled."""
 
 import json
+import os
 import re
+from pathlib import Path
 
 import pytest
 
-from torchkiln import config, source
-from torchkiln.build import batching, options, plan
+from torchkiln import config, shards, source
+from torchkiln.build import batching, compiling, options, plan
+from torchkiln.build.ninja import Ninja
 from torchkiln.build.request import Request
 
 pytestmark = pytest.mark.linux
@@ -36,6 +39,11 @@ def test_it_configures_as_asked_and_knows_every_targets_options(kiln, tmp_path):
     copies = list((root / "build/aten").rglob("*.DEFAULT.cpp"))
     assert copies
     assert not any(str(root) in copy.read_text() for copy in copies)
+
+    program = re.search(r"CMAKE_MAKE_PROGRAM:\w+=(.+)", (root / "build/CMakeCache.txt").read_text())[1]
+    ninja = Ninja(Path(program), root / "build", os.environ)
+    slices = shards.split(compiling.objects(ninja), 7)
+    assert sorted(name for one in slices for name in one) == sorted(ninja.pending())
 
     known = options.scan(root / "src")
     for target in config.load().targets.values():

@@ -46,6 +46,11 @@ if torch.has_gpu():
     class TestCUDA(TestCPU):
         device_type = "cuda"
 """
+DEADLINE = """
+from hypothesis import settings
+vars(settings.default)["deadline"] = None
+def test_is_off(): assert settings().deadline is None
+"""
 SUITES = '[suites.endings]\nfiles = ["test_endings"]\n[suites.devices]\nfiles = ["test_devices.py"]\n'
 
 
@@ -131,3 +136,8 @@ def test_another_releases_tests_and_a_damaged_history_are_refused(run, kiln, tmp
     assert "the source is PyTorch 9.2.0" in kiln(*words, status=2).err
     assert "not a test history" in kiln(*words, "--history=history.json", status=2).err
     assert (tmp_path / "history.json").read_text() == "{"
+
+
+def test_the_tests_get_a_hypothesis_whose_deadline_upstream_can_turn_off(run, tmp_path):
+    write(tmp_path, {"tree/test/test_deadline.py": DEADLINE, "torchkiln.toml": '[suites.x]\nfiles = ["test_deadline"]'})
+    assert outcomes(run("x")) == {"test_is_off": "passed"}

@@ -16,6 +16,7 @@ from torchkiln.source.patching import Overlay
 from torchkiln.verify.installation import Installation
 
 FOLDER = "test"
+_HARNESS = ("hypothesis", "pytest")
 
 
 def origin_for(installed: Installation, target: Target, spec: str | None, ref: str | None) -> source.Origin:
@@ -65,7 +66,7 @@ def _is_met(line: str, installed: Installation) -> bool:
         raise UsageError(f"the suite's requirement {line!r} is malformed", 'Write it as "scipy>=1.10".') from problem
     version = installed.identity.distributions.get(wanted.name.lower())
     # A user's NumPy and SciPy stay, whatever their versions: torch is to be tested with those.
-    return version is not None and (wanted.name != "pytest" or wanted.specifier.contains(version))
+    return version is not None and (wanted.name not in _HARNESS or wanted.specifier.contains(version))
 
 
 def environment(installed: Installation, requirements: Sequence[str], jobs: int, cores: int) -> dict[str, str]:
