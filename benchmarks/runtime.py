@@ -2,15 +2,13 @@
 
 import argparse
 import json
-from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import corpus, measure
-from torchkiln import console, process, record
-from torchkiln.cli import add_format, positive
+from benchmarks import measure, pair
+from torchkiln import console, process
+from torchkiln.cli import positive
 from torchkiln.verify import installation
 
-OFFICIAL = "torch-2.6.0-cp311-cp311-manylinux1_x86_64.whl"
 CASES = Path(__file__).with_name("runtime_cases.py")
 
 
@@ -23,19 +21,15 @@ def _round(installed: installation.Installation) -> dict[str, float]:
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="nox -s bench -- runtime", description=__doc__)
-    parser.add_argument("wheel", nargs="?", type=Path, help="default: the last build of linux-cpu")
-    parser.add_argument("--peer", type=Path, help=f"default: {OFFICIAL}")
+    pair.add_arguments(parser)
     parser.add_argument("--rounds", type=positive, default=5, help="the fastest of so many, taken in turns, counts")
-    add_format(parser)
     arguments = parser.parse_args(argv)
-    wheels = (arguments.wheel or record.last_built("linux-cpu")[0], arguments.peer or corpus.fetch(OFFICIAL))
-    with ExitStack() as stack:
-        both = [stack.enter_context(installation.of_wheel(wheel, None, ["numpy"])) for wheel in wheels]
+    with pair.installed(arguments) as both:
         rounds = [list(map(_round, both)) for _ in range(arguments.rounds)]
     best = {name: [min(one[side][name] for one in rounds) for side in (0, 1)] for name in rounds[0][0]}
     if arguments.format == "json":
         cases = {name: {"ours": ours, "peer": peer} for name, (ours, peer) in best.items()}
-        console.print_json({"wheels": [wheel.name for wheel in wheels], "machine": measure.machine(), "seconds": cases})
+        console.print_json({"wheels": [one.name for one in both], "machine": measure.machine(), "seconds": cases})
     else:
         rows = [(name, f"{a * 1e3:.3f}", f"{b * 1e3:.3f}", f"{a / b:.2f}") for name, (a, b) in best.items()]
         console.print_text(console.table(("CPU time, one thread", "ours, ms", "peer, ms", "ratio"), rows))
