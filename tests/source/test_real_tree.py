@@ -21,6 +21,12 @@ def test_the_series_applies_for_every_target(kiln):
     assert "warning" not in printed.err
 
 
+def test_the_mirror_has_the_nvtx_header_that_the_profiler_includes():
+    tree = source.obtain("mirror", config.load().target("linux-cuda"), None).path
+    (header,) = re.findall(r"#include <(nvtx3/.+)>", (tree / "torch/csrc/profiler/stubs/cuda.cpp").read_text())
+    assert (tree / "third_party/NVTX/c/include" / header).is_file()
+
+
 def test_it_configures_as_asked_and_knows_every_targets_options(kiln, tmp_path):
     root = tmp_path / "work"
     said = kiln("build", "linux-cpu", "--source=mirror", "--stop-after=configure", "--build-dir", root).err
