@@ -21,7 +21,7 @@ class Limit(NamedTuple):
 
 # The first row that matches a source applies. Source bytes stand in for the compiler's memory.
 LIMITS = (
-    (r"\.cu$", Limit(12, 200_000)),
+    (r"\.cu$", Limit(4, 200_000)),
     (r"\.c$", Limit(64, 800_000)),
     (r"ATen/native/(quantized/cpu/kernels|cpu)/", Limit(14, 170_000)),
     (r"torch/csrc/(.*/)?(python_\w+|init|\w*Module|\w+_init)\.cpp$", Limit(24, 300_000)),
