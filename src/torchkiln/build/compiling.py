@@ -17,6 +17,7 @@ from torchkiln.units import format_duration
 GB = 10**9
 # The mean of a few jobs side by side is what has to fit, and an out-of-memory kill is retried.
 BYTES_PER_JOB = {"cpu": 3 * GB, "mps": 2 * GB, "cuda": 4 * GB}
+_HUNGRY = ("cuda", "quick")
 _SHARD_MANIFEST = "torchkiln-shard.ninja"
 _SHARD_TARGET = "torchkiln_shard"
 # These follow from other settings, so they are never the cause to name.
@@ -30,8 +31,13 @@ class BatchesChanged(Exception):
         self.counts = counts
 
 
+def bytes_per_job(request: Request) -> int:
+    """ptxas needs several times the memory for device code that has not been optimised."""
+    return BYTES_PER_JOB[request.target.backend] * (2 if (request.target.backend, request.profile) == _HUNGRY else 1)
+
+
 def jobs_for(request: Request) -> int:
-    local = resources.workers(BYTES_PER_JOB[request.target.backend])
+    local = resources.workers(bytes_per_job(request))
     return request.jobs or local + compiler_cache.farm_slots(request.cache)
 
 

@@ -98,7 +98,7 @@ def _toolchain(request: Request, plan: plans.Plan) -> Iterator[Need]:
 
 
 def _machine(request: Request) -> Iterator[Need]:
-    memory, each = resources.memory_bytes(), compiling.BYTES_PER_JOB[request.target.backend]
+    memory, each = resources.memory_bytes(), compiling.bytes_per_job(request)
     detail = f"{format_size(memory)} and {resources.cores()} cores allow {compiling.jobs_for(request)} jobs"
     if memory < each:
         yield Need("memory", "warning", detail, f"One job may take {format_size(each)}; add memory or swap.")

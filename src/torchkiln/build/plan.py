@@ -67,6 +67,7 @@ def make(request: Request, source_kind: str, release: str, running_python: str) 
         "cuda": target.cuda or "",
         "cupti": target.cupti,
         "profile": request.profile,
+        "release": release.rpartition(".")[0],
         "source": source_kind,
         "cross": request.cross,
         "own_toolkit": request.cuda_home is not None,
