@@ -5,15 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchkiln import config, gpus
+from torchkiln.build import plan, toolchain
+from torchkiln.build.request import Request
 from torchkiln.errors import UsageError
 
 
 @pytest.mark.parametrize("target", config.load().targets)
 def test_every_target_has_a_plan_on_any_host_and_it_writes_nothing(kiln, tmp_path, monkeypatch, target):
     monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
-    plan = json.loads(kiln("build", target, "--dry-run", "--format=json").out)
-    assert plan["requested"]["USE_CUDA"] == ("ON" if "cuda" in target else "OFF")
-    assert plan["requested"]["USE_MPS"] == ("ON" if "mps" in target else "OFF")
+    planned = json.loads(kiln("build", target, "--dry-run", "--format=json").out)
+    assert planned["requested"]["USE_CUDA"] == ("ON" if "cuda" in target else "OFF")
+    assert planned["requested"]["USE_MPS"] == ("ON" if "mps" in target else "OFF")
     assert not list(tmp_path.iterdir())
 
 
@@ -79,6 +81,21 @@ def test_any_list_is_understood_or_refused(text):
 def test_doctor_says_what_is_missing_and_how_to_get_it(kiln):
     target = "win-cuda" if config.load().host().system != "windows" else "osx-mps"
     assert "--dry-run shows its plan" in kiln("doctor", target, status=1).out
+
+
+def test_unoptimised_device_code_never_meets_the_rowwise_kernel(tmp_path):
+    def defines(profile, release):
+        request = Request(target=config.load().target("linux-cuda"), host=None, out=tmp_path, profile=profile)
+        return toolchain.settings(plan.make(request, "submodule", release, "3.12"), {})[0]
+
+    for profile, release, expected in (
+        ("quick", "2.6.0", True),
+        ("quick", "2.14.1", False),
+        ("release", "2.6.0", False),
+    ):
+        given = defines(profile, release)
+        assert ("Ofast-compile" in given.get("CMAKE_CUDA_FLAGS_RELEASE", "")) == expected
+        assert ("NO_ROWWISE_FP8" in given) == expected
 
 
 @pytest.mark.linux
