@@ -42,6 +42,8 @@ def test_it_configures_as_asked_and_knows_every_targets_options(kiln, tmp_path):
     assert not any({"torch/csrc/dynamo/init.cpp", "torch/csrc/dynamo/guards.cpp"} <= unit for unit in units)
     # Ahead of the file that registers their classes, these kernels abort the import.
     assert not any("aten/src/ATen/native/quantized/cpu/qconv_prepack.cpp" in unit for unit in units)
+    # In a batch its templates lose their constructors, which unoptimised code then lacks at import.
+    assert not any("third_party/protobuf/src/google/protobuf/repeated_field.cc" in unit for unit in units)
     copies = list((root / "build/aten").rglob("*.DEFAULT.cpp"))
     assert copies
     assert not any(str(root) in copy.read_text() for copy in copies)
