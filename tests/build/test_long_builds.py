@@ -49,6 +49,19 @@ def test_an_ended_build_continues_and_a_second_one_waits_for_it(project, tmp_pat
     assert len(project.wheels("linux-cpu")) == 1
 
 
+def test_the_peak_memory_of_an_interrupted_run_is_kept(project, tmp_path):
+    held = tmp_path / "held"
+    hold = 'import sys, time; x = b"x" * 10**9; time.sleep(3); open(sys.argv[1], "w"); time.sleep(600)'
+    command = (*BUILD, "--jobs=1", with_launcher(tmp_path, f"test -e {held} || {sys.executable} -c '{hold}' {held}"))
+    with project.start(*command, stdout=None, stderr=None) as first:
+        while not held.exists():
+            assert first.poll() is None
+            time.sleep(0.1)
+        first.send_signal(signal.SIGINT)
+    project.run(*command)
+    assert project.record("linux-cpu").peak_memory_bytes > 10**9
+
+
 def test_an_out_of_memory_kill_is_named_and_retried(project, tmp_path):
     launcher = with_launcher(tmp_path, f"test -e {tmp_path}/killed || {{ touch {tmp_path}/killed; kill -9 $$; }}")
     assert (

@@ -39,6 +39,13 @@ def test_a_crash_or_a_hang_fails_its_probe(kiln, stand_in, code, said):
     assert verdict == ("failed", f"the process {said}")
 
 
+def test_probes_that_fail_alike_share_a_traceback(kiln, stand_in):
+    stand_in("raise ImportError('undefined symbol: x')")
+    printed = kiln("probe", "--python", sys.executable, "--only=numpy,training", status=1).out
+    assert "failed: numpy, training" in printed
+    assert printed.count("Traceback") == 1
+
+
 def test_nothing_run_is_no_pass(kiln, stand_in):
     stand_in("")
     assert probe(kiln, sys.executable, "--only=decoys", status=1)["decoys"][0] == "not run"

@@ -98,8 +98,7 @@ def compile_tree(
         start = log.stat().st_size if log.is_file() else 0
         arguments = ["-f", manifest, f"-j{jobs}", f"-k{0 if request.keep_going else 1}", target]
         with workspace.timed("compile"):
-            outcome = ninja.run(arguments, log, deadline, progress.tick)
-            workspace.state.peak_memory_bytes = max(workspace.state.peak_memory_bytes, outcome.peak_memory)
+            outcome = ninja.run(arguments, log, deadline, progress.tick, workspace.note_memory)
         compiled.update(outcome.compiled)
         if not outcome.status:
             break

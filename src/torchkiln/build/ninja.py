@@ -29,7 +29,6 @@ class Outcome:
     compiled: list[str] = field(default_factory=list)
     failure: str = ""
     """The output of the steps that failed."""
-    peak_memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,9 +54,14 @@ class Ninja:
         return {_portable(step[1]) for step in steps if step and step[1]}
 
     def run(
-        self, arguments: Sequence[str], log: Path, deadline: float | None, tick: Callable[[str | None], None]
+        self,
+        arguments: Sequence[str],
+        log: Path,
+        deadline: float | None,
+        tick: Callable[[str | None], None],
+        gauge: Callable[[int], None],
     ) -> Outcome:
-        """`tick` gets each object as it is compiled, and None now and then."""
+        """`tick` gets each object as it is compiled, and None now and then. `gauge` gets the bytes in use."""
         with (
             log.open("a", encoding="utf-8") as stream,
             subprocess.Popen(
@@ -72,7 +76,7 @@ class Ninja:
             ) as child,
         ):
             try:
-                outcome = _watch(child, stream, deadline, tick)
+                outcome = _watch(child, stream, deadline, tick, gauge)
             except BaseException:
                 _stop(child)
                 raise
@@ -108,7 +112,11 @@ def _memory(pid: int) -> int:
 
 
 def _watch(
-    child: "subprocess.Popen[str]", log: IO[str], deadline: float | None, tick: Callable[[str | None], None]
+    child: "subprocess.Popen[str]",
+    log: IO[str],
+    deadline: float | None,
+    tick: Callable[[str | None], None],
+    gauge: Callable[[int], None],
 ) -> Outcome:
     lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
@@ -123,7 +131,8 @@ def _watch(
     while True:
         now = time.monotonic()
         if now - sampled >= 1:
-            outcome.peak_memory, sampled = max(outcome.peak_memory, _memory(child.pid)), now
+            sampled = now
+            gauge(_memory(child.pid))
             log.flush()
             tick(None)
         # However short the budget, a run compiles something, or repeating it would never end.

@@ -56,6 +56,9 @@ class Workspace:
     def save(self) -> None:
         files.write_if_changed(self.root / STATE, console.to_json(self.state))
 
+    def note_memory(self, used: int) -> None:
+        self.state.peak_memory_bytes = max(self.state.peak_memory_bytes, used)
+
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
         start = time.monotonic()

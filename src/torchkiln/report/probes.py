@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from torchkiln.report.document import Block, Heading, Notice, Table, Tone
-from torchkiln.verify.probes import Report
+from torchkiln.verify.probes import Report, Verdict
 
 TITLE = "torchkiln probe"
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "not run": "warning"}
@@ -20,6 +20,14 @@ def blocks(reports: Sequence[Report]) -> list[Block]:
         result += [
             Heading(f"{word} probes of {report.subject}: {summary}", tone=tone),
             Table(("probe", "result", "time", ""), rows, [_TONES[v.status] for v in report.probes]),
-            *(Notice("failed", "bad", v.name, verbatim=v.log) for v in report.probes if v.log),
+            *_failures(report),
         ]
     return result
+
+
+def _failures(report: Report) -> list[Notice]:
+    """A broken import fails every probe, and one traceback tells it."""
+    alike: dict[str, list[Verdict]] = {}
+    for verdict in (v for v in report.probes if v.log):
+        alike.setdefault(verdict.log.rstrip().rpartition("\n")[2], []).append(verdict)
+    return [Notice("failed", "bad", ", ".join(v.name for v in same), verbatim=same[0].log) for same in alike.values()]
