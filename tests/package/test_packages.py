@@ -12,6 +12,7 @@ from support import small_wheels as small
 
 from torchkiln import process, venvs
 from torchkiln.build.finish import finish_wheel
+from torchkiln.rewrite import wheel as rewrite
 
 pytestmark = pytest.mark.linux
 
@@ -37,6 +38,17 @@ def test_a_solver_picks_the_backend_and_the_package_imports(kiln, wheels, tmp_pa
     asyncio.run(rattler.install(records, tmp_path / "env", show_progress=False))
     code = "import torch; print(torch.call('sum_up_to', 4), torch._C._cupti_version() > 0)"
     assert process.run([tmp_path / "env/bin/python", "-I", "-c", code]).stdout == f"10.0 {bool(driver)}\n"
+
+
+def test_a_channel_without_that_triton_cannot_demote_the_cuda_package(kiln, wheels, tmp_path):
+    with rewrite.unpacked(wheels["cuda"], tmp_path) as opened:
+        metadata = opened.dist_info / "METADATA"
+        metadata.write_text(metadata.read_text().replace("\n", "\nRequires-Dist: triton==0.0.1\n", 1))
+        wheel = opened.pack(tmp_path, opened.tags[0].platform, 10**9)
+    kiln("package", wheel, "--as=conda", "--out=channel")
+    (ours,) = json.loads((tmp_path / "channel/linux-64/repodata.json").read_text())["packages.conda"].values()
+    assert ours["constrains"] == ["triton ==0.0.1"]
+    assert not any("triton" in spec for spec in ours["depends"])
 
 
 def test_a_cxx_program_runs_against_the_libtorch_archive(kiln, tmp_path):

@@ -31,7 +31,7 @@ def make(wheel: Wheel, subject: Subject, build_number: int, epoch: int) -> Path:
         _search_the_environment(wheel)
     scripts = _write_scripts(wheel, prefix, windows)
     (wheel.dist_info / "INSTALLER").write_bytes(b"conda\n")
-    _drop_nvidia_requirements(wheel)
+    _drop_requirements(wheel)
     wheel.write_record()
     site.parent.mkdir(parents=True)
     shutil.move(wheel.root, site)
@@ -76,10 +76,11 @@ def _search_the_environment(wheel: Wheel) -> None:
         elf.Editor(path, binary, elf.page_size_of(binary)).set_rpath(tuple(dict.fromkeys(paths)))
 
 
-def _drop_nvidia_requirements(wheel: Wheel) -> None:
-    """Or pip would install those libraries a second time."""
+def _drop_requirements(wheel: Wheel) -> None:
+    """Or pip would install NVIDIA's libraries a second time, and miss what the package leaves optional."""
     path = wheel.dist_info / "METADATA"
-    path.write_bytes(re.sub(r"(?m)^Requires-Dist: (nvidia-|cuda-toolkit).*\n", "", files.read_text(path)).encode())
+    line = rf"(?m)^Requires-Dist: (nvidia-|cuda-toolkit|{conda_specs.OPTIONAL}\b).*\n"
+    path.write_bytes(re.sub(line, "", files.read_text(path)).encode())
 
 
 def _write_scripts(wheel: Wheel, prefix: Path, windows: bool) -> list[str]:

@@ -22,6 +22,8 @@ SUBDIRS = {
 }
 # Solvers take the higher build number, and avoid a package that tracks a feature.
 ACCELERATED_BUILD_OFFSET = 100
+# Only torch.compile needs it. Were it required, a channel without that version would have solvers take the CPU build.
+OPTIONAL = "triton"
 _RENAMED = {"typing-extensions": "typing_extensions", "opt-einsum": "opt_einsum"}
 # The first GCC whose libstdc++ has a symbol version.
 _GCC = {(3, 4, 29): 11, (3, 4, 30): 12, (3, 4, 31): 13, (3, 4, 32): 13, (3, 4, 33): 14, (3, 4, 34): 15}
@@ -89,11 +91,11 @@ def index(subject: Subject, build_number: int, epoch: int) -> dict[str, object]:
         raise UsageError(f"no conda platform is known for {facts.system} on {facts.machine}", "Use --as libtorch.")
     version, digits = Version(facts.version or "0"), python.replace(".", "")
     cuda, mps = facts.features["USE_CUDA"], facts.features["USE_MPS"]
-    ordinary = (d for d in subject.claims.dependencies if not d.name.startswith(("nvidia-", "cuda-toolkit")))
+    ordinary = [d for d in subject.claims.dependencies if not d.name.startswith(("nvidia-", "cuda-toolkit"))]
     depends = {
         f"python {python}.*",
         f"python_abi {python}.* *_cp{digits}",
-        *map(spec_of, ordinary),
+        *(spec_of(d) for d in ordinary if d.name != OPTIONAL),
         *_system_specs(subject),
         *(_cuda_specs(subject) if cuda else ()),
     }
@@ -105,6 +107,7 @@ def index(subject: Subject, build_number: int, epoch: int) -> dict[str, object]:
         "version": version.public,
         "build": f"{backend}{quick}_py{digits}_h{files.digest(sorted(depends), facts.gpu_code)[:7]}_{number}",
         "build_number": number,
+        "constrains": [spec_of(d) for d in ordinary if d.name == OPTIONAL],
         "depends": sorted(depends),
         "license": "BSD-3-Clause",
         "subdir": subdir,
