@@ -30,12 +30,15 @@ def test_a_real_torch_passes_and_gpu_probes_never_pass_without_one(kiln):
 
 
 @pytest.mark.parametrize(
-    ("code", "said"),
-    [("import os; os._exit(7)", "exited with status 7"), ("import time; time.sleep(600)", "did not finish in 1 s")],
+    ("code", "limit", "said"),
+    [
+        ("import os; os._exit(7)", "5m", "exited with status 7"),
+        ("import time; time.sleep(600)", "1s", "did not finish in 1 s"),
+    ],
 )
-def test_a_crash_or_a_hang_fails_its_probe(kiln, stand_in, code, said):
+def test_a_crash_or_a_hang_fails_its_probe(kiln, stand_in, code, limit, said):
     stand_in(code)
-    verdict = probe(kiln, sys.executable, "--only=training", "--timeout=1s", status=1)["training"]
+    verdict = probe(kiln, sys.executable, "--only=training", f"--timeout={limit}", status=1)["training"]
     assert verdict == ("failed", f"the process {said}")
 
 
