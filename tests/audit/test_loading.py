@@ -1,9 +1,14 @@
+import sys
+
 import pytest
 from support import artifacts, tools
 from support.artifacts import ORIGIN, relink, wheel
 from support.small_wheels import library
 
+from torchkiln import process
+
 pytestmark = pytest.mark.linux
+UNDEFINED = ("undefined-symbol", "error")
 
 
 def test_a_clean_artifact_passes_strictly_in_every_form(tree, audit):
@@ -50,6 +55,36 @@ def test_rpath_is_inherited_and_runpath_is_not(tree, audit, tags, expected):
 def test_declared_dependencies_supply_libraries(tree, audit, requirement, expected):
     relink(tree, "libc10.so", tools.cuda_lib() / "libcudart.so", search=f"{ORIGIN}/../../nvidia/cuda_runtime/lib")
     assert audit(wheel(tree, requires=[requirement]))["checks"] == expected
+
+
+def test_a_cxx_symbol_that_nothing_defines_is_found_as_the_loader_finds_it(tree, audit):
+    symbol = "_ZN6google8protobuf13RepeatedFieldIlEC1Ev"
+    call = f"void {symbol}(void); void use(void) {{ {symbol}(); }}"
+
+    def loads():
+        script = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+        return not process.run([sys.executable, "-c", script, tree / "torch/lib/libtorch.so"], check=False).returncode
+
+    relink(tree, "libtorch.so", tree / "torch/lib/libtorch_cpu.so", code=call)
+    (finding,) = audit(wheel(tree))["findings"]
+    assert (finding["check"], finding["severity"], finding["file"]) == (*UNDEFINED, "torch/lib/libtorch.so")
+    assert symbol in finding["message"]
+    assert not loads()
+
+    relink(tree, "libtorch.so", tree / "torch/lib/libtorch_cpu.so", code=f"__attribute__((weak)) {call}")
+    assert (audit(wheel(tree))["checks"], loads()) == (set(), True)
+
+    relink(tree, "libtorch.so", tree / "torch/lib/libtorch_cpu.so", code=call)
+    relink(tree, "libc10.so", code=f"void {symbol}(void) {{}}")
+    assert (audit(wheel(tree))["checks"], loads()) == (set(), True)
+
+
+def test_a_library_from_outside_may_define_any_symbol(tree, audit, tmp_path):
+    code = "void _ZN6google4InitEv(void); void use(void) { _ZN6google4InitEv(); }"
+    relink(tree, "libtorch.so", tree / "torch/lib/libtorch_cpu.so", code=code)
+    assert UNDEFINED in audit(artifacts.conda_package(tree, ["libprotobuf"]))["checks"]
+    relink(tree, "libc10.so", library(tmp_path / "libprotobuf.so.32"))
+    assert UNDEFINED not in audit(artifacts.conda_package(tree, ["libprotobuf"]))["checks"]
 
 
 @pytest.mark.parametrize("path", ["/opt/build/lib", "$ORIGIN:", "$ORIGIN/stubs", "lib"])

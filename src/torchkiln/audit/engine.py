@@ -15,6 +15,7 @@ _CHECKS = (
     cuda_checks.features,
     cuda_checks.cuda_archs,
     loading_checks.unresolved,
+    loading_checks.undefined_symbols,
     loading_checks.rpath,
     system_checks.exec_stack,
     system_checks.page_size,

@@ -1,4 +1,4 @@
-"""Checks on what the loader finds: driver-link, unresolved-library, rpath and openmp."""
+"""Checks on what the loader finds: driver-link, unresolved-library, undefined-symbol, rpath and openmp."""
 
 import posixpath
 import re
@@ -13,6 +13,7 @@ from torchkiln.inspect.loader import Edge
 _OPENMP = re.compile(r"gomp|omp(140.*)?|iomp5(md)?|vcomp\d+")
 # PyTorch itself opens or starts these, so users meet their faults; the rest is tests and tools.
 _USED_LATER = re.compile(r"(lib)?(caffe2_nvrtc|torch_cuda_linalg|torch_python|torch_shm_manager|_C)(\..*)?")
+_SYMBOLS_SHOWN = 3
 
 
 def driver_link(subject: Subject) -> Iterator[Finding]:
@@ -65,6 +66,35 @@ def unresolved(subject: Subject) -> Iterator[Finding]:
                 f"{edge.trail()}: no search path leads to {edge.supplier}, so {hurt[edge.when]}"
                 + ("" if inside else " unless something has loaded the library before"),
                 "Add that folder to the search path, relative to the binary.",
+            )
+
+
+def _open_to_outside(edges: list[Edge]) -> set[str]:
+    """Members that reach a library which the artifact lacks, and which may hold any C++ symbol."""
+    known = ("artifact", "baseline", "driver")
+    found = {edge.user for edge in edges if edge.source not in known and not suppliers.is_nvidia(edge.name)}
+    while more := {edge.user for edge in edges if edge.supplier in found} - found:
+        found |= more
+    return found
+
+
+def undefined_symbols(subject: Subject) -> Iterator[Finding]:
+    binaries, loading = subject.artifact.binaries, subject.loading
+    if subject.artifact.damaged:
+        return
+    unknown = _open_to_outside(loading.edges)
+    for name, binary in binaries.items():
+        missing = sorted(s for s in binary.undefined if not any(s in other.defined for other in binaries.values()))
+        if missing and name not in unknown:
+            imported = name in loading.imported
+            shown = ", ".join(symbol[:200].decode(errors="replace") for symbol in missing[:_SYMBOLS_SHOWN])
+            yield Finding(
+                "undefined-symbol",
+                "error" if imported or _USED_LATER.fullmatch(posixpath.basename(name)) else "warning",
+                name,
+                f"nothing defines {len(missing)} of its C++ symbols, so "
+                f"{'loading torch fails' if imported else 'it fails when first used'}: {shown}",
+                "Link in what defines them; c++filt gives their names. If a batch lost them, try --no-batch.",
             )
 
 

@@ -14,7 +14,7 @@ Support = Literal["machine code", "PTX", "uncertain", "no"]
 CHECKS = (
     *("driver-link", "cupti", "features", "cuda-archs", "unresolved-library", "rpath", "exec-stack"),
     *("page-size", "machine", "glibc", "macos-target", "openmp", "cxx-abi", "cmake-metadata", "layout"),
-    *("wheel-record", "wheel-tag", "requirements"),
+    *("wheel-record", "wheel-tag", "requirements", "undefined-symbol"),
 )
 
 

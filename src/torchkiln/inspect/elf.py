@@ -7,7 +7,7 @@ from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 
-from torchkiln.inspect import fatbin, marks
+from torchkiln.inspect import elf_symbols, fatbin, marks
 from torchkiln.inspect.marks import Region
 from torchkiln.inspect.model import Binary, Damaged, Segment
 
@@ -36,6 +36,7 @@ def read(stream: BinaryIO, size: int, *, with_marks: bool) -> Binary | None:
     regions, versions = _sections(elf, size)
     stack = next((segment["p_flags"] for segment in segments if segment["p_type"] == "PT_GNU_STACK"), None)
     has_interpreter = any(segment["p_type"] == "PT_INTERP" for segment in segments)
+    defined, undefined = elf_symbols.read(elf, regions)
     return Binary(
         format="elf",
         machines=(_MACHINES.get(machine, str(machine).removeprefix("EM_").lower()),),
@@ -49,6 +50,8 @@ def read(stream: BinaryIO, size: int, *, with_marks: bool) -> Binary | None:
         exec_stack=machine != "EM_AARCH64" if stack is None else bool(stack & P_FLAGS.PF_X),
         segments=tuple(Segment(load["p_offset"], load["p_vaddr"], load["p_align"]) for load in loads),
         gpu_code=fatbin.read(stream, *regions[".nv_fatbin"]) if ".nv_fatbin" in regions else (),
+        defined=defined,
+        undefined=undefined,
         marks=_marks(stream, regions) if with_marks else {},
     )
 

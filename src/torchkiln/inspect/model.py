@@ -50,6 +50,9 @@ class Binary(msgspec.Struct, frozen=True, kw_only=True):
     exec_stack: bool = False
     segments: tuple[Segment, ...] = ()
     gpu_code: tuple[CodeGroup, ...] = ()
+    defined: frozenset[bytes] = frozenset()
+    undefined: frozenset[bytes] = frozenset()
+    """The C++ symbols, outside the standard library, that an ELF file exports and that it cannot do without."""
     marks: dict[str, str] = {}
     """The telling strings and symbols that ``marks.py`` lists, where found."""
 
