@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import sys
@@ -67,6 +68,24 @@ def test_an_out_of_memory_kill_is_named_and_retried(project, tmp_path):
     assert (
         "Sum.cpp.o ran out of memory with 4 jobs; going on with 2" in project.run(*BUILD, launcher, "--jobs=4").stderr
     )
+
+
+def test_what_took_longest_in_a_recorded_build_starts_first(project, tmp_path):
+    def compiled(root, *options):
+        project.run(*BUILD, "--jobs=1", "--build-dir", root, *options)
+        log = (project.path / "dist/linux-cpu/logs/compile.log").read_text()
+        return [line.rpartition("/")[2] for line in log.splitlines() if "] Building" in line]
+
+    root = tmp_path / "first"
+    project.run(*BUILD, "--build-dir", root, "--stop-after=configure")
+    assert "empty cache" in project.torchkiln("batches", root, "--times", status=2).stderr
+    assert compiled(root, with_launcher(tmp_path, "sleep 1"))[0] != "Sum.cpp.o"
+    project.torchkiln("batches", root, "--times")
+    (path,) = project.path.glob("batches/*.json")
+    stored = json.loads(path.read_text())
+    assert stored["seconds"][f"src/{SUM}"] >= 1
+    path.write_text(json.dumps(stored | {"seconds": {f"src/{SUM}": 600}}))
+    assert compiled(tmp_path / "second", "--no-batch")[0] == "Sum.cpp.o"
 
 
 def test_a_full_disk_is_named(project, tmp_path):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from pathlib import Path
 
 import pytest
 
@@ -48,8 +47,7 @@ def test_it_configures_as_asked_and_knows_every_targets_options(kiln, tmp_path):
     assert copies
     assert not any(str(root) in copy.read_text() for copy in copies)
 
-    program = re.search(r"CMAKE_MAKE_PROGRAM:\w+=(.+)", (root / "build/CMakeCache.txt").read_text())[1]
-    ninja = Ninja(Path(program), root / "build", os.environ)
+    ninja = Ninja.of(root / "build", os.environ)
     slices = shards.split(compiling.objects(ninja), 7)
     assert sorted(name for one in slices for name in one) == sorted(ninja.pending())
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from torchkiln import console, files, resources, shards
-from torchkiln.build import batching, compiler_cache, failures, ninjalog
+from torchkiln.build import batching, compiler_cache, failures, ninjalog, schedule
 from torchkiln.build.batching import refusals
 from torchkiln.build.ninja import Ninja, Outcome
 from torchkiln.build.progress import Progress
@@ -18,8 +18,6 @@ GB = 10**9
 # The mean of a few jobs side by side is what has to fit, and an out-of-memory kill is retried.
 BYTES_PER_JOB = {"cpu": 3 * GB, "mps": 2 * GB, "cuda": 4 * GB}
 _HUNGRY = ("cuda", "quick")
-_SHARD_MANIFEST = "torchkiln-shard.ninja"
-_SHARD_TARGET = "torchkiln_shard"
 # These follow from other settings, so they are never the cause to name.
 _ECHOES = ("TORCHKILN_WATCHED", "PYTORCH_BUILD_COMMIT")
 
@@ -60,25 +58,17 @@ def rebuild_warning(built: set[str], kept: set[str], before: Mapping[str, str], 
     return f"most of the tree, {len(built - kept)} of {len(built)} objects, is rebuilt after a change to {cause}"
 
 
-def _shard_manifest(ninja: Ninja, names: list[str]) -> list[str]:
-    """A command line cannot hold thousands of targets, so a manifest names them."""
-    escaped = (name.replace("$", "$$").replace(" ", "$ ").replace(":", "$:") for name in names)
-    text = f"include build.ninja\nbuild {_SHARD_TARGET}: phony {' '.join(escaped)}\n"
-    files.write_if_changed(ninja.build / _SHARD_MANIFEST, text)
-    return [_SHARD_MANIFEST, _SHARD_TARGET]
-
-
 def compile_tree(
     request: Request, workspace: Workspace, ninja: Ninja, settings: Mapping[str, str], deadline: float | None
 ) -> Counter[str]:
     """Returns the number of `objects` compiled and the cache's statistics, or raises BatchesChanged."""
     weights = objects(ninja)
-    manifest, target = "build.ninja", "all"
+    mine = list(weights)
     if shard := request.shard:
         mine = shards.split(weights, shard.total)[shard.number - 1]
         files.write_if_changed(workspace.logs / f"shard-{shard.number}-of-{shard.total}.txt", "\n".join([*mine, ""]))
-        manifest, target = _shard_manifest(ninja, mine)
-    pending = ninja.pending(manifest, target)
+    schedule.write(ninja.build, {name: weights[name] for name in mine}, everything=not shard)
+    pending = ninja.pending(schedule.MANIFEST, schedule.GOAL)
     built = weights.keys() & ninjalog.durations(ninja.build).keys()
     if warning := rebuild_warning(built, built - pending, workspace.state.compiled_with, settings):
         console.warn(warning)
@@ -96,7 +86,7 @@ def compile_tree(
         log.unlink()
     while True:
         start = log.stat().st_size if log.is_file() else 0
-        arguments = ["-f", manifest, f"-j{jobs}", f"-k{0 if request.keep_going else 1}", target]
+        arguments = ["-f", schedule.MANIFEST, f"-j{jobs}", f"-k{0 if request.keep_going else 1}", schedule.GOAL]
         with workspace.timed("compile"):
             outcome = ninja.run(arguments, log, deadline, progress.tick, workspace.note_memory)
         compiled.update(outcome.compiled)

@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 import psutil
 
-from torchkiln import process
+from torchkiln import files, process
 
 _STATUS = "[%f/%t] "
 _STEP = re.compile(r"\[\d+/\d+\] (?:Building \w+ object (.+)|.*)")
@@ -36,6 +36,12 @@ class Ninja:
     program: Path
     build: Path
     env: Mapping[str, str]
+
+    @classmethod
+    def of(cls, build: Path, env: Mapping[str, str]) -> Self:
+        """The ninja that a build folder was configured for."""
+        (program,) = re.findall(r"^CMAKE_MAKE_PROGRAM:\w+=(.+)", files.read_text(build / "CMakeCache.txt"), re.M)
+        return cls(Path(program), build, env)
 
     def _query(self, *arguments: str) -> str:
         env = {**self.env, "NINJA_STATUS": _STATUS}

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from torchkiln import console
+from torchkiln.build.batching import cost, pack, refusals
 from torchkiln.build.batching import layout as layouts
-from torchkiln.build.batching import pack, refusals
 from torchkiln.build.batching.script import facts_cache
 from torchkiln.cli import add_format
 from torchkiln.errors import UsageError
@@ -15,6 +15,7 @@ from torchkiln.source.origin import release_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("build_dir", type=Path, metavar="BUILD_DIR", help="a configured build's folder")
     parser.add_argument("--afresh", action="store_true", help="drop the batches that exist; needs --no-batch")
+    parser.add_argument("--times", action="store_true", help="also store how long a cold build's compiles took")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: batches/RELEASE.json")
     add_format(parser)
 
@@ -33,6 +34,12 @@ def run(arguments: argparse.Namespace) -> int:
     before = layouts.load(existing) if existing else layouts.Layout()
     if arguments.afresh:
         before = layouts.Layout(excluded=before.excluded)
+    if arguments.times:
+        if not (took := cost.measured(root / "build")):
+            raise UsageError(
+                f"no compile in {root} took long enough to record", "Build there with an empty cache first."
+            )
+        before.seconds |= took
     refused = refusals.load(root)
     before.excluded |= refused
     after = pack.extend(before, root / "src", [root / "build"], facts_cache(release))

@@ -1,10 +1,14 @@
-"""What compiling a file is likely to cost, before it has ever been compiled."""
+"""What compiling a file is likely to cost: what it took in a recorded build, or else a guess from its size."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from torchkiln.build.batching import commands, units
+from torchkiln.build import ninjalog
+from torchkiln.build.batching import commands, layout, units
+from torchkiln.errors import UsageError
+from torchkiln.source.origin import release_of
 
 
 class Rate(NamedTuple):
@@ -33,13 +37,19 @@ RATES = tuple(
 
 # A larger file is mostly a table of numbers, which costs next to nothing.
 _MAX_CODE_BYTES = 300_000
+# Anything quicker may have been a cache hit.
+_SHORTEST_RECORDED = 1.0
+
+
+def _name(path: Path, root: Path) -> str:
+    return path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
 
 
 def estimate(compiled: Path, root: Path) -> float:
     """CPU seconds for a source or a unit file. The same in every folder, built or not, so shards agree."""
     headers = body = 0.0
     for source in units.sources_of(compiled):
-        name = f"/{source.relative_to(root).as_posix()}" if source.is_relative_to(root) else source.name
+        name = f"/{_name(source, root)}"
         rate = next(rate for pattern, rate in RATES if pattern.search(name))
         headers = max(headers, rate.headers)
         if name.startswith("/src/") and "/generated/" not in name and source.is_file():
@@ -49,4 +59,15 @@ def estimate(compiled: Path, root: Path) -> float:
 
 def weights(build_dir: Path) -> dict[str, float]:
     """Object, as ninja names it -> estimated CPU seconds. The tree is ``src``, beside `build_dir`."""
-    return {command.object: estimate(command.source, build_dir.parent) for command in commands.load(build_dir)}
+    root, recorded = build_dir.parent, {}
+    with suppress(UsageError):  # A build with batches has refused a bad file by now, and one without needs none.
+        if data := layout.find(release_of(root / "src")):
+            recorded = layout.load(data).seconds
+    return {c.object: recorded.get(_name(c.source, root)) or estimate(c.source, root) for c in commands.load(build_dir)}
+
+
+def measured(build_dir: Path) -> dict[str, float]:
+    """How long each unit and source took in the build at hand, as a layout records it."""
+    took = ninjalog.durations(build_dir)
+    found = {_name(c.source, build_dir.parent): took.get(c.object, 0) for c in commands.load(build_dir)}
+    return {name: round(seconds, 1) for name, seconds in sorted(found.items()) if seconds >= _SHORTEST_RECORDED}

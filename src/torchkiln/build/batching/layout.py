@@ -1,7 +1,8 @@
-"""The stored result of an analysis: which files of a release may share a unit, and which clash."""
+"""The stored result of an analysis: which files of a release may share a unit, which clash, and what they cost."""
 
 import re
 from pathlib import Path, PurePosixPath
+from typing import Annotated
 
 import msgspec
 
@@ -31,6 +32,8 @@ class Layout(msgspec.Struct, forbid_unknown_fields=True):
     #: Source -> what the analysis found against it.
     clashes: dict[str, str] = {}
     batches: list[Batch] = []
+    #: A unit or a source, from the build's folder -> how long it took to compile in one cold build.
+    seconds: dict[str, Annotated[float, msgspec.Meta(gt=0, le=10**6)]] = {}
 
 
 def local_path(release: str) -> Path:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from torchkiln.build.batching import commands, units
 from torchkiln.build.batching.clashes import Analysis
 from torchkiln.build.batching.layout import SAFE_PATH, Batch, Layout
@@ -162,7 +164,7 @@ def extend(layout: Layout, root: Path, build_dirs: Sequence[Path], cache: Path) 
     listed = [source for batch in layout.batches for source in batch.sources if tree.has(source)]
     analysis = Analysis(tree, dict.fromkeys([*listed, *(candidate.source for candidate in candidates)]))
     tree.save()
-    result = Layout(include_dirs=list(include_dirs), excluded=layout.excluded, clashes=dict(layout.clashes))
+    result = replace(layout, include_dirs=list(include_dirs), clashes=dict(layout.clashes), batches=[])
     for batch in layout.batches:
         kept, refused = admitted(analysis, layout, batch)
         result.clashes.update(refused)
