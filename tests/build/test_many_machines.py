@@ -46,6 +46,28 @@ def test_a_cache_that_is_down_full_or_corrupt_never_breaks_the_build(project, tm
     assert files.sha256(*project.wheels("linux-cpu")) == expected
 
 
+def test_the_tuned_compiler_makes_the_same_wheel_as_the_plain_one(project, tmp_path, cold):
+    project.torchkiln("build", "linux-cpu", "--build-dir", tmp_path / "tuned", env=cold)
+    tuned = files.sha256(*project.wheels("linux-cpu"))
+    project.torchkiln(
+        "build",
+        "linux-cpu",
+        "--build-dir",
+        tmp_path / "a space",
+        env={"TORCHKILN_COMPILER_CACHE": str(tmp_path / "other")},
+    )
+    assert not (tmp_path / "a space/compiler-launcher").exists()
+    assert project.record("linux-cpu").cache["hits"] == 0
+    assert files.sha256(*project.wheels("linux-cpu")) == tuned
+
+    spy = tmp_path / "spy-conda-linux-gnu-g++"
+    spy.write_text('#!/bin/sh\necho "$@"; cat /proc/self/maps\n')
+    spy.chmod(0o755)
+    said = process.run([tmp_path / "tuned/compiler-launcher", spy, "-c"]).stdout
+    assert said.startswith("-c --param=ggc-min-heapsize")
+    assert "huge-pages.so" in said
+
+
 def test_a_distcc_farm_compiles(project, tmp_path, cold):
     port, log = servers.free_port(), tmp_path / "distccd.log"
     options = ["--daemon", "--no-detach", "--log-stderr", "--listen=127.0.0.1", "--allow=127.0.0.1", f"--port={port}"]

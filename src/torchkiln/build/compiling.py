@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from torchkiln import console, files, resources, shards
-from torchkiln.build import batching, compiler_cache, failures, ninjalog, schedule
+from torchkiln.build import batching, compiler_cache, compiler_heap, failures, ninjalog, schedule
 from torchkiln.build.batching import refusals
 from torchkiln.build.ninja import Ninja, Outcome
 from torchkiln.build.progress import Progress
@@ -77,7 +77,10 @@ def compile_tree(
 
     jobs, log = jobs_for(request), workspace.logs / "compile.log"
     console.step(f"Compiling {len(pending)} of {len(weights)} objects, {jobs} at a time; the log is {log}")
-    ninja = replace(ninja, env={**ninja.env, **compiler_cache.compile_environment(request.cache, workspace)})
+    extra = compiler_cache.compile_environment(request.cache, workspace)
+    if not request.cache.distcc_hosts and (launcher := compiler_heap.launcher(workspace, ninja.env)):
+        extra["CCACHE_PREFIX"] = str(launcher)
+    ninja = replace(ninja, env={**ninja.env, **extra})
     progress = Progress({name: weights.get(name, 1) for name in pending})
     compiled: set[str] = set()
     if log.is_file():  # One run's errors must not be taken for the next one's.

@@ -15,11 +15,17 @@ from typing import IO, Self
 
 import psutil
 
-from torchkiln import files, process
+from torchkiln import process
 
 _STATUS = "[%f/%t] "
 _STEP = re.compile(r"\[\d+/\d+\] (?:Building \w+ object (.+)|.*)")
 _KEPT_LINES = 2000
+
+
+def cached_value(build: Path, name: str) -> str:
+    """A variable in CMake's cache; empty if it has none."""
+    match = re.search(rf"^{name}:\w+=(.*)", (build / "CMakeCache.txt").read_text("utf-8", "replace"), re.MULTILINE)
+    return match[1] if match else ""
 
 
 @dataclass
@@ -40,8 +46,7 @@ class Ninja:
     @classmethod
     def of(cls, build: Path, env: Mapping[str, str]) -> Self:
         """The ninja that a build folder was configured for."""
-        (program,) = re.findall(r"^CMAKE_MAKE_PROGRAM:\w+=(.+)", files.read_text(build / "CMakeCache.txt"), re.M)
-        return cls(Path(program), build, env)
+        return cls(Path(cached_value(build, "CMAKE_MAKE_PROGRAM")), build, env)
 
     def _query(self, *arguments: str) -> str:
         env = {**self.env, "NINJA_STATUS": _STATUS}

@@ -45,14 +45,18 @@ def _name(path: Path, root: Path) -> str:
     return path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
 
 
+def rate_of(source: Path, root: Path) -> Rate:
+    name = f"/{_name(source, root)}"
+    return next(rate for pattern, rate in RATES if pattern.search(name))
+
+
 def estimate(compiled: Path, root: Path) -> float:
     """CPU seconds for a source or a unit file. The same in every folder, built or not, so shards agree."""
     headers = body = 0.0
     for source in units.sources_of(compiled):
-        name = f"/{_name(source, root)}"
-        rate = next(rate for pattern, rate in RATES if pattern.search(name))
+        name, rate = _name(source, root), rate_of(source, root)
         headers = max(headers, rate.headers)
-        if name.startswith("/src/") and "/generated/" not in name and source.is_file():
+        if name.startswith("src/") and "/generated/" not in name and source.is_file():
             body += rate.per_kb * min(source.stat().st_size, _MAX_CODE_BYTES) / 1000
     return headers + body
 
