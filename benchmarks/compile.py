@@ -1,13 +1,12 @@
-"""Compile a random sample of the real tree in batches and file by file, with the same flags and no cache.
+"""Compile a random sample of the real tree both ways, with the same compiler and flags and no cache.
 
-Objects are drawn in proportion to their estimated cost, at even steps through the tree sorted by batch size,
-so that files left unbatched get their share. A drawn batch is compiled whole, and some of its files alone.
+Upstream's way is each file alone. Ours is its batch, if it has one, behind the launcher that builds use.
+A quarter of the draws are of files left unbatched. A drawn batch is compiled whole, and some of its files alone.
 """
 
 import argparse
 import os
 import random
-import re
 import tempfile
 from bisect import bisect
 from concurrent.futures import ThreadPoolExecutor
@@ -18,52 +17,76 @@ from msgspec.structs import replace
 
 from benchmarks import measure
 from torchkiln import config, console, process, source, venvs
-from torchkiln.build import backend, batching, compiling, environment, pipeline, workspace
-from torchkiln.build.batching import commands
+from torchkiln.build import backend, batching, compiler_heap, compiling, environment, pipeline, workspace
+from torchkiln.build.batching import commands, cost
 from torchkiln.build.ninja import Ninja
 from torchkiln.cli import add_format, build, positive
 
 
-def draw(weights: dict[str, float], count: int, chance: random.Random) -> list[str]:
-    names, ends = list(weights), list(accumulate(weights.values()))
-    start = chance.random()
-    return [names[bisect(ends, (start + step) / count * ends[-1])] for step in range(count)]
+def draw(sizes: dict[str, float], weights: dict[str, float], count: int, chance: random.Random) -> dict[str, float]:
+    """Name -> how many like it it stands for. Draws are at even steps through `sizes`, from a random start."""
+    names, ends, start = list(sizes), list(accumulate(sizes.values())), chance.random()
+    shares: dict[str, float] = {}
+    for step in range(count if sizes else 0):
+        name = names[bisect(ends, (start + step) / count * ends[-1])]
+        shares[name] = shares.get(name, 0) + 1 / sizes[name]
+    drawn = sum(weights[name] * share for name, share in shares.items())
+    return {name: share * sum(weights[other] for other in names) / drawn for name, share in shares.items()}
 
 
-def _seconds(command: commands.Command, file: Path, env: dict[str, str]) -> float:
+def choose(weights: dict[str, float], headers: dict[str, float], count: int, chance: random.Random) -> dict[str, float]:
+    """`headers` has, for each batch, the time that its files would spend on headers alone.
+
+    Each draw counts by the inverse of its odds, so the odds decide only how much seeds differ. They favour cheap
+    single files, and the batches that hold most of the file-by-file time.
+    """
+    shuffled = chance.sample(sorted(weights), len(weights))
+    singles = {name: weights[name] ** 0.5 for name in shuffled if name not in headers}
+    by_gain = sorted((name for name in shuffled if name in headers), key=lambda name: headers[name] / weights[name])
+    batches = {name: weights[name] + 0.3 * headers[name] for name in by_gain}
+    few = max(1, count // 4) if batches else count
+    return draw(singles, weights, few, chance) | draw(batches, weights, max(1, count - few), chance)
+
+
+def _cost(command: commands.Command, file: Path, launcher: list[Path], env: dict[str, str]) -> measure.Cost:
     with tempfile.TemporaryDirectory() as folder:
         words = command.words_for(file, Path(folder, "object.o"))
-        seconds = measure.cost(words, cwd=command.directory, env=env).cpu_seconds
-    console.info(f"{seconds:7.1f} s  {file.name}")
-    return seconds
+        spent = measure.cost([*launcher, *words], cwd=command.directory, env=env)
+    console.info(f"{spent.cpu_seconds:7.1f} s  {file.name}")
+    return spent
 
 
-def _sample(root: Path, arguments: argparse.Namespace, jobs: int) -> list[dict]:
-    folder = root / "build"
-    program = re.search(r"CMAKE_MAKE_PROGRAM:\w+=(.+)", (folder / "CMakeCache.txt").read_text())[1]
+def _sample(opened: workspace.Workspace, arguments: argparse.Namespace, jobs: int) -> list[dict]:
+    root, chance = opened.root, random.Random(arguments.seed)
     env = environment.inherited(os.environ) | backend.header_env(venvs.find_python(venvs.RUNNING_VERSION))
-    weights, chance = compiling.objects(Ninja(Path(program), folder, env)), random.Random(arguments.seed)
-    listed = {command.object: command for command in commands.load(folder) if command.object in weights}
+    ninja = Ninja.of(opened.build, env)
+    weights = compiling.objects(ninja)
+    listed = {command.object: command for command in commands.load(opened.build) if command.object in weights}
     members = {name: batching.sources_of(command.source) for name, command in listed.items()}
-    order = sorted(chance.sample(sorted(listed), len(listed)), key=lambda name: len(members[name]))
-    drawn = draw({name: weights[name] for name in order}, arguments.objects, chance)
+    headers = {n: sum(cost.rate_of(f, root).headers for f in files) for n, files in members.items() if len(files) > 1}
+    drawn = choose(weights, headers, arguments.objects, chance)
+    alone = {name: chance.sample(members[name], min(arguments.files, len(members[name]))) for name in drawn}
 
     console.step("Generating the sources and headers that the sample needs")
     needed = {f"cmake_object_order_depends_target_{listed[name].target}" for name in drawn}
-    process.run([program, f"-j{jobs}", *sorted(needed)], cwd=folder, env=env)
-    alone = {name: chance.sample(members[name], min(arguments.files, len(members[name]))) for name in drawn}
-    work = dict.fromkeys([*((n, listed[n].source) for n in drawn[::-1]), *((n, f) for n in drawn for f in alone[n])])
+    process.run([ninja.program, f"-j{jobs}", *sorted(needed)], cwd=opened.build, env=env)
+    launcher = list(filter(None, [compiler_heap.launcher(opened, env)]))
     with ThreadPoolExecutor(jobs) as pool:
-        seconds = dict(zip(work, pool.map(lambda job: _seconds(listed[job[0]], job[1], env), work), strict=True))
+        ours, theirs = {}, {}
+        # The two ways take turns, so that a machine whose speed drifts favours neither.
+        for name in sorted(drawn, key=lambda name: -weights[name]):
+            ours[name] = pool.submit(_cost, listed[name], listed[name].source, launcher, env)
+            theirs[name] = [pool.submit(_cost, listed[name], file, [], env) for file in alone[name]]
 
     def row(name: str) -> dict:
         whole, part = (sum(batching.estimate(file, root) for file in files) for files in (members[name], alone[name]))
         return {
             "object": Path(name).name,
             "files": len(members[name]),
-            "batched": seconds[name, listed[name].source],
-            "file_by_file": round(sum(seconds[name, file] for file in alone[name]) * whole / part, 1),
-            "stands_for": round(sum(weights.values()) / len(drawn) / weights[name], 2),
+            "batched": ours[name].result().cpu_seconds,
+            "file_by_file": round(sum(job.result().cpu_seconds for job in theirs[name]) * whole / part, 1),
+            "stands_for": round(drawn[name], 2),
+            "peak_bytes": ours[name].result().peak_bytes,
         }
 
     return list(map(row, drawn))
@@ -83,8 +106,8 @@ def main(argv: list[str]) -> int:
     root = request.build_dir or workspace.default_root(request.target.name, request.profile, origin.key)
     with tempfile.TemporaryDirectory() as out:
         pipeline.build(replace(request, build_dir=root, out=Path(out), stop_after="configure"))
-    with workspace.opened(root):
-        rows = _sample(root, arguments, compiling.jobs_for(request))
+    with workspace.opened(root) as opened:
+        rows = _sample(opened, arguments, compiling.jobs_for(request))
     totals = {way: round(sum(row[way] * row["stands_for"] for row in rows)) for way in ("file_by_file", "batched")}
     speedup = round(totals["file_by_file"] / totals["batched"], 2)
     if arguments.format == "json":

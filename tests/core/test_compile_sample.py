@@ -1,0 +1,27 @@
+import random
+
+import pytest
+
+from benchmarks.compile import choose
+
+# Half of the time is in files left alone. Batches would take from 1.5 to 6 times as long file by file.
+WEIGHTS = {f"object{n}": 5.0 + n % 17 * 6 for n in range(120)}
+GAINS = {name: 1.5 + n % 10 / 2 for n, name in enumerate(list(WEIGHTS)[::2])}
+
+
+def speedup(gains, headers, seed):
+    drawn = choose(WEIGHTS, headers, 8, random.Random(seed))
+    ours = sum(WEIGHTS[name] * times for name, times in drawn.items())
+    assert ours == pytest.approx(sum(WEIGHTS.values()))
+    return sum(WEIGHTS[name] * gains.get(name, 1) * times for name, times in drawn.items()) / ours
+
+
+@pytest.mark.parametrize("guess", [lambda name: WEIGHTS[name] * (GAINS[name] - 1), lambda name: 100])
+def test_seeds_average_to_the_whole_trees_speedup_however_good_the_guesses(guess):
+    whole = sum(weight * GAINS.get(name, 1) for name, weight in WEIGHTS.items()) / sum(WEIGHTS.values())
+    results = [speedup(GAINS, {name: guess(name) for name in GAINS}, seed) for seed in range(300)]
+    assert sum(results) / len(results) == pytest.approx(whole, rel=0.03)
+
+
+def test_a_tree_without_batches_gains_nothing():
+    assert speedup({}, {}, 0) == pytest.approx(1)
