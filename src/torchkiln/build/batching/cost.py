@@ -22,6 +22,7 @@ class Rate(NamedTuple):
 RATES = tuple(
     (re.compile(pattern), rate)
     for pattern, rate in (
+        (r"/(flash_attn|mem_eff_attention)/kernels/.*\.cu$", Rate(90, 0)),
         (r"\.cu$", Rate(25, 2.5)),
         (r"\.(c|S|s|asm)$", Rate(0.15, 0.004)),
         (r"/third_party/", Rate(1.2, 0.05)),
