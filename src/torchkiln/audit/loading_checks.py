@@ -29,8 +29,12 @@ def driver_link(subject: Subject) -> Iterator[Finding]:
             )
 
 
+def _is_used_later(member: str) -> bool:
+    return bool(_USED_LATER.fullmatch(posixpath.basename(member)))
+
+
 def _severity(subject: Subject, edge: Edge) -> Severity:
-    used = edge.when == "import" or any(_USED_LATER.fullmatch(posixpath.basename(m)) for m in edge.chain[-1:])
+    used = edge.when == "import" or _is_used_later(edge.user)
     # A conda dependency may bring the library in turn, which only a solver could tell.
     certain = subject.artifact.kind != "conda" or suppliers.conda_knows(edge.name)
     return "error" if used and certain and not edge.optional else "warning"
@@ -84,13 +88,15 @@ def undefined_symbols(subject: Subject) -> Iterator[Finding]:
         return
     unknown = _open_to_outside(loading.edges)
     for name, binary in binaries.items():
+        if name in unknown:
+            continue
         missing = sorted(s for s in binary.undefined if not any(s in other.defined for other in binaries.values()))
-        if missing and name not in unknown:
+        if missing:
             imported = name in loading.imported
             shown = ", ".join(symbol[:200].decode(errors="replace") for symbol in missing[:_SYMBOLS_SHOWN])
             yield Finding(
                 "undefined-symbol",
-                "error" if imported or _USED_LATER.fullmatch(posixpath.basename(name)) else "warning",
+                "error" if imported or _is_used_later(name) else "warning",
                 name,
                 f"nothing defines {len(missing)} of its C++ symbols, so "
                 f"{'loading torch fails' if imported else 'it fails when first used'}: {shown}",
