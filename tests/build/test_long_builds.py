@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+from support.pacing import Pacer
 from support.small_wheels import write
 
 from torchkiln import files
@@ -21,14 +22,17 @@ def with_launcher(folder, script):
     return f"--set=CMAKE_CXX_COMPILER_LAUNCHER={folder / 'launcher'}"
 
 
-def test_a_spent_budget_continues_and_then_nothing_is_compiled(project, cold):
-    assert "same command" in project.run(*BUILD, "--time-budget=1s", "--jobs=1", env=cold, status=75).stderr
+def test_a_spent_budget_continues_and_then_nothing_is_compiled(project, tmp_path, cold):
+    pacer = Pacer(tmp_path)
+    command = (*BUILD, f"--set=CMAKE_CXX_COMPILER_LAUNCHER={pacer.launcher}")
+    with pacer.one_compile():
+        assert "same command" in project.run(*command, "--time-budget=1s", "--jobs=1", env=cold, status=75).stderr
     assert not project.wheels("linux-cpu")
-    said = project.run(*BUILD, env=cold).stderr
+    said = project.run(*command, env=cold).stderr
     left, everything = map(int, said.partition("Compiling ")[2].split()[0:3:2])
     assert 0 < left < everything
     before = files.sha256(*project.wheels("linux-cpu"))
-    assert "Nothing has changed" in project.run(*BUILD, env=cold).stderr
+    assert "Nothing has changed" in project.run(*command, env=cold).stderr
     assert (project.record("linux-cpu").objects_compiled, files.sha256(*project.wheels("linux-cpu"))) == (0, before)
 
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from support import miniature
+from support.pacing import Pacer
 from support.small_wheels import write
 
 
@@ -29,8 +30,10 @@ def test_workflows_only_call_nox_and_pin_actions_by_commit():
 def test_a_release_from_shards_to_assets_with_only_artifacts_between_the_jobs(project, tmp_path):
     project.torchkiln("build", "linux-cpu", "--stop-after=source")
     write(project.tree, {"test/test_sum.py": "import torch\ndef test_sum(): assert torch.call('sum_up_to', 4) == 10\n"})
+    pacer = Pacer(tmp_path)
     with (project.path / "torchkiln.toml").open("a") as stream:
         stream.write('[suites.tiny]\nfiles = ["test_sum.py"]\n')
+        stream.write(f'[targets.linux-cpu.flags]\nCMAKE_CXX_COMPILER_LAUNCHER = "{pacer.launcher}"\n')
     artifacts, outputs, summary = tmp_path / "artifacts", tmp_path / "outputs", tmp_path / "summary"
     artifacts.mkdir()
 
@@ -45,8 +48,10 @@ def test_a_release_from_shards_to_assets_with_only_artifacts_between_the_jobs(pr
         shutil.copytree(project.path / "outbox", artifacts, dirs_exist_ok=True)
         return done
 
-    job("compile", shard="1/1", time_budget="1s", last_round="false")
-    job("compile", shard="1/1", time_budget="1s", status=75)
+    with pacer.one_compile():
+        job("compile", shard="1/1", time_budget="1s", last_round="false")
+    with pacer.one_compile():
+        job("compile", shard="1/1", time_budget="1s", status=75)
     job("compile", shard="1/1")
     assert outputs.read_text().split() == ["unfinished=true", "unfinished=false", "unfinished=false"]
     for step in ("link", "audit", "package"):
