@@ -46,19 +46,16 @@ def test_a_cache_that_is_down_full_or_corrupt_never_breaks_the_build(project, tm
     assert files.sha256(*project.wheels("linux-cpu")) == expected
 
 
-def test_the_tuned_compiler_makes_the_same_wheel_as_the_plain_one(project, tmp_path, cold):
-    project.torchkiln("build", "linux-cpu", "--build-dir", tmp_path / "tuned", env=cold)
-    tuned = files.sha256(*project.wheels("linux-cpu"))
-    project.torchkiln(
-        "build",
-        "linux-cpu",
-        "--build-dir",
-        tmp_path / "a space",
-        env={"TORCHKILN_COMPILER_CACHE": str(tmp_path / "other")},
-    )
-    assert not (tmp_path / "a space/compiler-launcher").exists()
-    assert project.record("linux-cpu").cache["hits"] == 0
-    assert files.sha256(*project.wheels("linux-cpu")) == tuned
+def test_the_tuned_compiler_makes_the_same_wheel_as_the_plain_one(project, tmp_path):
+    def build(folder):
+        env = {"TORCHKILN_COMPILER_CACHE": str(tmp_path / f"cache-{len(folder)}")}
+        project.torchkiln("build", "linux-cpu", "--set=CMAKE_CXX_FLAGS=-v", "--build-dir", tmp_path / folder, env=env)
+        assert project.record("linux-cpu").cache["hits"] == 0
+        log = (project.path / "dist/linux-cpu/logs/compile.log").read_text()
+        return "ggc-min-heapsize=1000000" in log, files.sha256(*project.wheels("linux-cpu"))
+
+    (tuned, wheel), (plain, plain_wheel) = build("tuned"), build("a space")
+    assert (tuned, plain, wheel) == (True, False, plain_wheel)
 
     spy = tmp_path / "spy-conda-linux-gnu-g++"
     spy.write_text('#!/bin/sh\necho "$@"; cat /proc/self/maps\n')
