@@ -51,6 +51,10 @@ from hypothesis import settings
 vars(settings.default)["deadline"] = None
 def test_is_off(): assert settings().deadline is None
 """
+PROFILE = """
+import os
+def test_profile(): assert os.environ["PYTORCH_HYPOTHESIS_PROFILE"] == "pytorch_ci"
+"""
 SUITES = '[suites.endings]\nfiles = ["test_endings"]\n[suites.devices]\nfiles = ["test_devices.py"]\n'
 
 
@@ -141,3 +145,11 @@ def test_another_releases_tests_and_a_damaged_history_are_refused(run, kiln, tmp
 def test_the_tests_get_a_hypothesis_whose_deadline_upstream_can_turn_off(run, tmp_path):
     write(tmp_path, {"tree/test/test_deadline.py": DEADLINE, "torchkiln.toml": '[suites.x]\nfiles = ["test_deadline"]'})
     assert outcomes(run("x")) == {"test_is_off": "passed"}
+
+
+def test_random_inputs_are_fixed_unless_the_user_chooses_a_profile(run, tmp_path, monkeypatch):
+    write(tmp_path, {"tree/test/test_inputs.py": PROFILE, "torchkiln.toml": '[suites.x]\nfiles = ["test_inputs"]'})
+    monkeypatch.delenv("PYTORCH_HYPOTHESIS_PROFILE", raising=False)
+    assert outcomes(run("x")) == {"test_profile": "passed"}
+    monkeypatch.setenv("PYTORCH_HYPOTHESIS_PROFILE", "debug")
+    assert outcomes(run("x", status=1)) == {"test_profile": "failed"}

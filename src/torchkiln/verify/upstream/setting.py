@@ -81,6 +81,8 @@ def environment(installed: Installation, requirements: Sequence[str], jobs: int,
         )
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(extra), env.get("PYTHONPATH")]))
         env["PATH"] = os.pathsep.join([env["PATH"], str(extra / "bin")])
+    # Upstream's own CI profile. Its default draws new inputs each time, so a test could fail by chance.
+    env.setdefault("PYTORCH_HYPOTHESIS_PROFILE", "pytorch_ci")
     env.setdefault("OMP_NUM_THREADS", str(max(1, cores // jobs)))
     return env
 
