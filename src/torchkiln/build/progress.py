@@ -15,14 +15,19 @@ class Progress:
     def __init__(self, weights: Mapping[str, float]) -> None:
         self._left = dict(weights)
         self._count, self._total = len(weights), sum(weights.values())
+        self._shares = {0.0: 0.0}
         self._start = time.monotonic()
         self._next_line = self._start + _SECONDS_BETWEEN_LINES / 6
 
     def line(self, elapsed: float) -> str:
         share = 1 - sum(self._left.values()) / self._total if self._total else 1
         text = f"{self._count - len(self._left)}/{self._count} objects, {share:.0%} in {format_duration(elapsed)}"
-        if self._left and share >= 0.01:
-            text += f", about {format_duration(elapsed / share - elapsed)} left"
+        # The pace is that of the later half of the run: cache hits at its start say nothing about the rest.
+        then = max(moment for moment in self._shares if moment <= elapsed / 2)
+        gained = share - self._shares[then]
+        self._shares[elapsed] = share
+        if self._left and gained >= 0.005:
+            text += f", about {format_duration((1 - share) * (elapsed - then) / gained)} left"
         return text
 
     def tick(self, compiled: str | None) -> None:
