@@ -1,7 +1,8 @@
 """Compile a random sample of the real tree both ways, with the same compiler and flags and no cache.
 
 Upstream's way is each file alone. Ours is its batch, if it has one, behind the launcher that builds use.
-A quarter of the draws are of files left unbatched. A drawn batch is compiled whole, and some of its files alone.
+A quarter of the draws are of files left unbatched. A drawn batch is compiled whole, and some of its files alone:
+those stand for the others in proportion to their times in a recorded build, or else to a guess from their sizes.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 
 from benchmarks import measure
 from torchkiln import config, console, process, source, venvs
-from torchkiln.build import backend, batching, compiler_heap, compiling, environment, pipeline, workspace
+from torchkiln.build import backend, compiler_heap, compiling, environment, pipeline, workspace
 from torchkiln.build.batching import commands, cost
 from torchkiln.build.ninja import Ninja
 from torchkiln.cli import add_format, build, positive
@@ -34,16 +35,16 @@ def draw(sizes: dict[str, float], weights: dict[str, float], count: int, chance:
     return {name: share * sum(weights[other] for other in names) / drawn for name, share in shares.items()}
 
 
-def choose(weights: dict[str, float], headers: dict[str, float], count: int, chance: random.Random) -> dict[str, float]:
-    """`headers` has, for each batch, the time that its files would spend on headers alone.
+def choose(weights: dict[str, float], saved: dict[str, float], count: int, chance: random.Random) -> dict[str, float]:
+    """`saved` has, for each batch, how much longer its files are expected to take alone.
 
     Each draw counts by the inverse of its odds, so the odds decide only how much seeds differ. They favour cheap
     single files, and the batches that hold most of the file-by-file time.
     """
     shuffled = chance.sample(sorted(weights), len(weights))
-    singles = {name: weights[name] ** 0.5 for name in shuffled if name not in headers}
-    by_gain = sorted((name for name in shuffled if name in headers), key=lambda name: headers[name] / weights[name])
-    batches = {name: weights[name] + 0.3 * headers[name] for name in by_gain}
+    singles = {name: weights[name] ** 0.5 for name in shuffled if name not in saved}
+    by_gain = sorted((name for name in shuffled if name in saved), key=lambda name: saved[name] / weights[name])
+    batches = {name: weights[name] + 0.3 * saved[name] for name in by_gain}
     few = max(1, count // 4) if batches else count
     return draw(singles, weights, few, chance) | draw(batches, weights, max(1, count - few), chance)
 
@@ -57,15 +58,15 @@ def _cost(command: commands.Command, file: Path, launcher: list[Path], env: dict
 
 
 def _sample(opened: workspace.Workspace, arguments: argparse.Namespace, jobs: int) -> list[dict]:
-    root, chance = opened.root, random.Random(arguments.seed)
+    chance = random.Random(arguments.seed)
     env = environment.inherited(os.environ) | backend.header_env(venvs.find_python(venvs.RUNNING_VERSION))
     ninja = Ninja.of(opened.build, env)
     weights = compiling.objects(ninja)
     listed = {command.object: command for command in commands.load(opened.build) if command.object in weights}
-    members = {name: batching.sources_of(command.source) for name, command in listed.items()}
-    headers = {n: sum(cost.rate_of(f, root).headers for f in files) for n, files in members.items() if len(files) > 1}
-    drawn = choose(weights, headers, arguments.objects, chance)
-    alone = {name: chance.sample(members[name], min(arguments.files, len(members[name]))) for name in drawn}
+    members = cost.file_by_file(opened.build)
+    saved = {name: max(sum(members[name].values()) - weights[name], 0) for name in listed if len(members[name]) > 1}
+    drawn = choose(weights, saved, arguments.objects, chance)
+    alone = {name: chance.sample(list(members[name]), min(arguments.files, len(members[name]))) for name in drawn}
 
     console.step("Generating the sources and headers that the sample needs")
     needed = {f"cmake_object_order_depends_target_{listed[name].target}" for name in drawn}
@@ -79,7 +80,7 @@ def _sample(opened: workspace.Workspace, arguments: argparse.Namespace, jobs: in
             theirs[name] = [pool.submit(_cost, listed[name], file, [], env) for file in alone[name]]
 
     def row(name: str) -> dict:
-        whole, part = (sum(batching.estimate(file, root) for file in files) for files in (members[name], alone[name]))
+        whole, part = (sum(members[name][file] for file in files) for files in (members[name], alone[name]))
         return {
             "object": Path(name).name,
             "files": len(members[name]),

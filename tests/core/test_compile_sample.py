@@ -9,8 +9,8 @@ WEIGHTS = {f"object{n}": 5.0 + n % 17 * 6 for n in range(120)}
 GAINS = {name: 1.5 + n % 10 / 2 for n, name in enumerate(list(WEIGHTS)[::2])}
 
 
-def speedup(gains, headers, seed):
-    drawn = choose(WEIGHTS, headers, 8, random.Random(seed))
+def speedup(gains, saved, seed):
+    drawn = choose(WEIGHTS, saved, 8, random.Random(seed))
     ours = sum(WEIGHTS[name] * times for name, times in drawn.items())
     assert ours == pytest.approx(sum(WEIGHTS.values()))
     return sum(WEIGHTS[name] * gains.get(name, 1) * times for name, times in drawn.items()) / ours

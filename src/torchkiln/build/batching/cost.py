@@ -40,6 +40,8 @@ RATES = tuple(
 _MAX_CODE_BYTES = 300_000
 # Anything quicker may have been a cache hit.
 _SHORTEST_RECORDED = 1.0
+# CMake's one-line file for a CPU kernel and an instruction set.
+_COPY = re.compile(r"^build/(.+\.cpp)\.\w+\.cpp$")
 
 
 def _name(path: Path, root: Path) -> str:
@@ -55,20 +57,42 @@ def estimate(compiled: Path, root: Path) -> float:
     """CPU seconds for a source or a unit file. The same in every folder, built or not, so shards agree."""
     headers = body = 0.0
     for source in units.sources_of(compiled):
-        name, rate = _name(source, root), rate_of(source, root)
+        name, rate = _COPY.sub(r"src/\1", _name(source, root)), rate_of(source, root)
         headers = max(headers, rate.headers)
-        if name.startswith("src/") and "/generated/" not in name and source.is_file():
-            body += rate.per_kb * min(source.stat().st_size, _MAX_CODE_BYTES) / 1000
+        if name.startswith("src/") and "/generated/" not in name and (root / name).is_file():
+            body += rate.per_kb * min((root / name).stat().st_size, _MAX_CODE_BYTES) / 1000
     return headers + body
+
+
+def _stored(root: Path) -> layout.Layout:
+    with suppress(UsageError):  # A build with batches has refused a bad file by now, and one without needs none.
+        if data := layout.find(release_of(root / "src")):
+            return layout.load(data)
+    return layout.Layout()
 
 
 def weights(build_dir: Path) -> dict[str, float]:
     """Object, as ninja names it -> estimated CPU seconds. The tree is ``src``, beside `build_dir`."""
-    root, recorded = build_dir.parent, {}
-    with suppress(UsageError):  # A build with batches has refused a bad file by now, and one without needs none.
-        if data := layout.find(release_of(root / "src")):
-            recorded = layout.load(data).seconds
+    root = build_dir.parent
+    recorded = _stored(root).seconds
     return {c.object: recorded.get(_name(c.source, root)) or estimate(c.source, root) for c in commands.load(build_dir)}
+
+
+def file_by_file(build_dir: Path) -> dict[str, dict[Path, float]]:
+    """Object -> its sources, each with its estimated CPU seconds when compiled alone."""
+    root = build_dir.parent
+    stored = _stored(root)
+    endings = {units.PREFIX + batch.name: batch.copies for batch in stored.batches}
+
+    def alone(source: Path, ending: str | None) -> float:
+        name = _name(source, root)
+        recorded_as = f"{build_dir.name}/{name.removeprefix('src/')}{ending}" if ending else name
+        return stored.seconds.get(recorded_as) or estimate(source, root)
+
+    return {
+        c.object: {source: alone(source, endings.get(c.source.stem)) for source in units.sources_of(c.source)}
+        for c in commands.load(build_dir)
+    }
 
 
 def measured(build_dir: Path) -> dict[str, float]:
