@@ -41,3 +41,9 @@ def test_a_batchs_files_have_the_times_recorded_for_its_instruction_set(configur
         "batch-AVX2.cpp.o": [guess, 90],
         "batch-AVX512.cpp.o": [guess, 4],
     }
+
+
+def test_a_source_that_is_named_like_a_unit_is_not_one(configured):
+    name = "operators/batch-matrix-multiply.c"
+    build = configured({name: '#include "a.h"\n#include "b.h"\n'})
+    assert list(cost.file_by_file(build)[f"{name}.o"]) == [build / name]

@@ -15,7 +15,9 @@ def included(path: Path) -> list[Path]:
 
 def sources_of(path: Path) -> list[Path]:
     """The sources that compiling `path` compiles: a unit's members, or else the file itself."""
-    return included(path) if path.name.startswith(PREFIX) and path.is_file() else [path]
+    # Units lie at the top of the build folder. XNNPACK has sources with such names too.
+    is_unit = path.name.startswith(PREFIX) and path.is_file() and path.with_name("compile_commands.json").is_file()
+    return included(path) if is_unit else [path]
 
 
 def members(build_dir: Path) -> dict[Path, list[Path]]:
