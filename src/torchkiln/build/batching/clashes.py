@@ -44,6 +44,7 @@ class Analysis:
         for path in tree.facts:
             for header in self._unguarded.intersection(tree.included(path)):
                 self._includers[header].add(path)
+        self._lost = {path: name for path in list(tree.facts) if (name := tree.lost(path))}
         self._rivals = self._find_rivals()
         self._threats = cache(self._find_threats)
         self._rivalry = cache(self._header_rivals)
@@ -76,6 +77,8 @@ class Analysis:
             return f"it changes the macro {min(foreign)}, which a header may own"
         if path in self._included:
             return "another file includes it"
+        if dead_ends := self._lost.keys() & (self._headers[path] | {path}):
+            return f"the analysis cannot follow the #include of {self._lost[min(dead_ends)]} in {min(dead_ends)}"
         return self._left_open(path) or facts.obstacle
 
     def _left_open(self, path: str) -> str | None:

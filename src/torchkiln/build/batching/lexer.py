@@ -42,6 +42,8 @@ class Lexed:
     undefined: set[str] = field(default_factory=set)
     #: Macros that are still defined where the file ends.
     lasting: list[str] = field(default_factory=list)
+    #: Macros that name an included file. One that the file tests first is an optional hook, and is not listed.
+    computed: list[str] = field(default_factory=list)
     guarded: bool = False
     obstacle: str | None = None
 
@@ -74,13 +76,32 @@ class _Reader:
         self.branches: list[tuple[int, bool]] = []
         #: The names in the outermost open #if. An include guard is one of them.
         self.outermost: list[str] = []
+        #: How many tokens and changes of a macro had been read when that #if began, and when a guard's ended.
+        self.before_outermost = 0
+        self.after_guard: int | None = None
+        self.changes = 0
+
+    @property
+    def content(self) -> int:
+        return len(self.out.tokens) + self.changes
+
+    def _follow_guard(self, kind: str, rest: str) -> None:
+        """A guard is an #if that defines one of its own names, and encloses all that the file declares and defines."""
+        self.changes += kind in ("define", "undef")
+        if kind in ("if", "ifdef", "ifndef") and not self.branches:
+            self.outermost, self.before_outermost = _TOKEN.findall(rest), self.content
+        elif len(self.branches) == 1 and kind in ("else", "elif"):
+            self.outermost = []
+        elif len(self.branches) == 1 and kind == "endif":
+            if not self.before_outermost and not self.live.keys().isdisjoint(self.outermost):
+                self.after_guard = self.content
 
     def directive(self, kind: str, rest: str) -> None:
         out = self.out
+        self._follow_guard(kind, rest)
         if kind in ("else", "elif", "endif") and self.branches:
             self._end_branch(last=kind == "endif")
         if kind in ("if", "ifdef", "ifndef"):
-            self.outermost = self.outermost if self.branches else _TOKEN.findall(rest)
             self.branches.append((len(out.tokens), True))
         if kind in ("if", "ifdef", "ifndef", "elif"):
             out.tested.update(w for w in _TOKEN.findall(rest) if is_name(w) and w not in out.macros)
@@ -91,7 +112,6 @@ class _Reader:
             body = _TOKEN.findall(match[3])
             out.macros[match[1]] = Macro(parameters, body)
             out.macro_words.append([w for w in body if w not in (parameters or ())])
-            out.guarded |= len(self.branches) == 1 and match[1] in self.outermost and not (out.tokens or body)
             self.live[match[1]] = " ".join(body)
         elif kind == "undef" and self.live.pop(name := rest.strip(), None) is None:
             if name not in out.macros:
@@ -116,6 +136,8 @@ class _Reader:
         out.prelude.update(self.live)
         if operand[:1] not in ("<", '"'):
             out.obstacle = "it includes a file named by a macro"
+            if operand not in out.tested or operand in out.macros:
+                out.computed.append(operand)
             return
         out.includes.append(operand[1:].split('"')[0].split(">")[0])
         if _balance(out.tokens)[0]:
@@ -131,6 +153,7 @@ def lex(text: str) -> Lexed:
         reader.out.tokens += _TOKEN.findall(pieces[index])
         if index + 1 < len(pieces):
             reader.directive(pieces[index + 1], pieces[index + 2])
+    reader.out.guarded |= reader.after_guard == reader.content
     reader.out.lasting = sorted(reader.live)
     if _balance(reader.out.tokens) != (0, 0):
         reader.out.obstacle = "its brackets do not balance, so its names cannot be read"

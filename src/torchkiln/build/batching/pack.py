@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -69,6 +70,7 @@ def _survey(root: Path, build_dir: Path, include_dirs: dict[str, None]) -> Itera
     for command in commands.load(build_dir):
         words = command.words()
         folders.update((word[2:], None) for word in words if word.startswith(("-I", "/I")))
+        folders.update((folder, None) for flag, folder in pairwise(words) if flag == "-isystem")
         flags = " ".join(word for word in words if command.source.name not in word)
         for path in units.sources_of(command.source):
             source, copies = _origin(path, root, build_dir)

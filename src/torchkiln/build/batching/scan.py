@@ -43,6 +43,8 @@ class Facts(msgspec.Struct, array_like=True, gc=False):
     prelude: dict[str, str] = {}
     tested: set[str] = set()
     obstacle: str | None = None
+    #: For headers too: the macros that name an included file.
+    computed: list[str] = []
 
 
 _BUILTIN = "void bool char short int long float double signed unsigned auto const volatile"
@@ -256,7 +258,7 @@ class _Walker:
 def scan(text: str, *, source: bool) -> Facts:
     lexed = lex(text)
     macros = sorted(lexed.macros) if source else lexed.lasting
-    facts = Facts(len(text), lexed.includes, [], [], macros, lexed.guarded, lexed.undefined)
+    facts = Facts(len(text), lexed.includes, [], [], macros, lexed.guarded, lexed.undefined, computed=lexed.computed)
     tokens = expand(lexed.tokens, lexed.macros) if source else lexed.tokens
     _Walker(facts, source=source).walk(tokens)
     if source:

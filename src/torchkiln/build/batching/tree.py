@@ -2,14 +2,18 @@
 
 import hashlib
 import posixpath
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from torchkiln import files
 from torchkiln.build.batching.scan import Facts, scan
+from torchkiln.source.snapshot import source_files
 from torchkiln.source.tree import read_state
 
 # Generated headers do not exist before the build, so their templates stand in for them.
@@ -82,6 +86,24 @@ class Tree:
             found = (self._resolve(name, path) for name in self.read(path).includes)
             self._edges[path] = list(dict.fromkeys(header for header in found if header))
         return self._edges[path]
+
+    def lost(self, path: str) -> str | None:
+        """An #include of `path` that may lead to a file of the tree, and cannot be followed there."""
+        facts = self.read(path)
+        unknown = (name for name in facts.includes if not self._resolve(name, path) and self._may_hold(name))
+        return next(chain(facts.computed, unknown), None)
+
+    @cached_property
+    def _by_file_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in self._listed or source_files(self.root):
+            found[posixpath.basename(path)].append(f"/{path}")
+        return found
+
+    def _may_hold(self, name: str) -> bool:
+        """Projects have private headers named like the system's, so a bare name counts only in an include folder."""
+        ending = f"/{name}" if "/" in name else f"/include/{name}"
+        return any(path.endswith(ending) for path in self._by_file_name.get(posixpath.basename(name), ()))
 
     def _resolve(self, name: str, includer: str) -> str | None:
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(includer), name))

@@ -1,0 +1,5 @@
+import sys
+
+from rehearsals import source
+
+sys.exit(source.main(sys.argv[2:]))

@@ -1,0 +1,93 @@
+"""A local git remote in the shape of upstream's: a superproject with real and nested submodules."""
+
+import os
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from torchkiln import config, console, files, process
+from torchkiln.source import archives, diffs, mirror, series
+from torchkiln.source.patching import Overlay
+
+HERE = Path(__file__).parent
+SUPERPROJECT = "pytorch"
+# A fixed author and date give the remote the same commits on every machine.
+_AUTHOR = {"NAME": "torchkiln", "EMAIL": "rehearsal@example.invalid", "DATE": "2025-01-01T00:00:00Z"}
+# git refuses submodules from local folders unless it is told otherwise.
+ALLOW_LOCAL_SUBMODULES = {
+    "GIT_CONFIG_COUNT": "1",
+    "GIT_CONFIG_KEY_0": "protocol.file.allow",
+    "GIT_CONFIG_VALUE_0": "always",
+}
+
+
+class Additions(config.Table, frozen=True, kw_only=True):
+    """``source.toml``."""
+
+    nested: tuple[str, ...]
+    patches: tuple[str, ...]
+    files: dict[str, str]
+    stand_ins: dict[str, str]
+    pieces: tuple[mirror.Piece, ...]
+
+
+def additions() -> Additions:
+    return config.convert(config.read_toml(HERE / "source.toml"), Additions, "source.toml")
+
+
+def git(folder: Path, *arguments: str) -> str:
+    env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _AUTHOR.items()}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "PATH": os.environ["PATH"]}
+    return process.run(["git", "-c", "core.compression=1", *arguments], cwd=folder, env=env).stdout.strip()
+
+
+def ensure(target: config.Target) -> Path:
+    """The superproject's bare repository for `target`. It is assembled once, and kept in the cache."""
+    extra, base = additions(), mirror.pieces(target)
+    recipe = replace(base, pieces=base.pieces + extra.pieces)
+    patches = [diffs.read(series.load(target.release).folder / name) for name in extra.patches]
+    copied = {place: (HERE / "stand_ins" / name).read_bytes() for place, name in extra.files.items()}
+    taken = (place.split("/") for piece in recipe.pieces for place in piece.take.values() if place)
+    submodules = sorted({"/".join(parts[:2]) for parts in taken} | set(extra.nested))
+
+    def fill(folder: Path) -> None:
+        tree = folder / "tree"
+        mirror.assemble(recipe, tree)
+        overlay = Overlay(tree)
+        for patch in patches:
+            overlay.apply(patch)
+        patched = {name: content.data for name, content in overlay.changes.items() if content}
+        for name, data in (patched | copied).items():
+            files.write_if_changed(tree / name, data)
+        console.step(f"Making {len(submodules) + 1} git repositories")
+        publish(tree, submodules, folder)
+        shutil.rmtree(tree)
+
+    key = files.digest(recipe, [patch.sha256 for patch in patches], copied, submodules)[:8]
+    return archives.made_once(files.cache_dir() / "rehearsals" / f"remote-{key}", fill) / SUPERPROJECT
+
+
+def publish(tree: Path, submodules: list[str], folder: Path, name: str = SUPERPROJECT) -> str:
+    """Commit `tree` to the bare repository `folder`/`name`, each of `submodules` to one beside it, and return the commit.
+
+    The submodules' folders are emptied on the way.
+    """
+    direct = [path for path in submodules if not any(path.startswith(f"{other}/") for other in submodules)]
+    links, declarations = [], []
+    for path in direct:
+        inner = [other.removeprefix(f"{path}/") for other in submodules if other.startswith(f"{path}/")]
+        own_name = f"{name}-{path.rpartition('/')[2]}"
+        links += ["--cacheinfo", f"160000,{publish(tree / path, inner, folder, own_name)},{path}"]
+        declarations.append(f'[submodule "{path}"]\n\tpath = {path}\n\turl = ../{own_name}\n')
+        shutil.rmtree(tree / path)
+    if declarations:
+        (tree / ".gitmodules").write_text("".join(declarations))
+    git(folder, "init", "--quiet", "--bare", "--initial-branch=main", name)
+    there = (f"--git-dir={folder / name}", "--work-tree=.")
+    # Large-file streaming writes one pack, where plain adding would write a file for each object.
+    git(tree, *there, "-c", "core.bigFileThreshold=1", "add", "--force", "--all")
+    if links:
+        git(tree, *there, "update-index", "--add", *links)
+    git(tree, *there, "commit", "--quiet", f"--message=Snapshot of {name}")
+    return git(folder / name, "rev-parse", "HEAD")
