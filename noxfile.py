@@ -39,9 +39,10 @@ def run(session: nox.Session, *arguments: str, groups: tuple[str, ...] = ()) -> 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check the code with ruff, and the workflows with actionlint and zizmor."""
+    """Check the code with ruff and import-linter, and the workflows with actionlint and zizmor."""
     run(session, "ruff", "check", groups=("lint",))
     session.run("ruff", "format", "--check")
+    session.run("lint-imports", "--no-cache", "--no-logo")
     session.run("python", "-m", "ci.lint")
 
 
@@ -68,6 +69,12 @@ def miniature(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Run a benchmark beside its peers: nox -s bench -- NAME [OPTION ...]"""
     run(session, "benchmarks", *session.posargs, groups=("bench",))
+
+
+@nox.session(default=False)
+def rehearse(session: nox.Session) -> None:
+    """Run a route that users take, against local stand-ins: nox -s rehearse -- NAME [OPTION ...]"""
+    run(session, "rehearsals", *session.posargs)
 
 
 @nox.session(default=False)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from torchkiln import console
+from torchkiln.core import console
 from torchkiln.errors import KilnError, UsageError, unknown
 
 

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from benchmarks import corpus, measure
-from torchkiln import console
 from torchkiln.cli import add_format, positive
-from torchkiln.units import format_size
+from torchkiln.core import console
+from torchkiln.core.units import format_size
 
 OURS, PEER = "torchkiln audit", "auditwheel show"
 MODULES = {OURS: ("torchkiln", "audit"), PEER: ("auditwheel", "show"), "python -m zipfile -t": ("zipfile", "-t")}

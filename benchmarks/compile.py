@@ -14,14 +14,15 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from benchmarks import measure
-from torchkiln import config, console, process, source, venvs
-from torchkiln.build import backend, compiler_heap, compiling, environment, pipeline, workspace
-from torchkiln.build.batching import commands, cost
+from torchkiln import api
+from torchkiln.build import _compiling, backend, compiler_heap, workspace
 from torchkiln.build.ninja import Ninja
-from torchkiln.cli import add_format, build, positive
+from torchkiln.cli import _options, add_format, positive
+from torchkiln.core import console, process
+from torchkiln.fetch import venvs
+from torchkiln.toolchain import environment
+from torchkiln.unity import commands, cost
 
 
 def draw(sizes: dict[str, float], weights: dict[str, float], count: int, chance: random.Random) -> dict[str, float]:
@@ -61,7 +62,7 @@ def _sample(opened: workspace.Workspace, arguments: argparse.Namespace, jobs: in
     chance = random.Random(arguments.seed)
     env = environment.inherited(os.environ) | backend.header_env(venvs.find_python(venvs.RUNNING_VERSION))
     ninja = Ninja.of(opened.build, env)
-    weights = compiling.objects(ninja)
+    weights = _compiling.objects(ninja)
     listed = {command.object: command for command in commands.load(opened.build) if command.object in weights}
     members = cost.file_by_file(opened.build)
     saved = {name: max(sum(members[name].values()) - weights[name], 0) for name in listed if len(members[name]) > 1}
@@ -99,20 +100,20 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--objects", type=positive, default=8, help="how many to draw; default: 8")
     parser.add_argument("--files", type=positive, default=3, help="how many of a batch to compile alone; default: 3")
-    build.add_target_options(parser)
+    _options.add_target_options(parser)
     add_format(parser)
     arguments = parser.parse_args(argv)
-    request = build.target_request(config.load(), arguments.target, arguments)
-    origin = source.obtain(request.source, request.target, request.ref)
-    root = request.build_dir or workspace.default_root(request.target.name, request.profile, origin.key)
+    ctx = api.load()
+    plan = api.plan(ctx, arguments.target, _options.overrides(arguments))
     with tempfile.TemporaryDirectory() as out:
-        pipeline.build(replace(request, build_dir=root, out=Path(out), stop_after="configure"))
+        run = api.Run(build_dir=arguments.build_dir, out=Path(out), stop_after="configure")
+        root = api.build(ctx, plan, run).build_dir
     with workspace.opened(root) as opened:
-        rows = _sample(opened, arguments, compiling.jobs_for(request))
+        rows = _sample(opened, arguments, _compiling.job_count(plan, run, ctx.cache))
     totals = {way: round(sum(row[way] * row["stands_for"] for row in rows)) for way in ("file_by_file", "batched")}
     speedup = round(totals["file_by_file"] / totals["batched"], 2)
     if arguments.format == "json":
-        about = {"target": request.target.name, "seed": arguments.seed, "machine": measure.machine()}
+        about = {"target": plan.target.name, "seed": arguments.seed, "machine": measure.machine()}
         console.print_json({**about, "sample": rows, "tree_cpu_seconds": totals, "speedup": speedup})
     else:
         console.print_text(console.table(list(rows[0]), [list(map(str, row.values())) for row in rows]))

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from torchkiln import console, process
-from torchkiln.source import download
+from torchkiln.core import console, process
+from torchkiln.fetch import download
 
 SMALL_BYTES = 100 * 10**6
 

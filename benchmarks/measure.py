@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from torchkiln import process, resources
+from torchkiln.core import process, resources
 from torchkiln.errors import KilnError
 
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks import corpus
-from torchkiln import record
 from torchkiln.cli import add_format
+from torchkiln.formats import record
 from torchkiln.verify import installation
 
 OFFICIAL = "torch-2.6.0-cp311-cp311-manylinux1_x86_64.whl"

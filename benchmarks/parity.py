@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks import pair
-from torchkiln import console, process
+from torchkiln.core import console, process
 from torchkiln.verify.installation import Installation
 
 LIBRARIES = ("libc10.so", "libtorch_cpu.so", "libtorch_python.so")

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 from benchmarks import measure, pair
-from torchkiln import console, process
 from torchkiln.cli import positive
+from torchkiln.core import console, process
 from torchkiln.verify import installation
 
 CASES = Path(__file__).with_name("runtime_cases.py")

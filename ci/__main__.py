@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ci import checks, release, steps
-from torchkiln import console
+from torchkiln.core import console
 from torchkiln.errors import KilnError, unknown
 
 STEPS: dict[str, Callable[[], int]] = {

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from ci.checkout import ROOT
-from torchkiln import conda
+from torchkiln.fetch import conda
 
 
 def main() -> int:

@@ -7,8 +7,9 @@ from pathlib import Path
 from ci import github
 from ci.github import DIST
 from ci.steps import setting
-from torchkiln import files, record
+from torchkiln.core import files
 from torchkiln.errors import KilnError
+from torchkiln.formats import record
 from torchkiln.package import index
 from torchkiln.verify.upstream import results
 

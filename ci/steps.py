@@ -11,8 +11,11 @@ from pathlib import Path
 
 from ci import github
 from ci.github import DIST
-from torchkiln import config, matrix, process, record, units
+from torchkiln import config
+from torchkiln.core import process, units
 from torchkiln.errors import BudgetSpent, UsageError
+from torchkiln.formats import record
+from torchkiln.plan import matrix
 
 # Hosted runners end a job at six hours. Finishing a wheel and uploading take up to half an hour.
 TIME_BUDGET = "5h15m"

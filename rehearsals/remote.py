@@ -6,8 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchkiln import config, console, files, process
-from torchkiln.source import archives, diffs, mirror, series
+from torchkiln import config
+from torchkiln.core import console, files, process
+from torchkiln.fetch import archives
+from torchkiln.source import diffs, mirror, series
 from torchkiln.source.patching import Overlay
 
 HERE = Path(__file__).parent
@@ -69,7 +71,7 @@ def ensure(target: config.Target) -> Path:
 
 
 def publish(tree: Path, submodules: list[str], folder: Path, name: str = SUPERPROJECT) -> str:
-    """Commit `tree` to the bare repository `folder`/`name`, each of `submodules` to one beside it, and return the commit.
+    """Commit `tree` to the bare repository `folder`/`name`, and each submodule to one beside it. Returns the commit.
 
     The submodules' folders are emptied on the way.
     """

@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 from rehearsals import remote
-from torchkiln import config, console
+from torchkiln import config
+from torchkiln.core import console
 
 
 def main(argv: list[str]) -> int:

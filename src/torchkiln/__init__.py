@@ -1,3 +1,7 @@
-"""Build PyTorch from source and know that what you ship is right."""
+"""Build PyTorch from source and know that what you ship is right. Programs use `torchkiln.api`."""
+
+from torchkiln import _compat
 
 __version__ = "0.1.0"
+
+_compat.install()

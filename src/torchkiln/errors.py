@@ -1,6 +1,7 @@
 """Errors that reach the user as a cause, a remedy and an exit status."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -25,6 +26,13 @@ class BudgetSpent(KilnError):
     """The time budget ran out; the same command continues the work."""
 
     exit_code = 75
+
+
+def _of_system(problem: OSError) -> KilnError:
+    """The error for something that the operating system refused."""
+    full = problem.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = "Free some disk space" if full else "Check that path and its permissions"
+    return KilnError(str(problem), f"{remedy}, then run the same command.")
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:

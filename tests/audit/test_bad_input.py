@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from support import artifacts
 from support.artifacts import wheel
 
+from torchkiln.core import archives
 from torchkiln.errors import UsageError
-from torchkiln.inspect import archives, artifact, fatbin
+from torchkiln.inspect import artifact, fatbin
 from torchkiln.inspect.binaries import read_binary
 from torchkiln.inspect.model import Damaged
 

@@ -5,7 +5,7 @@ from support import artifacts, tools
 from support.artifacts import ORIGIN, relink, wheel
 from support.small_wheels import library
 
-from torchkiln import process
+from torchkiln.core import process
 
 pytestmark = pytest.mark.linux
 UNDEFINED = ("undefined-symbol", "error")

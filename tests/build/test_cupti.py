@@ -5,9 +5,10 @@ import pytest
 from support import miniature, tools
 from support.small_wheels import write
 
-from torchkiln import config, process
-from torchkiln.build import cuda
+from torchkiln import config
+from torchkiln.core import process
 from torchkiln.errors import KilnError
+from torchkiln.toolchain import cuda
 
 pytestmark = pytest.mark.linux
 QUICK = ("build", "linux-cuda", *miniature.build_arguments("cuda"))

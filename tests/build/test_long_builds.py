@@ -8,7 +8,7 @@ import pytest
 from support.pacing import Pacer
 from support.small_wheels import write
 
-from torchkiln import files
+from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 BUILD = (sys.executable, "-m", "torchkiln", "build", "linux-cpu")

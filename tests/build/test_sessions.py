@@ -7,7 +7,8 @@ import sys
 import pytest
 from support import miniature, tools
 
-from torchkiln import files, process, venvs
+from torchkiln.core import files, process
+from torchkiln.fetch import venvs
 
 pytestmark = pytest.mark.linux
 WORKS = "import torch; print(torch.call('sum_up_to', 4), torch.call('scale', 1), torch.call('shift', 1))"

@@ -10,9 +10,10 @@ import rattler
 from support import miniature, tools
 from support import small_wheels as small
 
-from torchkiln import process, venvs
-from torchkiln.build.finish import finish_wheel
+from torchkiln.core import process
+from torchkiln.fetch import venvs
 from torchkiln.rewrite import wheel as rewrite
+from torchkiln.wheel import repair_wheel
 
 pytestmark = pytest.mark.linux
 
@@ -53,7 +54,7 @@ def test_a_channel_without_that_triton_cannot_demote_the_cuda_package(kiln, whee
 
 def test_a_cxx_program_runs_against_the_libtorch_archive(kiln, tmp_path):
     raw, spec = small.linux(tmp_path / "build")
-    archive = kiln("package", finish_wheel(raw, tmp_path, spec), "--as=libtorch").out.strip()
+    archive = kiln("package", repair_wheel(raw, tmp_path, spec), "--as=libtorch").out.strip()
     shutil.rmtree(tmp_path / "build")
     prefix = small.unpack(archive, tmp_path / "moved") / "libtorch"
     assert not list(prefix.glob("lib/*python*"))

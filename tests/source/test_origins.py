@@ -12,7 +12,8 @@ from support.miniature import git
 
 from torchkiln import config, source
 from torchkiln.errors import KilnError
-from torchkiln.source import download, mirror
+from torchkiln.fetch import download
+from torchkiln.source import mirror
 
 PREPARE = ("build", "linux-cpu", "--stop-after=source")
 

@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from torchkiln import config, shards, source
-from torchkiln.build import batching, compiling, options, plan
+from torchkiln import api, config, source, unity
+from torchkiln.build import compiling, options
 from torchkiln.build.ninja import Ninja
-from torchkiln.build.request import Request
+from torchkiln.core import shards
 
 pytestmark = pytest.mark.linux
 
@@ -34,7 +34,7 @@ def test_it_configures_as_asked_and_knows_every_targets_options(kiln, tmp_path):
 
     units = [
         {path.relative_to(root / "src").as_posix() for path in paths}
-        for paths in batching.members(root / "build").values()
+        for paths in unity.members(root / "build").values()
     ]
     assert sum(map(len, units)) > 1000
     # Both have a file-local `_module`. In one unit they compile, and torch._C._dynamo gets the wrong name.
@@ -54,5 +54,5 @@ def test_it_configures_as_asked_and_knows_every_targets_options(kiln, tmp_path):
     known = options.scan(root / "src")
     for target in config.load().targets.values():
         patches = "".join(entry.path.read_text() for entry in source.series.load("2.6.0").select(target, "submodule"))
-        made = plan.make(Request(target=target, host=None, out=tmp_path), "submodule", "2.6.0", "3.12")
-        assert made.requested.keys() - known.mentioned - set(re.findall(r"\w+", patches)) == set(), target.name
+        made = api.plan(api.load(tmp_path), target.name)
+        assert made.options.keys() - known.mentioned - set(re.findall(r"\w+", patches)) == set(), target.name

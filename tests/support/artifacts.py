@@ -11,7 +11,7 @@ import zipfile
 from support import tools
 from support.small_wheels import library
 
-from torchkiln import process
+from torchkiln.core import process
 
 LINUX = "manylinux_2_28_x86_64"
 FLAGS = "-O2 -DUSE_KINETO -DLIBKINETO_NOROCTRACER -DUSE_XNNPACK"

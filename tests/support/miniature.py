@@ -11,7 +11,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchkiln import config, files, process, record, venvs
+from torchkiln import config
+from torchkiln.core import files, process
+from torchkiln.fetch import venvs
+from torchkiln.formats import record
 
 REPOSITORY = Path(__file__).parents[2]
 MINIATURE = REPOSITORY / "tests" / "miniature"

@@ -5,7 +5,7 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 
-from torchkiln import process
+from torchkiln.core import process
 
 
 def free_port():

@@ -11,8 +11,9 @@ from pathlib import Path
 import msgspec
 from support import tools
 
-from torchkiln import config, process
-from torchkiln.build.finish import FinishSpec
+from torchkiln import config
+from torchkiln.core import process
+from torchkiln.wheel import RepairSpec
 
 PYTHON = f"cp{sys.version_info.major}{sys.version_info.minor}"
 
@@ -113,7 +114,7 @@ def unpack(path, folder):
 
 def spec(target, folder, **changes):
     """A spec whose libraries come from ``folder/toolchain/lib``. `changes` apply to the target."""
-    return FinishSpec(
+    return RepairSpec(
         target=msgspec.structs.replace(config.load(folder).target(target), **changes),
         library_dirs=(folder / "toolchain" / "lib",),
         build_paths=(folder,),

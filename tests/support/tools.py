@@ -5,7 +5,8 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from torchkiln import conda, files, process
+from torchkiln.core import files, process
+from torchkiln.fetch import conda
 
 CUDA = "12.6"
 LLVM = "19"

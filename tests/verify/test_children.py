@@ -1,6 +1,6 @@
 import sys
 
-from torchkiln import process
+from torchkiln.core import process
 from torchkiln.verify import children
 
 DEEP_CRASH = """

@@ -5,7 +5,7 @@ import pytest
 from support import artifacts
 from support.small_wheels import write
 
-from torchkiln import conda
+from torchkiln.fetch import conda
 
 
 def probe(kiln, python, *words, status=0):

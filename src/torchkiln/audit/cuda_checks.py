@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from packaging.specifiers import SpecifierSet
 
-from torchkiln import nvidia
 from torchkiln.audit import features as feature_facts
 from torchkiln.audit import gpu_support
 from torchkiln.audit.model import Finding
 from torchkiln.audit.subject import Subject
-from torchkiln.gpus import Arch
+from torchkiln.catalog import nvidia
+from torchkiln.catalog.gpus import Arch
+from torchkiln.catalog.manylinux import numbers
 from torchkiln.inspect.claims import Dependency
-from torchkiln.manylinux import numbers
 
 _TOOLKITS = tuple(f"{major}.{minor}.{patch}" for major in range(10, 16) for minor in range(10) for patch in (0, 999))
 _CUPTI_PACKAGES = re.compile(r"(nvidia-)?cuda-cupti(-cu\d\d)?|cuda-?toolkit")

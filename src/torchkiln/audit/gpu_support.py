@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from torchkiln import gpus
 from torchkiln.audit.model import Code, GpuRow, Support
-from torchkiln.gpus import Arch, Gpu
+from torchkiln.catalog import gpus
+from torchkiln.catalog.gpus import Arch, Gpu
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
 from torchkiln.inspect.model import CodeGroup

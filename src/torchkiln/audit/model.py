@@ -4,8 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from torchkiln.catalog.gpus import Arch, Gpu
 from torchkiln.config import CuptiMode, Platform, Waiver
-from torchkiln.gpus import Arch, Gpu
 
 Severity = Literal["error", "warning"]
 Linkage = Literal["none", "static", "shared", "bundled"]

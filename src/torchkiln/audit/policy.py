@@ -5,12 +5,12 @@ from typing import cast, get_args
 
 from msgspec.structs import replace
 
-from torchkiln import gpus
 from torchkiln.audit import features
 from torchkiln.audit.model import CHECKS, Policy
+from torchkiln.catalog import gpus
 from torchkiln.config import CuptiMode, Flag, Platform, Target, switch
 from torchkiln.errors import UsageError, unknown
-from torchkiln.record import BuildRecord
+from torchkiln.formats.record import BuildRecord
 
 
 def _features(flags: Mapping[str, Flag], backend: str) -> dict[str, bool]:

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from torchkiln import gpus, manylinux
 from torchkiln.audit import features, gpu_support
 from torchkiln.audit.model import Facts, Policy
+from torchkiln.catalog import gpus, manylinux
 from torchkiln.inspect import claims as claims_reader
 from torchkiln.inspect import loader
 from torchkiln.inspect.artifact import Artifact

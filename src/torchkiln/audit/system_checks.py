@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from torchkiln import manylinux
 from torchkiln.audit.model import Finding
 from torchkiln.audit.subject import Subject
-from torchkiln.manylinux import dotted, numbers
+from torchkiln.catalog import manylinux
+from torchkiln.catalog.manylinux import dotted, numbers
 
 _LARGE_PAGE = 65536
 _FORMAT_NAMES = {"elf": "Linux", "macho": "macOS", "pe": "Windows"}

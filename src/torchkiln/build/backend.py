@@ -4,21 +4,21 @@ import json
 import shutil
 import subprocess
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from torchkiln import files, process, venvs
-from torchkiln.build import failures
-from torchkiln.build.parts import tables
+from pyproject_hooks import BuildBackendHookCaller
+
 from torchkiln.build.workspace import Workspace
+from torchkiln.catalog.toolchains import tables
+from torchkiln.core import files, process
 from torchkiln.errors import KilnError
+from torchkiln.fetch import venvs
+from torchkiln.toolchain import failures
 
 Settings = Mapping[str, str | list[str]]
 
-_CALL = (
-    "import json, sys, scikit_build_core.build as backend\n"
-    "with open(sys.argv[2], encoding='utf-8') as settings: backend.build_wheel(sys.argv[1], json.load(settings))"
-)
+_BACKEND = "scikit_build_core.build"
 _HEADERS = "import sysconfig as s; print(s.get_path('include')); print(s.get_config_var('MULTIARCH') or '-')"
 
 
@@ -55,20 +55,23 @@ def build_wheel(workspace: Workspace, settings: Settings, env: Mapping[str, str]
     out = workspace.root / "raw"
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir()
-    listed = out / "settings.json"
-    listed.write_text(json.dumps({"build-dir": str(workspace.build), **settings}), encoding="utf-8")
-    command: process.Command = [venvs.python_in(workspace.venv), "-u", "-s", "-c", _CALL, out, listed]
-    with (
-        log.open("wb") as stream,
-        subprocess.Popen(
-            command, cwd=workspace.source, env=env, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream
-        ) as child,
-    ):
-        try:
-            child.wait()
-        except BaseException:
-            process.kill_tree(child.pid)
-            raise
-    if child.returncode:
-        raise failures.explain(f"the {log.stem} step", log.read_text("utf-8", "replace"), log)
-    return next(out.glob("*.whl"))
+
+    def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+        command, whole_env = [cmd[0], "-u", "-s", *cmd[1:]], {**env, **(extra_environ or {})}
+        with (
+            log.open("wb") as stream,
+            subprocess.Popen(
+                command, cwd=cwd, env=whole_env, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream
+            ) as child,
+        ):
+            try:
+                child.wait()
+            except BaseException:
+                process.kill_tree(child.pid)
+                raise
+        if child.returncode:
+            raise failures.explain(f"the {log.stem} step", log.read_text("utf-8", "replace"), log)
+
+    python = str(venvs.python_in(workspace.venv))
+    hooks = BuildBackendHookCaller(str(workspace.source), _BACKEND, runner=run, python_executable=python)
+    return out / hooks.build_wheel(str(out), {"build-dir": str(workspace.build), **settings})

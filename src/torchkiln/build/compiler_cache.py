@@ -1,16 +1,14 @@
 """ccache, with shared storage and a distcc farm behind it."""
 
-import os
 import re
-import shutil
 from collections import Counter
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from torchkiln import files
-from torchkiln.build.request import CacheSettings
 from torchkiln.build.workspace import Workspace
+from torchkiln.config import CacheSettings
+from torchkiln.core import _ambient, files
 from torchkiln.errors import KilnError, UsageError
 
 _STATISTICS = "ccache-statistics.log"
@@ -47,7 +45,7 @@ def environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]
         "CCACHE_CONFIGPATH": str(workspace.root / "ccache.conf"),
         # A miss then costs no extra run of the preprocessor.
         "CCACHE_DEPEND": "1",
-        "CCACHE_DIR": os.environ.get("TORCHKILN_COMPILER_CACHE") or str(files.cache_dir() / "ccache"),
+        "CCACHE_DIR": _ambient.env().get("TORCHKILN_COMPILER_CACHE") or str(files.cache_dir() / "ccache"),
         "CCACHE_MAXSIZE": settings.max_size,
         # Generated files are new when they are compiled; ninja has finished writing them.
         "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",
@@ -65,7 +63,7 @@ def compile_environment(settings: CacheSettings, workspace: Workspace) -> dict[s
     (workspace.root / _STATISTICS).unlink(missing_ok=True)
     env = {"CCACHE_STATSLOG": str(workspace.root / _STATISTICS)}
     if settings.distcc_hosts:
-        distcc = shutil.which("distcc")
+        distcc = _ambient.which("distcc")
         if distcc is None:
             raise KilnError("distcc hosts are set, and distcc is not installed", "Install distcc.")
         locks = workspace.root / "distcc"

@@ -8,9 +8,9 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchkiln import files, process
 from torchkiln.build.ninja import cached_value
 from torchkiln.build.workspace import Workspace
+from torchkiln.core import files, process
 
 _PINNED = "-conda-linux-gnu-gcc"
 _MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=1000:glibc.malloc.top_pad=33554432"

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import console, files
 from torchkiln.build import backend
-from torchkiln.build.plan import ARCH_LIST, Plan
-from torchkiln.build.toolchain import Toolchain
 from torchkiln.build.workspace import Workspace
 from torchkiln.config import IF_AVAILABLE
+from torchkiln.core import console, files
+from torchkiln.plan import Plan
+from torchkiln.plan._options import ARCH_LIST
+from torchkiln.toolchain._install import Toolchain
 
 _NOTHING = "torchkiln_nothing"
 _VARIABLES = "torchkiln-variables.txt"

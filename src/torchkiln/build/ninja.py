@@ -15,7 +15,7 @@ from typing import IO, Self
 
 import psutil
 
-from torchkiln import process
+from torchkiln.core import process
 
 _STATUS = "[%f/%t] "
 _STEP = re.compile(r"\[\d+/\d+\] (?:Building \w+ object (.+)|.*)")

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import config, process
-from torchkiln.build.parts import tables
-from torchkiln.build.plan import ATTENTION
+from torchkiln import config
+from torchkiln.catalog.toolchains import tables
 from torchkiln.config import IF_AVAILABLE
+from torchkiln.core import process
 from torchkiln.errors import KilnError, UsageError, closest
+from torchkiln.plan._options import ATTENTION
 
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|#[^\n]*', re.DOTALL)
 _ARGUMENT = r'(?:"(?:[^"\\]|\\.)*"|[^\s()"]+)'

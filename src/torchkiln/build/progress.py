@@ -3,8 +3,8 @@
 import time
 from collections.abc import Mapping
 
-from torchkiln import console
-from torchkiln.units import format_duration
+from torchkiln.core import console
+from torchkiln.core.units import format_duration
 
 _SECONDS_BETWEEN_LINES = 30
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from math import log2
 from pathlib import Path
 
-from torchkiln import files
+from torchkiln.core import files
 
 MANIFEST = "torchkiln-schedule.ninja"
 GOAL = "torchkiln_goal"

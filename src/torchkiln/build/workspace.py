@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from torchkiln import console, files
+from torchkiln.core import _ambient, console, files
 from torchkiln.errors import UsageError
-from torchkiln.record import WheelRecord
+from torchkiln.formats.record import WheelRecord
 
 MARKER = "TORCHKILN_BUILD_DIR"
 """In the environment of every process of a build, so that the next run can find survivors."""
@@ -56,6 +56,10 @@ class Workspace:
     def save(self) -> None:
         files.write_if_changed(self.root / STATE, console.to_json(self.state))
 
+    def holds(self, wheel: WheelRecord) -> bool:
+        path = self.wheels / wheel.file
+        return path.is_file() and files.sha256(path) == wheel.sha256
+
     def note_memory(self, used: int) -> None:
         self.state.peak_memory_bytes = max(self.state.peak_memory_bytes, used)
 
@@ -72,7 +76,7 @@ class Workspace:
 
 def default_root(target: str, profile: str, origin_key: str, *, windows: bool = os.name == "nt") -> Path:
     root = files.builds_dir() / f"{target}-{profile}-{origin_key}"
-    if windows and len(str(root)) > WINDOWS_ROOT_LIMIT and not os.environ.get("TORCHKILN_BUILDS"):
+    if windows and len(str(root)) > WINDOWS_ROOT_LIMIT and not _ambient.env().get("TORCHKILN_BUILDS"):
         return Path(root.anchor, "kiln", root.name)
     return root
 

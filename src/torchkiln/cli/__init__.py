@@ -1,16 +1,15 @@
 """The command line. Each command is a module with ``add_arguments(parser)`` and ``run(arguments) -> int``."""
 
 import argparse
-import errno
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from torchkiln import __version__, console
-from torchkiln.errors import KilnError, UsageError
+from torchkiln import __version__
+from torchkiln.core import console
+from torchkiln.errors import KilnError, _of_system
 
 COMMANDS = {
     "targets": "list the targets",
@@ -47,13 +46,6 @@ def add_format(parser: argparse.ArgumentParser, *extra: str, default: str = "tex
     parser.add_argument("--format", type=str.lower, choices=choices, default=default, help=f"default: {default}")
 
 
-def check_folder(out: Path) -> Path:
-    """`out`, once it is seen that it can be a folder for results."""
-    if blocker := next((path for path in (out, *out.parents) if path.is_file()), None):
-        raise UsageError(f"{blocker} is a file, so {out} cannot hold the results", "Use another --out.")
-    return out
-
-
 def positive(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 5 and int(text) > 0):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 9999")
@@ -80,7 +72,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as problem:
-        full = problem.errno in (errno.ENOSPC, errno.EDQUOT)
-        remedy = "Free some disk space" if full else "Check that path and its permissions"
-        console.error(str(problem), f"{remedy}, then run the same command.")
-        return 1
+        failure = _of_system(problem)
+        console.error(failure.message, failure.remedy)
+        return failure.exit_code

@@ -3,12 +3,9 @@
 import argparse
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from torchkiln import auditing, config, console, record
-from torchkiln.audit import policy as policies
-from torchkiln.audit.model import Policy
+from torchkiln import api
 from torchkiln.cli import add_format
+from torchkiln.core import console
 from torchkiln.errors import KilnError
 from torchkiln.report import audit as report
 from torchkiln.report import document
@@ -31,25 +28,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = config.load()
-    target = settings.target(arguments.target) if arguments.target is not None else None
-    stated = policies.of_target(target) if target else Policy()
-
-    def policy_for(built: record.BuildRecord | None) -> Policy:
-        policy = stated
-        # The record also knows what the command line changed in that target.
-        if built and (target is None or target.name == built.target):
-            policy = policies.of_record(built, settings.platforms.get(built.platform))
-            policy = replace(policy, waivers=target.waivers) if target else policy
-        return policies.with_expectations(policy, arguments.expect, arguments.gpu)
-
-    policy_for(None)  # Bad options are refused before gigabytes are read.
-    outcomes = auditing.audit(arguments.artifacts or record.last_built(target.name if target else None), policy_for)
+    done = api.audit(
+        api.load(),
+        arguments.artifacts,
+        target=arguments.target,
+        expect=arguments.expect,
+        gpus=arguments.gpu,
+        strict=arguments.strict,
+    )
     if arguments.format == "json":
-        console.print_json(report.as_json(outcomes, arguments.strict))
+        console.print_json(report.as_json(done.outcomes, done.strict))
     else:
-        print(document.render(report.blocks(outcomes, arguments.strict), arguments.format, report.TITLE))
-    for _, result in outcomes:
+        print(document.render(report.blocks(done.outcomes, done.strict), arguments.format, report.TITLE))
+    for _, result in done.outcomes:
         if isinstance(result, KilnError):
             console.error(result.message, result.remedy)
-    return auditing.status(outcomes, arguments.strict)
+    return done.status

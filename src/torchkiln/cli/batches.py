@@ -3,52 +3,31 @@
 import argparse
 from pathlib import Path
 
-from torchkiln import console
-from torchkiln.build.batching import cost, pack, refusals
-from torchkiln.build.batching import layout as layouts
-from torchkiln.build.batching.script import facts_cache
+from torchkiln import api
 from torchkiln.cli import add_format
-from torchkiln.errors import UsageError
-from torchkiln.source.origin import release_of
+from torchkiln.core import console
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("build_dir", type=Path, metavar="BUILD_DIR", help="a configured build's folder")
-    parser.add_argument("--afresh", action="store_true", help="drop the batches that exist; needs --no-batch")
+    parser.add_argument(
+        "--afresh", action="store_true", help="regroup all sources; BUILD_DIR must come from `build --no-batch`"
+    )
     parser.add_argument("--times", action="store_true", help="also store how long a cold build's compiles took")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: batches/RELEASE.json")
     add_format(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    root = arguments.build_dir.resolve()
-    root = root.parent if (root / "build.ninja").is_file() else root
-    if not (root / "src").is_dir():
-        raise UsageError(
-            f"{root} is not a build's folder",
-            "Give the one that `torchkiln build TARGET --stop-after configure` names.",
-        )
-    release = release_of(root / "src")
-    out = arguments.out or layouts.local_path(release)
-    existing = out if out.is_file() else layouts.find(release)
-    before = layouts.load(existing) if existing else layouts.Layout()
-    if arguments.afresh:
-        before = layouts.Layout(excluded=before.excluded)
-    if arguments.times:
-        if not (took := cost.measured(root / "build")):
-            raise UsageError(
-                f"no compile in {root} took long enough to record", "Build there with an empty cache first."
-            )
-        before.seconds |= took
-    refused = refusals.load(root)
-    before.excluded |= refused
-    after = pack.extend(before, root / "src", [root / "build"], facts_cache(release))
-    layouts.save(after, out)
+    done = api.batches(
+        api.load(), arguments.build_dir, afresh=arguments.afresh, times=arguments.times, out=arguments.out
+    )
     if arguments.format == "json":
-        console.print_json(after)
+        console.print_json(done.layout)
         return 0
-    if fresh := [*refused.items(), *(row for row in after.clashes.items() if row[0] not in before.clashes)]:
-        console.print_text(console.table(("source", "clash"), fresh))
-    count = sum(len(batch.sources) for batch in after.batches)
-    console.print_text(f"{out}: {count} sources in {len(after.batches)} batches, {len(after.clashes)} clashes")
+    if done.new_clashes:
+        console.print_text(console.table(("source", "clash"), done.new_clashes.items()))
+    groups, clashes = done.layout.batches, len(done.layout.clashes)
+    count = sum(len(group.sources) for group in groups)
+    console.print_text(f"{done.path}: {count} sources in {len(groups)} batches, {clashes} clashes")
     return 0

@@ -3,11 +3,9 @@
 import argparse
 from pathlib import Path
 
-from torchkiln import console
-from torchkiln.audit import changes, subject
-from torchkiln.audit.model import Policy
+from torchkiln import api
 from torchkiln.cli import add_format
-from torchkiln.inspect import artifact
+from torchkiln.core import console
 from torchkiln.report import diff as report
 from torchkiln.report import document
 
@@ -19,8 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    old, new = (subject.examine(artifact.read(path), Policy()) for path in (arguments.old, arguments.new))
-    found = changes.between(old, new)
+    found = api.diff(api.load(), arguments.old, arguments.new)
     if arguments.format == "json":
         console.print_json(found)
     else:

@@ -2,30 +2,24 @@
 
 import argparse
 
-from torchkiln import config, console
-from torchkiln.build import diagnosis
-from torchkiln.cli import add_format, build
-from torchkiln.errors import KilnError
+from torchkiln import api
+from torchkiln.cli import _options, add_format
+from torchkiln.core import console
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", nargs="?", metavar="TARGET", help="default: those that this machine can build")
-    build.add_target_options(parser)
+    _options.add_target_options(parser)
     add_format(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = config.load()
-    host = settings.host()
-    here = [
-        name
-        for name, target in settings.targets.items()
-        if host and host.name in (target.platform.name, *target.platform.cross_from)
-    ]
-    names = here if arguments.target is None else [settings.target(arguments.target).name]
-    if not names:
-        raise KilnError("no target is built on this kind of machine", "`torchkiln targets` lists their platforms.")
-    found = {name: diagnosis.examine(build.target_request(settings, name, arguments)) for name in names}
+    ctx, overrides = api.load(), _options.overrides(arguments)
+    if arguments.target is None:
+        plans = api.plans_for_this_machine(ctx, overrides)
+    else:
+        plans = [api.plan(ctx, arguments.target, overrides)]
+    found = {plan.target.name: api.doctor(ctx, plan, api.Run(build_dir=arguments.build_dir)) for plan in plans}
     ready = {name: all(need.status != "missing" for need in needs) for name, needs in found.items()}
     if arguments.format == "json":
         rows = [{"target": name, "ready": ready[name], "needs": needs} for name, needs in found.items()]
@@ -35,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     return int(not all(ready.values()))
 
 
-def _as_text(target: str, needs: list[diagnosis.Need], ready: bool) -> str:
+def _as_text(target: str, needs: list[api.Need], ready: bool) -> str:
     table = console.table(("need", "status", ""), [(n.name, n.status, n.detail) for n in needs], "  ")
     remedies = [f"  remedy for {need.name}: {need.remedy}" for need in needs if need.remedy]
     return "\n".join([f"{target}: {'ready to build' if ready else 'NOT READY'}", table, *remedies])

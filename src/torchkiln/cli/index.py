@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
-from torchkiln import console
-from torchkiln.cli import add_format, check_folder
-from torchkiln.errors import UsageError
-from torchkiln.package import index
+from torchkiln import api
+from torchkiln.cli import add_format
+from torchkiln.core import console
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,10 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found = sorted([*arguments.folder.glob("*.whl"), *arguments.folder.glob("*/*.whl")])
-    if not found:
-        raise UsageError(f"{arguments.folder} and its subfolders hold no wheel", "Build one, or name another folder.")
-    backends = index.write(found, check_folder(arguments.out or arguments.folder / "index"))
+    backends = api.index(api.load(), arguments.folder, out=arguments.out)
     if arguments.format == "json":
         console.print_json({"schema": 1, "indexes": {folder.name: folder for folder in backends}})
     else:

@@ -3,8 +3,10 @@
 import argparse
 from typing import get_args
 
-from torchkiln import config, console, matrix
+from torchkiln import api
 from torchkiln.cli import add_format
+from torchkiln.core import console
+from torchkiln.plan import matrix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    jobs = matrix.jobs(config.load(), arguments.stage, arguments.targets)
+    jobs = api.matrix(api.load(), arguments.targets, arguments.stage)
     if arguments.format == "json":
         console.print_json({"include": jobs})  # GitHub would take any other key for an axis.
     else:

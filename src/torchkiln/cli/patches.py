@@ -4,11 +4,10 @@ import argparse
 from pathlib import Path
 from typing import get_args
 
-from torchkiln import config, console, source
-from torchkiln.build import workspace
-from torchkiln.build.request import Profile
+from torchkiln import api
 from torchkiln.cli import add_format
-from torchkiln.source import upkeep
+from torchkiln.core import console
+from torchkiln.plan import Profile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,19 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return (_check if arguments.action == "check" else _refresh)(config.load(), arguments)
+    return (_check if arguments.action == "check" else _refresh)(api.load(), arguments)
 
 
-def _check(settings: config.Config, arguments: argparse.Namespace) -> int:
-    by_release: dict[str, list[config.Target]] = {}
-    for target in map(settings.target, arguments.targets or settings.targets):
-        by_release.setdefault(target.release, []).append(target)
-    verdicts: list[upkeep.Verdict] = []
-    for targets in by_release.values():
-        origin = source.obtain(arguments.source, targets[0], arguments.ref)
-        verdicts += upkeep.check(origin, targets)
-        for remark in upkeep.remarks(origin.release):
-            console.warn(remark)
+def _check(ctx: api.Context, arguments: argparse.Namespace) -> int:
+    verdicts = api.check_patches(ctx, arguments.targets, source=arguments.source, ref=arguments.ref)
     conflicts = [verdict for verdict in verdicts if verdict.status == "conflict"]
     if arguments.format == "json":
         console.print_json({"schema": 1, "passed": not conflicts, "patches": verdicts})
@@ -53,14 +44,19 @@ def _check(settings: config.Config, arguments: argparse.Namespace) -> int:
     return int(bool(conflicts))
 
 
-def _refresh(settings: config.Config, arguments: argparse.Namespace) -> int:
-    target = settings.target(arguments.target)
-    origin = source.obtain(arguments.source, target, arguments.ref)
-    root = arguments.build_dir or workspace.default_root(target.name, arguments.profile, origin.key)
-    copy = workspace.Workspace(root.expanduser().resolve()).source
-    written = upkeep.refresh(origin, target, copy, arguments.file, arguments.name)
+def _refresh(ctx: api.Context, arguments: argparse.Namespace) -> int:
+    written = api.refresh_patches(
+        ctx,
+        arguments.target,
+        profile=arguments.profile,
+        build_dir=arguments.build_dir,
+        name=arguments.name,
+        files=arguments.file,
+        source=arguments.source,
+        ref=arguments.ref,
+    )
     if arguments.format == "json":
         console.print_json({"schema": 1, "written": written})
     else:
-        console.print_text("\n".join(map(str, written)) or f"Nothing was edited in {copy}")
+        console.print_text("\n".join(map(str, written)) or "Nothing was edited in the build's copy of the source")
     return 0

@@ -2,8 +2,9 @@
 
 import argparse
 
-from torchkiln import config, console
+from torchkiln import api
 from torchkiln.cli import add_format
+from torchkiln.core import console
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    targets = list(config.load().targets.values())
+    targets = api.targets(api.load())
     if arguments.format == "json":
         console.print_json({"schema": 1, "targets": targets})
         return 0

@@ -1,20 +1,16 @@
 """``torchkiln test``"""
 
 import argparse
-import dataclasses
-import math
 import signal
-import time
 from pathlib import Path
 
-from torchkiln import config, console, files, record, units
-from torchkiln.cli import add_format, check_folder, positive, probe
-from torchkiln.errors import BudgetSpent, UsageError
+from torchkiln import api
+from torchkiln.cli import add_format, positive, probe
+from torchkiln.core import console, units
+from torchkiln.errors import BudgetSpent
 from torchkiln.report import document
 from torchkiln.report import tests as report
-from torchkiln.verify import probes
-from torchkiln.verify.installation import Installation
-from torchkiln.verify.upstream import history, merge, results, running, setting, suites
+from torchkiln.verify.upstream import history
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,94 +55,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = config.load()
-    target = settings.target(arguments.target) if arguments.target is not None else None
-    if arguments.update_baseline and (arguments.only or arguments.shard):
-        raise UsageError("a part of a suite cannot be its baseline", "Use --update-baseline on a whole run or --merge.")
-    wheels = [] if arguments.merge else probe.wheels_of(arguments, target)
-    built = record.beside(wheels[0]) if wheels and wheels[0] else None
-    name = target.name if target else built.target if built else "other"
-    shard = f"-{arguments.shard.number}-of-{arguments.shard.total}" if arguments.shard else ""
-    kind = "merged" if arguments.merge else "only" if arguments.only else arguments.suite
-    out = check_folder(arguments.out or Path("dist", name, f"test-{kind}{shard}"))
-    remembered = arguments.history or out.parent / history.FILE_NAME
-    known = history.read(remembered)
+    ctx = api.load()
+    asked = api.SuiteRun(**{name: getattr(arguments, name) for name in api.SuiteRun.__struct_fields__})
     if arguments.merge:
-        parts = [results.read(path) for path in arguments.merge]
-        runs = merge.merge([run for part in parts for run in part.runs], strict=arguments.strict)
-        done = results.Results(runs=runs, probes=[one for part in parts for one in part.probes])
+        done = api.merge_results(ctx, arguments.merge, asked)
     else:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        done = _test(arguments, settings, target, wheels, known, out)
-    for one in done.runs:
-        if one.status != "incomplete" and not one.shard and not arguments.only:
-            history.remember(remembered, one, new_baseline=arguments.update_baseline)
-    _report(done, out, arguments.format)
-    if not arguments.merge and any(one.status == "incomplete" for one in done.runs):
+        done = api.test(ctx, arguments.artifact, asked)
+    if arguments.format == "json":
+        console.print_json(done.results)
+    else:
+        print(document.render(report.blocks(done.results), arguments.format, report.TITLE))
+    if done.unfinished and not arguments.merge:
         raise BudgetSpent("the time budget is spent", "Run the same command to continue.")
     return int(not done.passed)
-
-
-def _command(arguments: argparse.Namespace, installed: Installation) -> list[str]:
-    words = ["torchkiln", "test", *([str(installed.artifact)] if installed.artifact else [])]
-    for option in ("python", "target", "suite", "source", "ref", "require_device"):
-        if (value := getattr(arguments, option)) is not None:
-            words += [f"--{option.replace('_', '-')}", value]
-    return words
-
-
-def _test(
-    arguments: argparse.Namespace,
-    settings: config.Config,
-    target: config.Target | None,
-    wheels: list[Path | None],
-    known: history.History,
-    out: Path,
-) -> results.Results:
-    suite = suites.load_suite(settings, arguments.suite)
-    order = running.Order(
-        name=arguments.suite,
-        suite=suite,
-        skips=suites.load_skips(settings),
-        only=arguments.only,
-        device="none",
-        shard=arguments.shard,
-        jobs=arguments.jobs,
-        timeout=arguments.timeout,
-        strict=arguments.strict,
-        history=history.History(schema=known.schema, durations=known.durations) if arguments.update_baseline else known,
-        deadline=time.monotonic() + (arguments.time_budget or math.inf),
-    )
-    probing = arguments.probe and (not order.shard or order.shard.number == 1)
-    done = results.Results(runs=[], probes=[])
-    for wheel in wheels[:1] if suite.one_python else wheels:
-        extras = [*suite.requirements, *(probes.REQUIREMENTS if probing else ())]
-        with probe.opened(wheel, arguments.python, extras) as installed:
-            backend = installed.built.backend if installed.built else target.backend if target else "cpu"
-            device = arguments.require_device or ("none" if backend == "cpu" else backend)
-            # The source is the same for every target; this one only helps to fetch it.
-            origin = setting.origin_for(installed, settings.target("linux-cpu"), arguments.source, arguments.ref)
-            if probing:
-                done.probes.append(
-                    probes.run(installed, probe.policy_for(installed, target), device, (), probe.TIMEOUT)
-                )
-            this = dataclasses.replace(order, device=device, command=_command(arguments, installed))
-            own = target or settings.targets.get(installed.built.target if installed.built else "")
-            done.runs.append(running.run(this, installed, own, origin, out))
-        if done.runs[-1].status == "incomplete":
-            return done
-    running.forget(out, order.shard)
-    return done
-
-
-def _report(done: results.Results, out: Path, style: str) -> None:
-    blocks = report.blocks(done)
-    files.write_if_changed(out / "results.json", console.to_json(done))
-    files.write_if_changed(out / "junit.xml", report.as_junit(done))
-    files.write_if_changed(out / "report.md", document.as_markdown(blocks) + "\n")
-    files.write_if_changed(out / "report.html", document.as_html(blocks, report.TITLE))
-    console.step(f"The reports are in {out}")
-    if style == "json":
-        console.print_json(done)
-    else:
-        print(document.render(blocks, style, report.TITLE))

@@ -10,9 +10,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from torchkiln.core import archives
+from torchkiln.core.archives import Damaged
 from torchkiln.errors import UsageError
-from torchkiln.inspect import archives, binaries, trees
-from torchkiln.inspect.model import Binary, Damaged
+from torchkiln.inspect import binaries, trees
+from torchkiln.inspect.model import Binary
 
 Kind = Literal["wheel", "conda", "libtorch", "tree"]
 

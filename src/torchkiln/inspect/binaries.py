@@ -3,8 +3,9 @@
 import re
 from pathlib import Path, PurePosixPath
 
+from torchkiln.core.archives import Damaged
 from torchkiln.inspect import elf, macho
-from torchkiln.inspect.model import Binary, Damaged
+from torchkiln.inspect.model import Binary
 
 _ELF, _PE = b"\x7fELF", b"MZ"
 _LIBRARY = re.compile(r"(?:lib)?(.+?)(?:-[0-9a-f]{8})?(?:(?:\.\d+)*\.dylib|\.so[.\d]*|\.dll)", re.IGNORECASE)
@@ -32,7 +33,7 @@ def read_binary(path: Path, name: str | None = None) -> Binary | None:
             return None
         stream.seek(0)
         if head.startswith(_PE):
-            from torchkiln.inspect import pe  # pefile takes a tenth of a second to import.
+            from torchkiln.inspect import pe
 
             reader = pe.read
         else:

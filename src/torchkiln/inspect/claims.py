@@ -11,7 +11,7 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from torchkiln import manylinux
+from torchkiln.catalog import manylinux
 from torchkiln.inspect import trees
 from torchkiln.inspect.artifact import Artifact
 

@@ -7,9 +7,10 @@ from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 
+from torchkiln.core.archives import Damaged
 from torchkiln.inspect import elf_symbols, fatbin, marks
 from torchkiln.inspect.marks import Region
-from torchkiln.inspect.model import Binary, Damaged, Segment
+from torchkiln.inspect.model import Binary, Segment
 
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "x86", "EM_PPC64": "ppc64le"}
 _GPUS = ("EM_CUDA", "EM_AMDGPU", "EM_INTELGT", 205)

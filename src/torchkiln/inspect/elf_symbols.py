@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from elftools.elf.elffile import ELFFile
 
+from torchkiln.core.archives import Damaged
 from torchkiln.inspect.marks import Region
-from torchkiln.inspect.model import Damaged
 
 # A member of a namespace or a class, or its virtual table or type information; not of libstdc++'s namespaces.
 _NAME = re.compile(rb"_Z(?:T[VIT])?N[KRO]{0,2}\d{1,4}(?!\d|__cxxabi|__gnu_)[^\0]*")

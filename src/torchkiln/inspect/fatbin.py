@@ -4,8 +4,9 @@ import struct
 from collections import Counter
 from typing import BinaryIO
 
-from torchkiln.gpus import Arch
-from torchkiln.inspect.model import CodeGroup, Damaged
+from torchkiln.catalog.gpus import Arch
+from torchkiln.core.archives import Damaged
+from torchkiln.inspect.model import CodeGroup
 
 _MAGIC = struct.pack("<I", 0xBA55ED50)
 _CONTAINER = struct.Struct("<4sHHQ")

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from torchkiln import nvidia
+from torchkiln.catalog import nvidia
 from torchkiln.inspect import suppliers
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.claims import Claims

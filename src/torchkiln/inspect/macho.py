@@ -7,9 +7,10 @@ from typing import BinaryIO
 import msgspec
 from macholib import mach_o
 
+from torchkiln.core.archives import Damaged
 from torchkiln.inspect import marks
 from torchkiln.inspect.marks import Region
-from torchkiln.inspect.model import Binary, Damaged
+from torchkiln.inspect.model import Binary
 
 THIN, UNIVERSAL = b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"
 # Java's class files start like a universal binary, and have their version, from 45 up, in this place.

@@ -4,13 +4,9 @@ from typing import Literal
 
 import msgspec
 
-from torchkiln.gpus import Arch
+from torchkiln.catalog.gpus import Arch
 
 Format = Literal["elf", "macho", "pe"]
-
-
-class Damaged(Exception):
-    """Bytes that start like a known format and do not go on like it."""
 
 
 class Segment(msgspec.Struct, frozen=True):

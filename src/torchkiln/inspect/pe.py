@@ -5,9 +5,10 @@ from typing import BinaryIO
 
 import pefile
 
+from torchkiln.core.archives import Damaged
 from torchkiln.inspect import fatbin, marks
 from torchkiln.inspect.marks import Region
-from torchkiln.inspect.model import Binary, Damaged
+from torchkiln.inspect.model import Binary
 
 _MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "x86"}
 # Directory -> the size of its entries, and where in one the DLL's name is.

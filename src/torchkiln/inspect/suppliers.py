@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from torchkiln import files, manylinux, nvidia
+from torchkiln.catalog import manylinux, nvidia
+from torchkiln.core import files
 from torchkiln.inspect.binaries import stem
 from torchkiln.inspect.claims import Dependency
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.inspect.archives import Entry, chunks_of
-from torchkiln.inspect.model import Damaged
+from torchkiln.core.archives import Damaged, Entry, chunks_of
 
 CONDA_INDEX = "info/index.json"
 _OF_A_WHEEL = (

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import zstandard
 
-from torchkiln import console, files, resources
 from torchkiln.audit.subject import Subject
+from torchkiln.core import console, files, resources
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.package import conda_specs
 from torchkiln.rewrite import elf, zips

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import Version
 
-from torchkiln import files, manylinux, nvidia
 from torchkiln.audit import features
 from torchkiln.audit.subject import Subject
+from torchkiln.catalog import manylinux, nvidia
+from torchkiln.core import files
 from torchkiln.errors import UsageError
 from torchkiln.inspect.claims import Dependency
 

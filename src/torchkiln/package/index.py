@@ -9,8 +9,9 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from torchkiln import files, record
+from torchkiln.core import files
 from torchkiln.errors import KilnError, UsageError
+from torchkiln.formats import record
 from torchkiln.rewrite import wheel as wheels
 
 

@@ -3,15 +3,17 @@
 import shutil
 from pathlib import Path
 
-from torchkiln import conda, config, files
+from torchkiln import config
 from torchkiln.audit import features
 from torchkiln.audit.subject import Subject
-from torchkiln.build import cuda
-from torchkiln.build.finish import licences
+from torchkiln.core import files
 from torchkiln.errors import KilnError, UsageError
+from torchkiln.fetch import conda
 from torchkiln.inspect.binaries import read_binary, stem
 from torchkiln.rewrite import elf, zips
 from torchkiln.rewrite.wheel import Wheel
+from torchkiln.toolchain import cuda
+from torchkiln.wheel import licences
 
 _KEPT = ("include", "lib", "share")
 

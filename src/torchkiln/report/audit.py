@@ -6,10 +6,10 @@ from pathlib import Path
 from torchkiln.audit import gpu_support
 from torchkiln.audit.engine import Result
 from torchkiln.audit.model import Facts, Finding, GpuRow
+from torchkiln.core.units import format_size
 from torchkiln.errors import KilnError
 from torchkiln.report import load_graph
 from torchkiln.report.document import Bars, Block, Heading, Notice, Paragraph, Table, Tone, plural
-from torchkiln.units import format_size
 
 Outcome = tuple[Path, Result | KilnError]
 TITLE = "torchkiln audit"

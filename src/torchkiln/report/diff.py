@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from torchkiln.audit.changes import Change, Changes, Value
+from torchkiln.core.units import format_size
 from torchkiln.report.document import Block, Heading, Paragraph, Table
-from torchkiln.units import format_size
 
 TITLE = "torchkiln diff"
 _SHOWN = 20

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from torchkiln import console
+from torchkiln.core import console
 
 Tone = Literal["good", "warning", "bad", ""]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 from xml.etree import ElementTree
 
-from torchkiln import console
+from torchkiln.core import console
 from torchkiln.report import probes
 from torchkiln.report.document import Block, Heading, Notice, Paragraph, Table, Tone, plural
 from torchkiln.verify.upstream.results import BAD, Case, Outcome, Results, Run

@@ -11,7 +11,8 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 from elftools.elf.sections import SymbolTableSection
 
-from torchkiln import conda, process
+from torchkiln.core import process
+from torchkiln.fetch import conda
 from torchkiln.inspect.model import Binary
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from macholib.MachO import MachO
 
-from torchkiln import conda, process
+from torchkiln.core import process
 from torchkiln.errors import KilnError
+from torchkiln.fetch import conda
 from torchkiln.inspect.model import Binary
 
 _HEADER_BYTES = 32

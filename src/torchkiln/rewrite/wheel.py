@@ -3,8 +3,6 @@
 import base64
 import csv
 import io
-import re
-import shutil
 import tempfile
 import zipfile
 import zlib
@@ -18,16 +16,14 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from torchkiln import files
+from torchkiln.core import files
 from torchkiln.errors import UsageError
+from torchkiln.fetch import archives
 from torchkiln.inspect.binaries import read_binary
 from torchkiln.inspect.model import Binary
 from torchkiln.rewrite import zips
 
-MAX_MEMBERS = 200_000
-MAX_BYTES = 64 * 2**30
 _REMEDY = "Give a complete torch wheel; download or build it again if it was cut short."
-_UNSAFE = re.compile(r"^/|(^|/)\.\.?(/|$)|//|[\\:\x00-\x1f]")
 _NEVER_BINARY = (".py", ".pyi", ".h", ".hpp", ".cuh", ".cmake")
 
 
@@ -111,32 +107,16 @@ def unpacked(path: Path, near: Path) -> Iterator[Wheel]:
     """Unpack inside the folder `near`: the system's temporary folder is often too small for PyTorch."""
     _, version, tags = parse_name(path)
     with opened(path) as archive:
-        members = _members(archive, path)
+        _check_contents(set(archive.namelist()), path)
     near.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unpacked-", dir=near) as scratch:
         root = Path(scratch).resolve() / "wheel"
-        with opened(path) as archive:
-            for member in members:
-                _extract(archive, member, root)
+        archives.unpack(path, root, lambda name: [name])
         yield Wheel(root, version, tags)
 
 
-def _members(archive: zipfile.ZipFile, path: Path) -> list[zipfile.ZipInfo]:
-    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
-    if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > MAX_BYTES:
-        raise UsageError(f"{path} is over the limit of {MAX_MEMBERS} files or {MAX_BYTES >> 30} GiB", _REMEDY)
-    names = {member.filename for member in members}
-    for name in filter(_UNSAFE.search, sorted(names)):
-        raise UsageError(f"{path} has a member named {name!r}, which may lie outside it", _REMEDY)
+def _check_contents(names: set[str], path: Path) -> None:
     infos = {top for name in names if (top := name.partition("/")[0]).endswith(".dist-info")}
     needed = {"torch/__init__.py", *(f"{info}/{name}" for info in infos for name in ("METADATA", "WHEEL"))}
     if len(infos) != 1 or not needed <= names:
         raise UsageError(f"{path} is not a PyTorch wheel", _REMEDY)
-    return members
-
-
-def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, root: Path) -> None:
-    target = root / member.filename
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with archive.open(member) as source, target.open("wb") as sink:
-        shutil.copyfileobj(source, sink, zips.BLOCK)

@@ -1,6 +1,5 @@
 """Zip archives whose bytes depend only on their contents, compressed on every core."""
 
-import os
 import shutil
 import stat
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from zlib_ng import zlib_ng
 
-from torchkiln import resources
+from torchkiln.core import _ambient, resources
 from torchkiln.errors import UsageError
 
 BLOCK = 2**20
@@ -25,7 +24,7 @@ _PROGRAM_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"#!")
 
 def source_date() -> int:
     """The time that every file of an archive gets."""
-    epoch = os.environ.get("SOURCE_DATE_EPOCH") or "0"
+    epoch = _ambient.env().get("SOURCE_DATE_EPOCH") or "0"
     if not (epoch.isascii() and epoch.isdigit() and len(epoch) < 11 and int(epoch) < 2**32):
         raise UsageError(f"SOURCE_DATE_EPOCH is {epoch!r}", "Give seconds since 1970, or unset it.")
     return max(int(epoch), _EARLIEST)

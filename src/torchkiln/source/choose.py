@@ -5,10 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import console, files
 from torchkiln.config import Target
+from torchkiln.core import _ambient, console, files
 from torchkiln.errors import KilnError, UsageError, closest
-from torchkiln.source import archives, git, mirror, series, submodule
+from torchkiln.fetch import archives
+from torchkiln.source import git, mirror, series, submodule
 from torchkiln.source.origin import VERSION_FILE, Origin, release_of
 
 KEYWORDS = ("auto", "submodule", "mirror")
@@ -73,7 +74,7 @@ def _parse(spec: str, ref: str | None) -> str | Path:
         raise UsageError(f"{ref!r} is not a git ref", "Give a tag, a branch or a full commit hash.")
     if word in KEYWORDS:
         return word
-    path = Path(spec).expanduser()
+    path = _ambient.path(spec)
     if not word or not path.exists():
         guess = closest(spec, KEYWORDS)
         hint = f"Did you mean {guess}? " if guess else ""

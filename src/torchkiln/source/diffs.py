@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import files
+from torchkiln.core import files
+from torchkiln.core.archives import is_inside
 from torchkiln.errors import UsageError
-from torchkiln.source.archives import is_inside
 
 CONTEXT_LINES = 3
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")

@@ -1,12 +1,11 @@
 """The git commands that the source stage needs."""
 
-import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
-from torchkiln import process
+from torchkiln.core import _ambient, process
+from torchkiln.core._secrets import without_password
 from torchkiln.errors import KilnError
 
 REMOTE_VARIABLE = "TORCHKILN_PYTORCH_REMOTE"
@@ -30,7 +29,7 @@ def run(
     timeout: float | None = None,
     remedy: str | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    env = {name: value for name, value in os.environ.items() if name not in _AMBIENT}
+    env = {name: value for name, value in _ambient.env().items() if name not in _AMBIENT}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
     command = ["git", "-c", "core.longpaths=true", *arguments]
     return process.run(command, cwd=folder, env=env, check=check, timeout=timeout, remedy=remedy)
@@ -38,7 +37,7 @@ def run(
 
 def ask(folder: Path, *arguments: str) -> str | None:
     """The output of a query, or None if `folder` is not the top of a checkout that can answer it."""
-    if not (folder / ".git").exists() or not shutil.which("git"):
+    if not (folder / ".git").exists() or not _ambient.which("git"):
         return None
     result = run(folder, *arguments, check=False)
     return None if result.returncode else result.stdout.removesuffix("\n")
@@ -58,16 +57,12 @@ def absent_submodules(folder: Path) -> list[str]:
     return [path for path in gitlinks(folder) if not any((folder / path).glob("*"))]
 
 
-def without_password(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
 def reach(remote: str) -> None:
     """Raise `Unreachable` unless `remote` answers soon."""
     try:
-        result = run(Path.cwd(), "ls-remote", "--", remote, "HEAD", check=False, timeout=REACH_SECONDS)
+        result = run(_ambient.folder(), "ls-remote", "--", remote, "HEAD", check=False, timeout=REACH_SECONDS)
     except KilnError:
-        reason = f"no answer in {REACH_SECONDS} s" if shutil.which("git") else "git is not installed"
+        reason = f"no answer in {REACH_SECONDS} s" if _ambient.which("git") else "git is not installed"
     else:
         if not result.returncode:
             return

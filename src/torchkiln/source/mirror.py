@@ -5,10 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import config, console, files
+from torchkiln import config
 from torchkiln.config import Target
+from torchkiln.core import _ambient, console, files
 from torchkiln.errors import KilnError, UsageError
-from torchkiln.source import archives, download, submodule
+from torchkiln.fetch import archives, download
+from torchkiln.source import submodule
 from torchkiln.source.origin import Origin, short_hash
 
 RECIPES = files.DATA / "source" / "mirror"
@@ -88,7 +90,7 @@ def obtain(target: Target) -> Origin:
 
 def assemble(recipe: Recipe, folder: Path) -> None:
     console.step(f"Assembling the source from {len(recipe.pieces)} pinned packages")
-    pool = ThreadPoolExecutor(PARALLEL_DOWNLOADS)
+    pool = ThreadPoolExecutor(PARALLEL_DOWNLOADS, initializer=_ambient.inherit())
     try:
         for piece, archive in zip(recipe.pieces, pool.map(Piece.fetch, recipe.pieces), strict=True):
             archives.unpack(archive, folder, piece.places)

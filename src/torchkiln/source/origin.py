@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from torchkiln import files
+from torchkiln.core import files
 from torchkiln.errors import UsageError
 
 Kind = Literal["submodule", "mirror", "path"]

@@ -6,8 +6,8 @@ from typing import get_args
 
 import msgspec
 
-from torchkiln import files
 from torchkiln.config import Backend, Target
+from torchkiln.core import _ambient, files
 from torchkiln.errors import UsageError, unknown
 from torchkiln.source.origin import Kind
 
@@ -49,7 +49,7 @@ class Series(msgspec.Struct, frozen=True):
 
 def own_folder(release: str) -> Path:
     """Where the working folder keeps its series for `release`."""
-    return Path.cwd() / "patches" / ".".join(release.split(".")[:2])
+    return _ambient.folder() / "patches" / ".".join(release.split(".")[:2])
 
 
 def load(release: str) -> Series:

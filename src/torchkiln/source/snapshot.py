@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import files
+from torchkiln.core import files
 from torchkiln.source import git
 
 # A file this young could change again within one tick of a coarse file-system clock, unseen.

@@ -1,13 +1,15 @@
 """Upstream's repository, checked out shallowly: in ``pytorch/`` of a torchkiln checkout, or in the cache."""
 
-import os
 from pathlib import Path
 
 import msgspec
 
-from torchkiln import config, console, files
+from torchkiln import config
+from torchkiln.core import _ambient, console, files
+from torchkiln.core._secrets import without_password
 from torchkiln.errors import KilnError
-from torchkiln.source import archives, git
+from torchkiln.fetch import archives
+from torchkiln.source import git
 from torchkiln.source.origin import Origin, release_of, short_hash
 
 FOLDER = "pytorch"
@@ -38,10 +40,10 @@ def upstream() -> Upstream:
 
 def locate(release: str, ref: str | None) -> Checkout:
     """Where the checkout belongs and what it should hold. Reads, and changes nothing."""
-    here = Path.cwd().resolve()
+    here = _ambient.folder().resolve()
     known = upstream()
     pin = known.commits.get(release, f"v{release}")
-    remote = os.environ.get(git.REMOTE_VARIABLE) or _declared_remote(here) or known.remote
+    remote = _ambient.env().get(git.REMOTE_VARIABLE) or _declared_remote(here) or known.remote
     if "://" not in remote and (here / remote).exists():
         remote = str((here / remote).resolve())
     gitlink = git.gitlinks(here, FOLDER).get(FOLDER)
@@ -111,13 +113,13 @@ def _update(checkout: Checkout) -> None:
 
 
 def _fetch(folder: Path, checkout: Checkout) -> str:
-    name = git.without_password(checkout.remote)
+    name = without_password(checkout.remote)
     console.step(f"Fetching {checkout.ref} from {name}")
     options = ("--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules")
     result = git.run(folder, "fetch", *options, "--", checkout.remote, checkout.ref, check=False)
     if result.returncode:
         raise KilnError(
-            f"cannot fetch {checkout.ref} from {name}: {git.without_password(result.stderr.strip())}",
+            f"cannot fetch {checkout.ref} from {name}: {without_password(result.stderr.strip())}",
             "Give a tag, a branch or a full commit hash that the remote has.",
         )
     return git.run(folder, "rev-parse", "FETCH_HEAD^{commit}").stdout.strip()

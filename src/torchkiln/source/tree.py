@@ -12,11 +12,12 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import console, files
 from torchkiln.config import Target
+from torchkiln.core import console, files
 from torchkiln.errors import KilnError, UsageError
-from torchkiln.record import PatchRecord, SourceRecord
-from torchkiln.source import archives, diffs, series, snapshot
+from torchkiln.fetch import archives
+from torchkiln.formats.record import PatchRecord, SourceRecord
+from torchkiln.source import diffs, series, snapshot
 from torchkiln.source.origin import Origin
 from torchkiln.source.patching import Changes, Content, Overlay
 from torchkiln.source.snapshot import Seen

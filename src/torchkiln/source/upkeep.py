@@ -8,10 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import files
 from torchkiln.config import Target
+from torchkiln.core import files
+from torchkiln.core.archives import is_inside
 from torchkiln.errors import KilnError, UsageError
-from torchkiln.source import archives, diffs, series, snapshot, tree
+from torchkiln.source import diffs, series, snapshot, tree
 from torchkiln.source.origin import Origin
 from torchkiln.source.patching import Changes, Conflict, Content, Overlay, read_content
 
@@ -90,7 +91,7 @@ def _edits(copy: Path, overlay: Overlay, also: Sequence[str]) -> Changes:
         raise UsageError(f"{copy} holds no working copy", "Make one: torchkiln build TARGET --stop-after source")
     named = [Path(path).as_posix() for path in also]
     for path in named:
-        if not archives.is_inside(path) or not ((copy / path).is_file() or overlay.read(path)):
+        if not is_inside(path) or not ((copy / path).is_file() or overlay.read(path)):
             raise UsageError(f"{path!r} is not a file of {copy}", "Give its path from the top of that tree.")
     edits: Changes = {}
     for path in (*state.edits(snapshot.scan(copy, state.written, state.copy_files)), *named):

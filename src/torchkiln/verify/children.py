@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from torchkiln import process
+from torchkiln.core import process
 
 # A crash states its cause first, and then prints stacks that would push the cause out of any tail.
 _CRASH = re.compile(r"^(terminate called|libc\+\+abi: terminating|Fatal Python error)", re.MULTILINE)

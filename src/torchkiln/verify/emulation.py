@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchkiln import conda, files, venvs
 from torchkiln.config import Platform
+from torchkiln.core import files
+from torchkiln.fetch import conda, venvs
 
 
 def serves(host: Platform | None, platform_tag: str, machine: str | None) -> bool:

@@ -10,8 +10,11 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import config, console, files, process, record, venvs
+from torchkiln import config
+from torchkiln.core import _ambient, console, files, process
 from torchkiln.errors import KilnError, UsageError
+from torchkiln.fetch import venvs
+from torchkiln.formats import record
 from torchkiln.inspect.claims import machine_of
 from torchkiln.rewrite import wheel as wheels
 from torchkiln.verify import children, emulation
@@ -55,7 +58,7 @@ class Installation:
 
 def _environment(python: Path) -> dict[str, str]:
     """The user's, less the build's toolchain and whatever would steer the tests."""
-    env = {name: value for name, value in os.environ.items() if not _STEERING.fullmatch(name)}
+    env = {name: value for name, value in _ambient.env().items() if not _STEERING.fullmatch(name)}
     toolchains = files.cache_dir() / "toolchains"
     for name in env.keys() & set(_SEARCH_PATHS):
         folders = env[name].split(os.pathsep)
@@ -78,7 +81,7 @@ def _identify(python: Path, env: Mapping[str, str]) -> Identity:
 
 def _program(name: str) -> Path:
     """Links are kept: a venv's interpreter is a link, and what it leads to knows nothing of the venv."""
-    found = shutil.which(os.path.expanduser(name))  # noqa: PTH111
+    found = _ambient.which(os.path.expanduser(name))  # noqa: PTH111
     if found is None:
         raise UsageError(f"--python {name} is not a program", "Give the path of an interpreter.")
     return Path(found).absolute()
@@ -87,7 +90,7 @@ def _program(name: str) -> Path:
 @contextmanager
 def of_interpreter(name: str) -> Iterator[Installation]:
     python = _program(name)
-    env = _environment(python) | {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
+    env = _environment(python) | {name: _ambient.env()[name] for name in ("PYTHONPATH",) if name in _ambient.env()}
     identity = _identify(python, env)
     yield Installation(python, env, identity, f"{identity.folder} {identity.version} {identity.stamp}")
 

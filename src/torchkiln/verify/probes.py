@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from torchkiln import console, files, venvs
 from torchkiln.audit.model import Policy
+from torchkiln.core import console, files
+from torchkiln.fetch import venvs
 from torchkiln.verify import children, toolkit
 from torchkiln.verify.installation import Installation
 

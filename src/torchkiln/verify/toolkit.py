@@ -1,21 +1,21 @@
 """The CUDA toolkit that a C++ consumer of a CUDA build must have, GPU or no GPU."""
 
-import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from torchkiln import conda, config
-from torchkiln.build import cuda
-from torchkiln.build.parts import toolkit_specs
+from torchkiln import config
+from torchkiln.catalog.manylinux import numbers
+from torchkiln.catalog.toolchains import toolkit_specs
+from torchkiln.core import _ambient
 from torchkiln.errors import KilnError
-from torchkiln.manylinux import numbers
+from torchkiln.fetch import conda
+from torchkiln.toolchain import cuda
 from torchkiln.verify.installation import Installation
 
 
 def _on_this_machine(version: str) -> cuda.Toolkit | None:
-    nvcc = shutil.which("nvcc")
-    for home in filter(None, (os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1])):
+    nvcc = _ambient.which("nvcc")
+    for home in filter(None, (_ambient.env().get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1])):
         with suppress(KilnError):
             found = cuda.read_toolkit(Path(home))
             if numbers(found.version)[0] == numbers(version)[0]:

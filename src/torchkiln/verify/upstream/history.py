@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln import console, files
-from torchkiln.errors import UsageError
+from torchkiln.core import console, files
+from torchkiln.formats import _stored
 from torchkiln.verify.upstream.results import MAX_BYTES, Run
 
 SCHEMA = 1
@@ -36,14 +36,8 @@ class History(msgspec.Struct, kw_only=True):
 def read(path: Path) -> History:
     if not path.exists():
         return History(schema=SCHEMA)
-    try:
-        history = msgspec.json.decode(files.read_text(path, MAX_BYTES), type=History)
-    except (msgspec.DecodeError, RecursionError) as problem:
-        remedy = "Restore it, or move it away to start a new history."
-        raise UsageError(f"{path} is not a test history: {problem}", remedy) from problem
-    if history.schema != SCHEMA:
-        raise UsageError(f"{path} has format {history.schema}; this torchkiln reads {SCHEMA}", "Upgrade torchkiln.")
-    return history
+    remedy = "Restore it, or move it away to start a new history."
+    return _stored.read(path, History, SCHEMA, "a test history", remedy, MAX_BYTES)
 
 
 def compare(history: History, run: Run, collected: Iterable[str]) -> None:

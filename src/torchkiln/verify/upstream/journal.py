@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from torchkiln import files
+from torchkiln.core import files
 
 SCHEMA = 1
 Ending = Literal["passed", "skipped", "xfailed", "failed", "crashed", "timeout", "missing"]

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from torchkiln.config import Skip
 from torchkiln.verify.upstream.journal import FAILURES, Attempt, Collected
 from torchkiln.verify.upstream.results import Case, Outcome
-from torchkiln.verify.upstream.suites import Skip, matches
+from torchkiln.verify.upstream.suites import matches
 
 
 def skip_for(test: str, skips: Sequence[Skip]) -> Skip | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from torchkiln import files
+from torchkiln.core import files
 from torchkiln.verify.upstream.results import Run
 
 

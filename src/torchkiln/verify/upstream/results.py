@@ -6,8 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from torchkiln import files
-from torchkiln.errors import UsageError
+from torchkiln.formats import _stored
 from torchkiln.verify.probes import Report
 
 SCHEMA = 1
@@ -82,10 +81,4 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
 
 def read(path: Path) -> Results:
     remedy = "Give the results.json that `torchkiln test` wrote."
-    try:
-        results = msgspec.json.decode(files.read_text(path, MAX_BYTES), type=Results)
-    except (msgspec.DecodeError, RecursionError) as problem:
-        raise UsageError(f"{path} does not hold test results: {problem}", remedy) from problem
-    if results.schema != SCHEMA:
-        raise UsageError(f"{path} has format {results.schema}; this torchkiln reads {SCHEMA}", "Upgrade torchkiln.")
-    return results
+    return _stored.read(path, Results, SCHEMA, "a file of test results", remedy, MAX_BYTES)

@@ -9,18 +9,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchkiln import console, files, process, resources, shards
-from torchkiln.config import Target
+from torchkiln.config import Skip, Suite, Target
+from torchkiln.core import console, files, process, resources, shards
+from torchkiln.core.units import Shard
 from torchkiln.errors import UsageError, closest
-from torchkiln.source import Origin, archives
-from torchkiln.units import Shard
+from torchkiln.fetch import archives
+from torchkiln.source import Origin
 from torchkiln.verify.installation import Installation
 from torchkiln.verify.upstream import history as histories
 from torchkiln.verify.upstream import judge, setting
 from torchkiln.verify.upstream.journal import Assigned, Attempt, Journal
 from torchkiln.verify.upstream.pool import Pool
 from torchkiln.verify.upstream.results import BAD, Run
-from torchkiln.verify.upstream.suites import Skip, Suite, matches
+from torchkiln.verify.upstream.suites import matches
 from torchkiln.verify.upstream.worker import Launch
 
 BYTES_PER_WORKER = 3 * 10**9

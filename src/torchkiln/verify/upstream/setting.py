@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 
-from torchkiln import console, files, source, venvs
+from torchkiln import source
 from torchkiln.config import Target
+from torchkiln.core import console, files
 from torchkiln.errors import UsageError
-from torchkiln.source import archives, diffs, series, submodule
+from torchkiln.fetch import archives, venvs
+from torchkiln.source import diffs, series, submodule
 from torchkiln.source.patching import Overlay
 from torchkiln.verify.installation import Installation
 
@@ -60,10 +62,7 @@ def copy_tests(origin: source.Origin, target: Target | None, work: Path) -> Path
 
 
 def _is_met(line: str, installed: Installation) -> bool:
-    try:
-        wanted = Requirement(line)
-    except InvalidRequirement as problem:
-        raise UsageError(f"the suite's requirement {line!r} is malformed", 'Write it as "scipy>=1.10".') from problem
+    wanted = Requirement(line)
     version = installed.identity.distributions.get(wanted.name.lower())
     # A user's NumPy and SciPy stay, whatever their versions: torch is to be tested with those.
     return version is not None and (wanted.name not in _HARNESS or wanted.specifier.contains(version))

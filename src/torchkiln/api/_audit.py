@@ -1,0 +1,66 @@
+"""Judge and compare artifacts without running them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from torchkiln.api import _auditing
+from torchkiln.api._context import Context, in_context
+from torchkiln.api._policy import named_target, policy_for
+from torchkiln.audit import changes, engine, subject
+from torchkiln.audit.model import Finding, Policy
+from torchkiln.audit.policy import with_expectations
+from torchkiln.core import _ambient
+from torchkiln.formats import record
+from torchkiln.inspect import artifact
+from torchkiln.report.audit import Outcome
+
+
+class AuditResult(msgspec.Struct, frozen=True):
+    outcomes: list[Outcome]
+    """Each path with its facts and findings, or with the `KilnError` that says why it cannot be read."""
+    strict: bool
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [one for _, result in self.outcomes if isinstance(result, engine.Result) for one in result.findings]
+
+    @property
+    def status(self) -> int:
+        """As the command exits: 0 if all passed, 1 if one failed, and 2 if one cannot be read."""
+        return _auditing.status(self.outcomes, self.strict)
+
+    @property
+    def passed(self) -> bool:
+        return not self.status
+
+
+@in_context
+def audit(
+    ctx: Context,
+    paths: Sequence[Path] = (),
+    *,
+    target: str | None = None,
+    expect: Sequence[str] = (),
+    gpus: Sequence[str] = (),
+    strict: bool = False,
+) -> AuditResult:
+    """Audit wheels, conda packages, libtorch archives or installed trees; by default, what was last built.
+
+    `expect` holds words such as ``USE_MKLDNN=ON``, and `gpus` the GPUs that must be served.
+    """
+    named = named_target(ctx.config, target)
+
+    def policy(built: record.BuildRecord | None) -> Policy:
+        return with_expectations(policy_for(ctx.config, built, named), expect, gpus)
+
+    policy(None)  # Bad options are refused before gigabytes are read.
+    chosen = [_ambient.path(path) for path in paths] or record.last_built(named.name if named else None)
+    return AuditResult(_auditing.audit(chosen, policy), strict)
+
+
+@in_context
+def diff(ctx: Context, old: Path, new: Path) -> changes.Changes:
+    """What changed between two artifacts."""
+    return changes.between(*(subject.examine(artifact.read(_ambient.path(path)), Policy()) for path in (old, new)))

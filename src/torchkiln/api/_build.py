@@ -1,0 +1,87 @@
+"""Carry a plan out: fetch, build, audit and deliver."""
+
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from torchkiln import source
+from torchkiln.api import _delivery
+from torchkiln.api._context import Context, check_folder, in_context
+from torchkiln.api._fetch import fetch
+from torchkiln.build import workspace as workspaces
+from torchkiln.build._pipeline import Build
+from torchkiln.core import _ambient, console, files
+from torchkiln.fetch import venvs
+from torchkiln.formats.record import BuildRecord
+from torchkiln.plan import Plan, Run
+from torchkiln.toolchain import cuda, hosts
+
+
+class BuildResult(msgspec.Struct, frozen=True, kw_only=True):
+    build_dir: Path
+    out: Path
+    wheels: tuple[Path, ...] = ()
+    """They have passed the audit. A shard or an early stop makes none."""
+    record: BuildRecord | None = None
+    """What ``build.json`` holds, if wheels were made."""
+
+
+def out_of(plan: Plan, run: Run) -> Path:
+    return _ambient.path(run.out or Path("dist", plan.target.name)).absolute()
+
+
+def build_dir_of(plan: Plan, run: Run) -> Path:
+    """Until the source is fetched, the default's last eight characters are not known."""
+    if run.build_dir:
+        return _ambient.path(run.build_dir).resolve()
+    key = plan.source.origin.key if plan.source.origin else "0" * 8
+    return workspaces.default_root(plan.target.name, plan.profile, key)
+
+
+def check_machine(ctx: Context, plan: Plan, run: Run) -> None:
+    """What keeps this machine from a plan that is sound. ``doctor`` and ``build`` both ask here."""
+    compiles = run.stop_after != "source"
+    if compiles:
+        hosts.check(plan.target, ctx.config.host())
+        workspaces.check_path(files.cache_dir(), "TORCHKILN_CACHE")
+    if plan.toolchain.cuda_home:
+        cuda.read_toolkit(plan.toolchain.cuda_home)
+    option = "--build-dir" if run.build_dir else "--build-dir or TORCHKILN_BUILDS"
+    workspaces.check_path(build_dir_of(plan, run), option, windows=os.name == "nt" and compiles)
+
+
+@in_context
+def build(ctx: Context, plan: Plan, run: Run = Run()) -> BuildResult:
+    """Build the plan's wheels, audit them, and put them with ``build.json`` into the output folder.
+
+    The same call continues a build that was stopped, and does next to nothing if nothing has changed.
+    """
+    deadline = time.monotonic() + run.time_budget if run.time_budget else None
+    out = check_folder(out_of(plan, run))
+    check_machine(ctx, plan, run)
+    for warning in plan.warnings:
+        console.warn(warning)
+    pythons = {version: venvs.find_python(version) for version in plan.target.python}
+    said, plan = plan.warnings, fetch(ctx, plan)
+    for warning in (warning for warning in plan.warnings if warning not in said):
+        console.warn(warning)
+    assert plan.source.origin is not None
+    with workspaces.opened(build_dir_of(plan, run)) as workspace:
+        result = BuildResult(build_dir=workspace.root, out=out)
+        with workspace.timed("source"):
+            tree = source.prepare(plan.source.origin, plan.target, workspace.source)
+        if run.stop_after == "source":
+            console.step(f"The patched source is in {tree.path}")
+            return result
+        try:
+            clear_out = partial(_delivery.remove_previous_wheels, out)
+            built = Build(plan, run, ctx.cache, workspace, tree, deadline, clear_out).make_wheels(pythons)
+            if built is None:
+                return result
+            wheels = _delivery.deliver(workspace, built, plan.target.platform, out)
+            return msgspec.structs.replace(result, wheels=tuple(wheels), record=built)
+        finally:
+            _delivery.copy_logs(workspace, out)

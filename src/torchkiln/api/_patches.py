@@ -1,0 +1,55 @@
+"""Keep a patch series in order."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchkiln import source as sources
+from torchkiln.api._context import Context, in_context
+from torchkiln.build import workspace
+from torchkiln.config import Target
+from torchkiln.core import _ambient, console
+from torchkiln.plan import Profile
+from torchkiln.source import upkeep
+
+
+@in_context
+def check_patches(
+    ctx: Context, targets: Sequence[str] = (), *, source: str = "auto", ref: str | None = None
+) -> list[upkeep.Verdict]:
+    """Try the series of the targets named, or of all, on the source. Nothing is changed."""
+    by_release: dict[str, list[Target]] = {}
+    for target in map(ctx.config.target, targets or ctx.config.targets):
+        by_release.setdefault(target.release, []).append(target)
+    verdicts: list[upkeep.Verdict] = []
+    for group in by_release.values():
+        origin = sources.obtain(source, group[0], ref)
+        verdicts += upkeep.check(origin, group)
+        for remark in upkeep.remarks(origin.release):
+            console.warn(remark)
+    return verdicts
+
+
+@in_context
+def refresh_patches(
+    ctx: Context,
+    target: str = "linux-cpu",
+    *,
+    profile: Profile = "release",
+    build_dir: Path | None = None,
+    name: str | None = None,
+    files: Sequence[str] = (),
+    source: str = "auto",
+    ref: str | None = None,
+) -> list[Path]:
+    """Turn the edits in a build's copy of the source into patches, and return the files written.
+
+    With `name`, all edits go into one new patch. `files` are new or deleted files to take too.
+    """
+    chosen = ctx.config.target(target)
+    origin = sources.obtain(source, chosen, ref)
+    root = _ambient.path(build_dir or workspace.default_root(chosen.name, profile, origin.key))
+    copy = workspace.Workspace(root.resolve()).source
+    written = upkeep.refresh(origin, chosen, copy, files, name)
+    if not written:
+        console.info(f"The build's copy of the source is {copy}")
+    return written

@@ -1,0 +1,66 @@
+"""Use a wheel, or an installed torch, as its consumers would."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from torchkiln.api._context import Context, in_context
+from torchkiln.api._policy import named_target, policy_for
+from torchkiln.config import Target
+from torchkiln.core import _ambient
+from torchkiln.errors import unknown
+from torchkiln.formats import record
+from torchkiln.verify import installation, probes
+from torchkiln.verify.installation import Installation
+
+Device = Literal["cuda", "mps", "none"]
+TIMEOUT = 600.0
+
+
+class ProbeResult(msgspec.Struct, frozen=True):
+    reports: list[probes.Report]
+    """One for each wheel."""
+
+    @property
+    def passed(self) -> bool:
+        return all(report.passed for report in self.reports)
+
+
+def subjects(wheel: Path | None, python: str | None, target: Target | None) -> list[Path | None]:
+    """The wheels to examine. None stands for the torch that `python` has."""
+    if wheel or python is not None:
+        return [_ambient.path(wheel) if wheel else None]
+    return [*record.last_built(target.name if target else None)]
+
+
+def opened(wheel: Path | None, python: str | None, extras: Sequence[str]) -> AbstractContextManager[Installation]:
+    return installation.of_wheel(wheel, python, extras) if wheel else installation.of_interpreter(python or "")
+
+
+@in_context
+def probe(
+    ctx: Context,
+    wheel: Path | None = None,
+    *,
+    python: str | None = None,
+    target: str | None = None,
+    require_device: Device | None = None,
+    only: Sequence[str] = (),
+    timeout: float = TIMEOUT,
+) -> ProbeResult:
+    """Run the probes on a wheel in a new environment, on the torch that `python` has, or on what was last built.
+
+    `only` names the probes to run, and `timeout` gives each its seconds.
+    """
+    named = named_target(ctx.config, target)
+    for name in set(only) - probes.PROBES.keys():
+        raise unknown("probe", name, probes.PROBES)
+    reports = []
+    for subject in subjects(wheel, python, named):
+        with opened(subject, python, probes.REQUIREMENTS) as installed:
+            policy = policy_for(ctx.config, installed.built, named)
+            reports.append(probes.run(installed, policy, require_device or "none", only, timeout))
+    return ProbeResult(reports)

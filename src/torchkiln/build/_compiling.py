@@ -1,0 +1,145 @@
+"""Compile a configured tree, or one shard of it, and get past what the machine does to it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from torchkiln import unity
+from torchkiln.build import compiler_cache, compiler_heap, schedule
+from torchkiln.build.ninja import Ninja, Outcome
+from torchkiln.build.progress import Progress
+from torchkiln.build.workspace import Workspace
+from torchkiln.config import CacheSettings
+from torchkiln.core import console, files, resources, shards
+from torchkiln.core.units import format_duration
+from torchkiln.errors import BudgetSpent
+from torchkiln.plan import Plan, Run
+from torchkiln.toolchain import failures, ninjalog
+from torchkiln.unity import refusals
+
+GB = 10**9
+# The mean of a few jobs side by side is what has to fit, and an out-of-memory kill is retried.
+BYTES_PER_JOB = {"cpu": 3 * GB, "mps": 2 * GB, "cuda": 4 * GB}
+_HUNGRY = ("cuda", "quick")
+# These follow from other settings, so they are never the cause to name.
+_ECHOES = ("TORCHKILN_WATCHED", "PYTORCH_BUILD_COMMIT")
+
+
+class BatchesChanged(Exception):
+    """Sources have left their batches, so the tree has to be configured again."""
+
+    def __init__(self, counts: Counter[str]) -> None:
+        self.counts = counts
+
+
+def memory_per_job(backend: str, profile: str) -> int:
+    """ptxas needs several times the memory for device code that has not been optimised."""
+    return BYTES_PER_JOB[backend] * (2 if (backend, profile) == _HUNGRY else 1)
+
+
+def job_count(plan: Plan, run: Run, cache: CacheSettings) -> int:
+    local = resources.workers(memory_per_job(plan.target.backend, plan.profile))
+    return run.jobs or local + compiler_cache.farm_slots(cache)
+
+
+def objects(ninja: Ninja) -> dict[str, float]:
+    """Every object of the build, with its estimated cost."""
+    needed = ninja.inputs()
+    return {name: weight for name, weight in unity.weights(ninja.build).items() if name in needed}
+
+
+def rebuild_warning(built: set[str], kept: set[str], before: Mapping[str, str], now: Mapping[str, str]) -> str | None:
+    """`built` are the objects compiled so far, and `kept` those of them that stay valid."""
+    if not before or len(kept) * 2 >= len(built):
+        return None
+    changes = [
+        f"{name} ({before.get(name) or 'unset'} -> {now.get(name) or 'unset'})"
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name) and name not in _ECHOES
+    ]
+    cause = ", ".join(changes) or "the source"
+    return f"most of the tree, {len(built - kept)} of {len(built)} objects, is rebuilt after a change to {cause}"
+
+
+def compile_objects(
+    plan: Plan,
+    run: Run,
+    cache: CacheSettings,
+    workspace: Workspace,
+    ninja: Ninja,
+    settings: Mapping[str, str],
+    deadline: float | None,
+) -> Counter[str]:
+    """Returns the number of `objects` compiled and the cache's statistics, or raises BatchesChanged."""
+    weights = objects(ninja)
+    mine = list(weights)
+    if shard := run.shard:
+        mine = shards.split(weights, shard.total)[shard.number - 1]
+        files.write_if_changed(workspace.logs / f"shard-{shard.number}-of-{shard.total}.txt", "\n".join([*mine, ""]))
+    schedule.write(ninja.build, {name: weights[name] for name in mine}, everything=not shard)
+    pending = ninja.pending(schedule.MANIFEST, schedule.GOAL)
+    built = weights.keys() & ninjalog.durations(ninja.build).keys()
+    if warning := rebuild_warning(built, built - pending, workspace.state.compiled_with, settings):
+        console.warn(warning)
+    workspace.state.compiled_with = dict(settings)
+    workspace.save()
+
+    jobs, log = job_count(plan, run, cache), workspace.logs / "compile.log"
+    console.step(f"Compiling {len(pending)} of {len(weights)} objects, {jobs} at a time; the log is {log}")
+    extra = compiler_cache.compile_environment(cache, workspace)
+    if not cache.distcc_hosts and (launcher := compiler_heap.launcher(workspace, ninja.env)):
+        extra["CCACHE_PREFIX"] = str(launcher)
+    ninja = replace(ninja, env={**ninja.env, **extra})
+    progress = Progress({name: weights.get(name, 1) for name in pending})
+    compiled: set[str] = set()
+    if log.is_file():  # One run's errors must not be taken for the next one's.
+        with log.with_name("compile-earlier.log").open("ab") as earlier:
+            earlier.write(log.read_bytes())
+        log.unlink()
+    while True:
+        start = log.stat().st_size if log.is_file() else 0
+        arguments = ["-f", schedule.MANIFEST, f"-j{jobs}", f"-k{0 if run.keep_going else 1}", schedule.GOAL]
+        with workspace.timed("compile"):
+            outcome = ninja.run(arguments, log, deadline, progress.tick, workspace.note_memory)
+        compiled.update(outcome.compiled)
+        if not outcome.status:
+            break
+        if again := _second_chance(outcome, run, jobs, ninja):
+            jobs, ninja = again
+            continue
+        said = log.read_bytes()[start:].decode("utf-8", "replace").replace("\r\n", "\n")
+        if not failures.machine_failed(said) and (
+            refused := refusals.learn(said, workspace.source, workspace.build, ninja.env)
+        ):
+            for source, why in refused.items():
+                console.info(f"Compiling {source} on its own: {why}")
+            raise BatchesChanged(_counts(workspace, compiled))
+        raise failures.explain("the compile", outcome.failure, log)
+    counts = _counts(workspace, compiled)
+    if counts["remote_errors"]:
+        console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
+    console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
+    return counts
+
+
+def _counts(workspace: Workspace, compiled: set[str]) -> Counter[str]:
+    return compiler_cache.statistics(workspace) + Counter(objects=len(compiled))
+
+
+def _second_chance(outcome: Outcome, run: Run, jobs: int, ninja: Ninja) -> tuple[int, Ninja] | None:
+    """How to try again after a run that the machine cut short."""
+    failed = failures.failed_output(outcome.failure)
+    if outcome.out_of_time:
+        raise BudgetSpent(
+            f"the time budget of {format_duration(run.time_budget or 0)} is spent",
+            "Run the same command to continue.",
+        )
+    if "interrupted by user" in outcome.failure:
+        raise KeyboardInterrupt
+    if failures.out_of_memory(outcome.failure) and jobs > 1:
+        console.warn(f"{failed} ran out of memory with {jobs} jobs; going on with {jobs // 2}")
+        return jobs // 2, ninja
+    if failures.cache_broken(outcome.failure) and "CCACHE_DISABLE" not in ninja.env:
+        console.warn(f"going on without the compiler cache: {failures.first_error(outcome.failure)}")
+        return jobs, replace(ninja, env={**ninja.env, "CCACHE_DISABLE": "1"})
+    return None

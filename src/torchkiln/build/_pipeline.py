@@ -1,0 +1,185 @@
+"""The stages of a build, in order: toolchain, configure, option check, compile, wheel and repair."""
+
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from torchkiln import __version__, source, unity
+from torchkiln.build import _compiling, backend, compiler_cache, configure, option_check, options
+from torchkiln.build import workspace as workspaces
+from torchkiln.build.ninja import Ninja
+from torchkiln.build.workspace import Finished, Workspace
+from torchkiln.catalog import gpus
+from torchkiln.config import CacheSettings
+from torchkiln.core import _ambient, _own_code, console, files
+from torchkiln.formats import record
+from torchkiln.plan import Plan, Run
+from torchkiln.rewrite import zips
+from torchkiln.toolchain import _install, architectures, environment
+from torchkiln.wheel import RepairSpec, repair_wheel
+
+
+class Build:
+    """One run of a plan on a patched tree."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        run: Run,
+        cache: CacheSettings,
+        workspace: Workspace,
+        tree: source.Tree,
+        deadline: float | None,
+        before_compiling: Callable[[], None],
+    ) -> None:
+        self.plan, self.run, self.cache, self.workspace, self.tree = plan, run, cache, workspace, tree
+        self.deadline, self.before_compiling = deadline, before_compiling
+        self.counts: Counter[str] = Counter()
+        architectures.check_tree(gpus.parse_archs(plan.target.arch), tree.path, plan.target.release)
+        with workspace.timed("toolchain"):
+            self.toolchain = _install.install(
+                plan.toolchain, plan.target, plan.options, environment.inherited(_ambient.env())
+            )
+        self.known = options.scan(tree.path)
+        cmake = self.toolchain.tool("cmake")
+        self.given, self.absent = options.settle(plan.options, self.known, tree.path, cmake)
+        self.batches = self._prepare_batches()
+
+    def _prepare_batches(self) -> unity.Batching:
+        with self.workspace.timed("batches"):
+            release, enabled = self.plan.target.release, self.run.batch
+            batches = unity.prepare(self.tree.path, release, self.workspace.root, enabled=enabled)
+        console.info(f"Batches: {batches.summary}")
+        return batches
+
+    def make_wheels(self, pythons: dict[str, Path]) -> record.BuildRecord | None:
+        """The record of the wheels, which are in the workspace. A shard or an early stop makes none."""
+        finished = []
+        for version, python in pythons.items():
+            if len(pythons) > 1:
+                console.step(f"Python {version}")
+            if done := self._for_python(version, python):
+                finished.append(done)
+        return self._record(finished) if finished else None
+
+    def _for_python(self, version: str, python: Path) -> Finished | None:
+        while True:
+            try:
+                return self._attempt(version, python)
+            except _compiling.BatchesChanged as changed:
+                self.counts += changed.counts
+                self.batches = self._prepare_batches()
+
+    def _attempt(self, version: str, python: Path) -> Finished | None:
+        run, workspace, state = self.run, self.workspace, self.workspace.state
+        settings = configure.settings_for(
+            self.plan,
+            self.toolchain,
+            workspace,
+            self.given,
+            self.known.from_environment,
+            self.tree.record.commit,
+            self.batches.script,
+            python,
+        )
+        inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.versions)
+        spec = self._repair_spec()
+        wheel_inputs = files.digest(inputs, spec, _own_code.digest())
+        whole = run.makes_wheels
+        done = state.finished.get(version)
+        if whole and done and done.inputs == wheel_inputs and workspace.holds(done.wheel):
+            console.step(f"Nothing has changed since {done.wheel.file} was built")
+            _say_left_out(done.left_out)
+            return done
+
+        backend.ensure_venv(workspace, python)
+        env = {
+            **self.toolchain.env,
+            **settings.env,
+            **compiler_cache.environment(self.cache, workspace),
+            workspaces.MARKER: str(workspace.root),
+        }
+        variables, log = configure.configure(workspace, settings, inputs, env)
+        effective = option_check.effective_values(self.given, variables)
+        left_out = self.absent | option_check.enforce(
+            option_check.differences(self.given, effective, log, self.known.conditions)
+        )
+        _say_left_out(left_out)
+        if run.stop_after:
+            console.step(f"CMake obeyed every option; the configured tree is {workspace.build}")
+            return None
+        if whole:
+            self.before_compiling()
+        ninja = Ninja(self.toolchain.tool("ninja"), workspace.build, env)
+        self.counts += _compiling.compile_objects(
+            self.plan, run, self.cache, workspace, ninja, settings.flat(), self.deadline
+        )
+        if not whole:
+            console.step(f"Shard {run.shard} is in the compiler cache")
+            return None
+
+        console.step("Making the wheel")
+        with workspace.timed("wheel"):
+            build_settings = settings.for_backend() | {
+                "build.tool-args": [f"-j{_compiling.job_count(self.plan, run, self.cache)}"]
+            }
+            raw = backend.build_wheel(workspace, build_settings, env, workspace.logs / "wheel.log")
+            wheel = repair_wheel(raw, workspace.wheels, spec)
+            shutil.rmtree(raw.parent)
+            if done and done.wheel.file != wheel.name:
+                (workspace.wheels / done.wheel.file).unlink(missing_ok=True)
+            made = record.WheelRecord(
+                file=wheel.name, python=version, sha256=files.sha256(wheel), bytes=wheel.stat().st_size
+            )
+            state.finished[version] = Finished(wheel_inputs, made, effective, left_out)
+        return state.finished[version]
+
+    def _repair_spec(self) -> RepairSpec:
+        chain, source = self.toolchain, self.workspace.source
+        searched = (Path(folder) for folder in self.given.get("CMAKE_PREFIX_PATH", "").split(";") if folder)
+        return RepairSpec(
+            target=self.plan.target,
+            library_dirs=(
+                *(prefix / name for prefix in searched for name in ("lib", "lib64", "bin")),
+                *chain.library_dirs,
+                *sorted(source.glob("third_party/*/lib")),
+            ),
+            build_paths=(self.workspace.root, *chain.folders.values(), files.cache_dir()),
+            versions=chain.versions,
+            cupti_library=chain.cupti,
+            epoch=zips.source_date(),
+        )
+
+    def _record(self, finished: list[Finished]) -> record.BuildRecord:
+        target, state = self.plan.target, self.workspace.state
+        return record.BuildRecord(
+            torchkiln=__version__,
+            target=target.name,
+            platform=target.platform.name,
+            backend=target.backend,
+            profile=self.plan.profile,
+            version=self.plan.version,
+            cuda=target.cuda,
+            arch=target.arch,
+            cupti=target.cupti,
+            blas=target.blas,
+            deployment_target=target.deployment_target,
+            source=self.tree.record,
+            toolchain=self.toolchain.versions,
+            requested=self.plan.options,
+            effective=finished[0].effective,
+            left_out=finished[0].left_out,
+            waivers=target.waivers,
+            timings=dict(state.timings),
+            peak_memory_bytes=state.peak_memory_bytes,
+            objects_compiled=self.counts["objects"],
+            cache={name: self.counts[name] for name in ("hits", "misses")},
+            wheels=tuple(done.wheel for done in finished),
+        )
+
+
+def _say_left_out(left_out: dict[str, str]) -> None:
+    if left_out:
+        rows = sorted(left_out.items())
+        console.info(console.table(("Left out, as not available", "reason"), rows))

@@ -1,0 +1,29 @@
+"""The options that change what is built, which several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import get_args
+
+from torchkiln import api, config
+from torchkiln.plan import Profile
+from torchkiln.plan._options import parse_assignments
+
+
+def add_target_options(parser: argparse.ArgumentParser) -> None:
+    """The options that change what a build needs; ``doctor`` takes them too."""
+    add = parser.add_argument
+    add("--profile", type=str.lower, choices=get_args(Profile), default="release", help="default: release")
+    add("--python", metavar="LIST", help="such as 3.12,3.13; default: the one that runs torchkiln")
+    add("--cuda", metavar="VERSION", help="the toolkit to install, such as 12.6")
+    add("--cuda-home", type=Path, metavar="DIR", help="use this installed toolkit")
+    add("--arch", metavar="LIST", help="capabilities or GPU names, such as '8.0 9.0+PTX' or h100")
+    add("--cupti", type=str.lower, choices=get_args(config.CuptiMode), help="how the profiler gets CUPTI")
+    add("--set", action="append", default=[], metavar="NAME=VALUE", help="a CMake option; may repeat")
+    add("--source", default="auto", metavar="auto|submodule|mirror|PATH", help="default: auto")
+    add("--ref", help="the tag, branch or commit to check the submodule out at")
+    add("--build-dir", type=Path, metavar="DIR", help="default: a folder in the cache")
+
+
+def overrides(arguments: argparse.Namespace) -> api.Overrides:
+    given = {name: value for name, value in vars(arguments).items() if name in api.Overrides.__struct_fields__}
+    return api.Overrides(**given, options=parse_assignments(arguments.set))

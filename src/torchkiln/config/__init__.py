@@ -1,0 +1,100 @@
+"""The configuration in force: the built-in tables and ``torchkiln.toml``, all of it checked when it is loaded."""
+
+import platform as host
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from torchkiln.config import _sections, _targets
+from torchkiln.config._sections import CacheSettings, CiSettings, Skip, Suite
+from torchkiln.config._targets import (
+    IF_AVAILABLE,
+    Backend,
+    CuptiMode,
+    Flag,
+    Platform,
+    Target,
+    Waiver,
+    built_in_flags,
+    switch,
+)
+from torchkiln.core import _ambient
+from torchkiln.core._tables import MAX_BYTES, T, Table, convert, fold_keys, read_toml
+from torchkiln.errors import unknown
+
+__all__ = [
+    "FILE_NAME",
+    "IF_AVAILABLE",
+    "MAX_BYTES",
+    "SECTIONS",
+    "Backend",
+    "CacheSettings",
+    "CiSettings",
+    "Config",
+    "CuptiMode",
+    "Flag",
+    "Platform",
+    "Skip",
+    "Suite",
+    "Table",
+    "Target",
+    "Waiver",
+    "built_in_flags",
+    "convert",
+    "fold_keys",
+    "load",
+    "read_toml",
+    "switch",
+]
+
+FILE_NAME = "torchkiln.toml"
+SECTIONS = ("targets", "suites", "skips", "cache", "ci")
+_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+class Config(msgspec.Struct, frozen=True):
+    targets: dict[str, Target]
+    platforms: dict[str, Platform]
+    user: dict[str, Any]
+    path: Path
+    cache: CacheSettings = CacheSettings()
+    ci: dict[str, CiSettings] = {}
+    suites: dict[str, Suite] = {}
+    skips: tuple[Skip, ...] = ()
+
+    def target(self, name: str) -> Target:
+        if name.lower() not in self.targets:
+            raise unknown("target", name, self.targets)
+        return self.targets[name.lower()]
+
+    def section(self, name: str, shape: type[T], default: T) -> T:
+        """A top-level section of the user's file, as it is written there."""
+        return convert(self.user[name], shape, f"{self.path}: {name}") if name in self.user else default
+
+    def host(self) -> Platform | None:
+        """The platform that torchkiln is running on."""
+        machine = host.machine().lower()
+        here = (host.system().lower(), _MACHINES.get(machine, machine))
+        return next((row for row in self.platforms.values() if (row.system, row.machine) == here), None)
+
+
+def load(folder: Path | None = None) -> Config:
+    """The configuration in force in `folder`, by default the working folder."""
+    folder = folder or _ambient.folder()
+    path = next((item for item in sorted(folder.iterdir()) if item.name.lower() == FILE_NAME), None)
+    user = fold_keys(read_toml(path), str(path)) if path else {}
+    path = path or folder / FILE_NAME
+    for name in user.keys() - set(SECTIONS):
+        raise unknown(f"section in {path}:", name, SECTIONS)
+    targets, platforms = _targets.read(user.get("targets", {}), path)
+    return Config(
+        targets,
+        platforms,
+        user,
+        path,
+        cache=_sections.cache(user.get("cache", {}), f"{path}: cache"),
+        ci=_sections.ci(user.get("ci", {}), f"{path}: ci", targets),
+        suites=_sections.suites(user.get("suites", {}), f"{path}: suites"),
+        skips=_sections.skips(user.get("skips", []), f"{path}: skips"),
+    )

@@ -1,0 +1,149 @@
+"""Targets and platforms: the built-in tables, with the user's ``[targets]`` laid over them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from torchkiln.core import files
+from torchkiln.core._tables import Table, convert, fold_keys, plain_keys, read_toml
+from torchkiln.errors import UsageError, unknown
+
+Backend = Literal["cpu", "cuda", "mps"]
+CuptiMode = Literal["shared", "bundled", "static", "off"]
+Flag = bool | int | str
+
+IF_AVAILABLE = "if-available"
+_TARGET_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
+_CASELESS_VALUES = ("backend", "cupti", "platform", "blas", "extends")
+_SWITCH_VALUES = {"ON": ("on", "1", "true", "yes", "y"), "OFF": ("off", "0", "false", "no", "n")}
+
+
+class Platform(Table, frozen=True, kw_only=True):
+    name: str
+    system: Literal["linux", "darwin", "windows"]
+    machine: Literal["x86_64", "aarch64"]
+    conda_subdir: str
+    runner: str
+    page_size: int = 4096
+    cross_from: tuple[str, ...] = ()
+    """Other platforms that can cross-compile for this one."""
+
+
+class Waiver(Table, frozen=True, kw_only=True):
+    """An audit finding that a target accepts. `file` is a glob; `match` is text in the message."""
+
+    check: str
+    reason: str
+    file: str = "*"
+    match: str = ""
+
+
+class Target(Table, frozen=True, kw_only=True):
+    """What a build must be."""
+
+    name: str
+    platform: Platform
+    backend: Backend
+    description: str = ""
+    release: str = "2.6.0"
+    python: tuple[str, ...] = ()
+    """Empty means the interpreter that runs torchkiln."""
+    cuda: str | None = None
+    arch: tuple[str, ...] = ()
+    cupti: CuptiMode = "off"
+    blas: str = "openblas"
+    deployment_target: str | None = None
+    flags: dict[str, Flag] = {}
+    waivers: tuple[Waiver, ...] = ()
+
+
+def switch(value: str) -> str | None:
+    """``ON`` or ``OFF`` for any of CMake's spellings of them."""
+    return next((name for name, words in _SWITCH_VALUES.items() if value.lower() in words), None)
+
+
+def built_in_flags() -> set[str]:
+    """The options that the built-in targets name."""
+    tables = read_toml(files.DATA / "targets.toml")
+    return {name for row in (tables["defaults"], *tables["targets"].values()) for name in row.get("flags", {})}
+
+
+def read(section: object, path: Path) -> tuple[dict[str, Target], dict[str, Platform]]:
+    """The targets and platforms that are in force, given the ``[targets]`` section of the file at `path`."""
+    built_in = read_toml(files.DATA / "targets.toml")
+    platforms = {name: convert({"name": name, **row}, Platform, name) for name, row in built_in["platforms"].items()}
+    rows = {name: _overlay(built_in["defaults"], row) for name, row in built_in["targets"].items()}
+    changes = convert(section, dict[str, dict[str, Any]], f"{path}: targets")
+    changes = {name: _normalise(row, f"{path}: targets.{name}") for name, row in fold_keys(changes, str(path)).items()}
+    targets = {
+        name: _target(name, _resolve(name, rows, changes, built_in["defaults"], path), platforms, path)
+        for name in {**rows, **changes}
+    }
+    return targets, platforms
+
+
+def _normalise(row: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """One user's target table, with the spellings that mean the same made the same."""
+    clean = plain_keys(row, where)
+    known = {*Target.__struct_fields__, "extends"} - {"name"}
+    for key in clean.keys() - known:
+        raise unknown(f"key in {where}:", key, known)
+    for key, value in clean.items():
+        if key in _CASELESS_VALUES and isinstance(value, str):
+            clean[key] = value.strip().lower()
+        elif key in ("python", "arch") and isinstance(value, str):
+            clean[key] = [value]
+    if "flags" in clean:
+        flags = convert(clean["flags"], dict[str, Flag], f"{where}.flags")
+        clean["flags"] = {
+            name: IF_AVAILABLE if str(value).lower().replace("_", "-") == IF_AVAILABLE else value
+            for name, value in fold_keys(flags, where, upper=True).items()
+        }
+    return clean
+
+
+def _overlay(base: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
+    return {**base, **row, "flags": {**base.get("flags", {}), **row.get("flags", {})}}
+
+
+def _resolve(
+    name: str,
+    rows: Mapping[str, dict[str, Any]],
+    changes: Mapping[str, dict[str, Any]],
+    defaults: dict[str, Any],
+    path: Path,
+) -> dict[str, Any]:
+    """Follow `extends` down to a built-in target or the defaults, and lay the changes back on top."""
+    chain = [name]
+    while (parent := changes.get(chain[-1], {}).get("extends")) is not None:
+        if not isinstance(parent, str) or parent not in {**rows, **changes}:
+            raise unknown(f"target that {chain[-1]} extends in {path}:", str(parent), {**rows, **changes})
+        if parent in chain:
+            raise UsageError(f"{path}: targets extend each other: {' -> '.join([*chain, parent])}", "Break the loop.")
+        chain.append(parent)
+    row = rows.get(chain[-1], defaults)
+    for link in reversed(chain):
+        row = _overlay(row, changes.get(link, {}))
+    row.pop("extends", None)
+    return row
+
+
+def _target(name: str, row: dict[str, Any], platforms: Mapping[str, Platform], path: Path) -> Target:
+    where = f"{path}: targets.{name}"
+    if not _TARGET_NAME.fullmatch(name):
+        raise UsageError(f"{path}: {name!r} cannot name a target", "Use up to 64 letters, digits, '-', '_' or '.'.")
+    if "platform" not in row:
+        raise UsageError(f"{where} has no platform", 'Start from another target: extends = "linux-cuda".')
+    if str(row["platform"]) not in platforms:
+        raise unknown(f"platform in {where}:", str(row["platform"]), platforms)
+    row = {**row, "name": name, "platform": msgspec.to_builtins(platforms[row["platform"]])}
+    target = convert(row, Target, where)
+    if not re.fullmatch(r"\d+\.\d+\.\d+", target.release):
+        raise UsageError(f"{where}: release {target.release!r} is not a version", 'Write it in full: "2.6.0".')
+    for waiver in target.waivers:
+        if not waiver.reason.strip():
+            raise UsageError(f"{where}: the waiver for {waiver.check} has no reason", "Say why it is acceptable.")
+    return target

@@ -1,0 +1,95 @@
+"""Where torchkiln keeps things, and reads and writes that survive interruption."""
+
+import codecs
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import msgspec
+import platformdirs
+
+from torchkiln.core import _ambient, console
+from torchkiln.errors import UsageError
+
+DATA = Path(__file__).parents[1] / "data"
+MAX_TEXT_BYTES = 64 * 2**20
+
+
+def cache_dir() -> Path:
+    """The folder for downloads, toolchains, the compiler cache and, by default, build trees."""
+    chosen = _ambient.env().get("TORCHKILN_CACHE") or platformdirs.user_cache_dir("torchkiln", appauthor=False)
+    return _ambient.path(chosen).resolve()
+
+
+def builds_dir() -> Path:
+    chosen = _ambient.env().get("TORCHKILN_BUILDS")
+    return _ambient.path(chosen).resolve() if chosen else cache_dir() / "builds"
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """A file that a person may have saved: UTF-8 or UTF-16, with or without a BOM, any line ending."""
+    try:
+        with path.open("rb") as stream:
+            raw = stream.read(limit + 1)
+    except OSError as problem:
+        raise UsageError(f"cannot read {path}: {problem.strerror}", "Check the path.") from problem
+    if len(raw) > limit:
+        raise UsageError(f"{path} is over the limit of {limit // 2**20} MiB", "Check that it is the right file.")
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as problem:
+        line = raw.count(b"\n", 0, problem.start) + 1
+        raise UsageError(f"{path}, line {line}: not UTF-8 text", "Save the file as UTF-8.") from problem
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch name that becomes `path` only if the block completes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_if_changed(path: Path, content: str | bytes) -> bool:
+    """Replace `path` atomically, leaving its time alone when it already holds `content`."""
+    data = content.encode() if isinstance(content, str) else content
+    if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
+        return False
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)
+    return True
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def digest(*values: object) -> str:
+    """A fingerprint of anything that JSON can hold."""
+    return hashlib.sha256(msgspec.json.encode(values, enc_hook=str, order="sorted")).hexdigest()
+
+
+@contextmanager
+def locked(path: Path, what: str) -> Iterator[None]:
+    """Hold the lock file `path`, waiting for its holder. The system releases it when a process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        console.info(f"Waiting for another torchkiln that is using {what}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

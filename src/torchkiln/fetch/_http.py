@@ -1,0 +1,74 @@
+"""One download, through requests: logins, proxies, redirects and retries are its work."""
+
+import ssl
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import requests
+import truststore
+import urllib3
+from requests.adapters import HTTPAdapter
+from requests.auth import HTTPBasicAuth
+from requests_file import FileAdapter
+
+from torchkiln import __version__
+from torchkiln.core._secrets import without_password
+
+_BUSY = (408, 425, 429, 500, 502, 503, 504)
+# A server that asks for a longer pause than this gets this one.
+_LONGEST_PAUSE_SECONDS = 300
+
+
+class Failed(Exception):
+    def __init__(self, reason: object, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class _SystemCertificates(HTTPAdapter):
+    """Company mirrors are signed by authorities that only the system knows."""
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+        return host, {**pool, "ssl_context": truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+
+
+def _session(attempts: int) -> requests.Session:
+    retry = urllib3.Retry(
+        attempts - 1,
+        backoff_factor=0.5,
+        status_forcelist=_BUSY,
+        raise_on_status=False,
+        retry_after_max=_LONGEST_PAUSE_SECONDS,
+    )
+    session = requests.Session()
+    session.headers.update({"User-Agent": f"torchkiln/{__version__}", "Accept-Encoding": "identity"})
+    session.mount("http://", HTTPAdapter(max_retries=retry))
+    session.mount("https://", _SystemCertificates(max_retries=retry))
+    session.mount("file://", FileAdapter())
+    return session
+
+
+def save(address: str, path: Path, attempts: int, timeout: float) -> str:
+    """Write what `address` serves to `path`, and return the address that answered."""
+    try:
+        parts = urlsplit(address)
+        login = (
+            HTTPBasicAuth(*map(unquote_to_bytes, (parts.username, parts.password or ""))) if parts.username else None
+        )
+        with _session(attempts) as session:
+            # urllib3 retries until a reply begins. One that breaks off is begun again here.
+            for _ in range(attempts):
+                with session.get(without_password(address), auth=login, stream=True, timeout=timeout) as reply:
+                    if not reply.ok:
+                        raise Failed(f"HTTP {reply.status_code} {reply.reason}", reply.status_code)
+                    try:
+                        with path.open("wb") as stream:
+                            stream.writelines(iter(lambda: reply.raw.read(2**20), b""))
+                    except urllib3.exceptions.HTTPError:
+                        continue
+                    return reply.url
+    except (requests.RequestException, ValueError) as problem:
+        raise Failed(getattr(problem.args[0], "reason", problem)) from problem
+    raise Failed("the connection closed early")

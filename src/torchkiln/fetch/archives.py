@@ -1,0 +1,108 @@
+"""Unpacking tarballs, wheels and Debian packages into folders that appear whole or not at all."""
+
+import os
+import posixpath
+import shutil
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from torchkiln.core import archives, console, files
+from torchkiln.errors import UsageError
+
+
+def remove_tree(folder: Path) -> None:
+    if not folder.exists():
+        return
+    if os.name == "nt":  # Git's objects are read-only, which stops their removal there.
+        for path in folder.rglob("*"):
+            path.chmod(stat.S_IWRITE)
+    shutil.rmtree(folder)
+
+
+@contextmanager
+def staged(folder: Path, scratch: Path) -> Iterator[Path]:
+    """Yield the empty folder `scratch`, which becomes `folder` if the block completes."""
+    remove_tree(scratch)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        if folder.is_dir():
+            folder.rmdir()
+        scratch.rename(folder)
+    finally:
+        remove_tree(scratch)
+
+
+def made_once(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """`folder`, filled by `fill` unless an earlier run did that."""
+    with files.locked(folder.with_name(f"{folder.name}.lock"), str(folder)):
+        if not any(folder.glob("*")):
+            with staged(folder, folder.with_name(f"{folder.name}.part")) as scratch:
+                fill(scratch)
+    return folder
+
+
+def make_link(path: Path, target: str) -> None:
+    """A symbolic link or, where the system allows none, a file that holds the target, as git writes."""
+    try:
+        path.symlink_to(target)
+    except OSError:
+        path.write_bytes(os.fsencode(target))
+
+
+def unpack(archive: Path, folder: Path, place: Callable[[str], Sequence[str]]) -> None:
+    """Write each member of `archive` to the paths under `folder` that `place` gives for its name."""
+    links: dict[str, str] = {}
+
+    def take(entry: archives.Entry) -> None:
+        places = place(entry.name) if archives.is_inside(entry.name) else ()
+        paths = [folder / name for name in places]
+        if entry.link is None:
+            _write(entry, paths)
+        elif (
+            entry.hard
+            and (first := place(posixpath.normpath(f"{posixpath.dirname(entry.name)}/{entry.link}")))
+            and archives.is_inside(first[0])
+        ):
+            _copy(folder / first[0], paths)
+        else:
+            links.update(dict.fromkeys(places, entry.link))
+
+    try:
+        archives.visit(archive, take)
+    except archives.Damaged as problem:
+        remedy = "Check that it is the right file, and download or build it again."
+        raise UsageError(f"{archive} is not a readable archive: {problem}", remedy) from problem
+    _link(folder, links)
+
+
+def _write(entry: archives.Entry, paths: Sequence[Path]) -> None:
+    if paths:
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
+        with paths[0].open("wb") as stream:
+            stream.writelines(entry.chunks)
+        if entry.executable:
+            paths[0].chmod(0o755)
+        _copy(paths[0], paths[1:])
+
+
+def _copy(first: Path, paths: Sequence[Path]) -> None:
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(first, path)
+
+
+def _link(folder: Path, links: dict[str, str]) -> None:
+    """Links come last and must lead to somewhere inside, so that nothing is written through one."""
+    root = folder.resolve()
+    for name, target in links.items():
+        path = root / name
+        leads_to = Path(os.path.realpath(path.parent / target))
+        direct = Path(os.path.realpath(path.parent)) == path.parent
+        if direct and leads_to.is_relative_to(root) and not os.path.lexists(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            make_link(path, target)
+        else:
+            console.warn(f"left out the link {name}, which leads out of its archive")

@@ -1,0 +1,1 @@
+"""The files that torchkiln stores for later runs and for other programs."""

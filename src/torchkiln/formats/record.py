@@ -1,0 +1,102 @@
+"""``build.json``: what went into a wheel, kept beside it for the later stages."""
+
+from pathlib import Path
+
+import msgspec
+
+from torchkiln.config import Backend, CuptiMode, Waiver
+from torchkiln.core import _ambient, console, files
+from torchkiln.errors import UsageError
+from torchkiln.formats import _stored
+
+FILE_NAME = "build.json"
+SCHEMA = 1
+
+
+class PatchRecord(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    sha256: str
+    status: str = "applied"
+    """``applied``, or ``upstream`` when the tree already had it."""
+
+
+class SourceRecord(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str
+    """``submodule``, ``mirror`` or ``path``."""
+    release: str
+    commit: str | None = None
+    sha256: str
+    """Digest of the tree as it was built, patches and local edits included."""
+    location: str | None = None
+    """The checkout or tarball, for ``path`` and ``submodule``."""
+    patches: tuple[PatchRecord, ...] = ()
+
+
+class WheelRecord(msgspec.Struct, frozen=True, kw_only=True):
+    file: str
+    python: str
+    sha256: str
+    bytes: int
+
+
+class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    torchkiln: str
+    target: str
+    platform: str
+    backend: Backend
+    profile: str
+    version: str
+    cuda: str | None = None
+    arch: tuple[str, ...] = ()
+    cupti: CuptiMode = "off"
+    blas: str = "openblas"
+    deployment_target: str | None = None
+    source: SourceRecord
+    toolchain: dict[str, str] = {}
+    """Package or tool name to version."""
+    requested: dict[str, str] = {}
+    """CMake option to ``ON``, ``OFF``, ``if-available`` or a value."""
+    effective: dict[str, str] = {}
+    left_out: dict[str, str] = {}
+    """Features taken "if available" that this build lacks, with the reason."""
+    waivers: tuple[Waiver, ...] = ()
+    timings: dict[str, float] = {}
+    """Wall seconds by stage, summed over every run that contributed."""
+    peak_memory_bytes: int = 0
+    objects_compiled: int = 0
+    """Objects that the last run handed to the compiler or its cache."""
+    cache: dict[str, int] = {}
+    """The compiler cache's ``hits`` and ``misses`` in the last run."""
+    wheels: tuple[WheelRecord, ...] = ()
+
+
+def write(folder: Path, record: BuildRecord) -> None:
+    files.write_if_changed(folder / FILE_NAME, console.to_json(record))
+
+
+def read(path: Path) -> BuildRecord:
+    remedy = f"Use the {FILE_NAME} that the build wrote, or move this one away."
+    return _stored.read(path, BuildRecord, SCHEMA, "a build record", remedy)
+
+
+def beside(artifact: Path) -> BuildRecord | None:
+    """The record in the artifact's folder, if it lists this artifact."""
+    path = artifact.parent / FILE_NAME
+    if not path.is_file():
+        return None
+    record = read(path)
+    return record if any(wheel.file == artifact.name for wheel in record.wheels) else None
+
+
+def last_built(target: str | None = None, dist: Path = Path("dist")) -> list[Path]:
+    """The wheels of the newest build under `dist`, of `target` if one is named."""
+    dist = _ambient.path(dist)
+    records = [path for path in dist.glob(f"*/{FILE_NAME}") if target in (None, path.parent.name)]
+    if not records:
+        raise UsageError(
+            f"nothing has been built in {dist / target if target else dist}",
+            f"Name an artifact, or build one: torchkiln build {target or 'TARGET'}",
+        )
+    newest = max(records, key=lambda path: path.stat().st_mtime_ns)
+    return [newest.parent / wheel.file for wheel in read(newest).wheels]

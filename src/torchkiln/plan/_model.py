@@ -1,0 +1,89 @@
+"""What a build is, and how one run of it goes."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from torchkiln.audit.model import Policy
+from torchkiln.config import CuptiMode, Flag, Target
+from torchkiln.core.units import Shard
+from torchkiln.source import Origin
+from torchkiln.toolchain._spec import ToolchainSpec
+
+Profile = Literal["release", "quick"]
+
+
+class Overrides(Struct, frozen=True, kw_only=True):
+    """What one build changes in its target. Each field is an option of ``torchkiln build``; None changes nothing."""
+
+    profile: Profile = "release"
+    python: str | None = None
+    """Versions, such as ``3.12,3.13``."""
+    cuda: str | None = None
+    cuda_home: Path | None = None
+    arch: str | None = None
+    """Capabilities or names of GPUs, such as ``8.0 9.0+PTX``."""
+    cupti: CuptiMode | None = None
+    options: dict[str, Flag] = {}
+    """CMake options, as ``--set`` gives them."""
+    source: str = "auto"
+    """``auto``, ``submodule``, ``mirror``, or the path of a tree or a tarball."""
+    ref: str | None = None
+
+
+class SourceSpec(Struct, frozen=True, kw_only=True):
+    kind: str
+    """``submodule``, ``mirror`` or ``path``; or ``auto`` while the choice depends on the network."""
+    release: str
+    patches: tuple[str, ...]
+    present: bool
+    """Whether the source is on this machine already."""
+    origin: Origin | None = None
+    """The unpatched tree, once it has been fetched."""
+
+    @property
+    def settled(self) -> bool:
+        return self.origin is not None
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """What is built. Every check that needs no download has passed."""
+
+    target: Target
+    """With the overrides applied, and its architectures and Pythons in one spelling."""
+    overrides: Overrides
+    version: str
+    source: SourceSpec
+    toolchain: ToolchainSpec
+    options: dict[str, str]
+    """CMake option to ``ON``, ``OFF``, ``if-available`` or a value."""
+    policy: Policy
+    """What the audit holds the wheel to."""
+    extra_requirements: tuple[str, ...]
+    """What the wheel requires beside the tree's own list."""
+    warnings: tuple[str, ...]
+
+    @property
+    def profile(self) -> Profile:
+        return self.overrides.profile
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """How a plan is carried out. Each field is an option of ``torchkiln build``."""
+
+    out: Path | None = None
+    """By default ``dist/TARGET``."""
+    build_dir: Path | None = None
+    jobs: int | None = None
+    time_budget: float | None = None
+    """In seconds. When they are spent, the build raises `BudgetSpent`, and the same call continues it."""
+    shard: Shard | None = None
+    stop_after: Literal["source", "configure"] | None = None
+    batch: bool = True
+    """Whether sources are compiled in unity groups."""
+    keep_going: bool = False
+
+    @property
+    def makes_wheels(self) -> bool:
+        return not self.stop_after and not self.shard

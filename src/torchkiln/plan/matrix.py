@@ -1,0 +1,36 @@
+"""The jobs that CI runs for each target, from the targets and the ``[ci]`` section."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from torchkiln import config
+from torchkiln.config._sections import MAX_JOBS
+from torchkiln.errors import UsageError
+
+Stage = Literal["build", "compile", "test"]
+Job = dict[str, str]
+
+_COMPILE_SHARDS = {"cpu": 2, "mps": 2, "cuda": 8}
+
+
+def jobs(loaded: config.Config, stage: Stage, names: Sequence[str] = ()) -> list[Job]:
+    found = []
+    for target in map(loaded.target, dict.fromkeys(name.lower() for name in names or loaded.targets)):
+        own = loaded.ci.get(target.name, config.CiSettings())
+        job = {"target": target.name, "platform": target.platform.name, "runner": own.runner or target.platform.runner}
+        if stage == "build":
+            found.append(job | {"session": f"build-{target.name}"})
+        elif stage == "compile":
+            found += _shards(job, own.compile_shards or _COMPILE_SHARDS[target.backend])
+        else:
+            # Going without the device is stated here, never found out on the way.
+            device = target.backend if own.gpu_runner and target.backend != "cpu" else "none"
+            job |= {"runner": own.gpu_runner or job["runner"], "suite": own.suite.lower(), "device": device}
+            found += _shards(job, own.test_shards)
+    if len(found) > MAX_JOBS:
+        raise UsageError(f"{len(found)} jobs are over GitHub's limit of {MAX_JOBS}", "Use fewer shards or targets.")
+    return found
+
+
+def _shards(job: Job, total: int) -> list[Job]:
+    return [job | {"shard": f"{number}/{total}", "number": str(number)} for number in range(1, total + 1)]

@@ -1,0 +1,54 @@
+"""A plan, as ``build --dry-run`` shows it."""
+
+from pathlib import Path
+from typing import Any
+
+from torchkiln.build import configure
+from torchkiln.core import console
+from torchkiln.plan import Plan
+from torchkiln.toolchain._install import cmake_settings
+
+
+def _summary(plan: Plan, out: Path) -> dict[str, Any]:
+    target = plan.target
+    return {
+        "target": target.name,
+        "platform": target.platform.name,
+        "profile": plan.profile,
+        "version": plan.version,
+        "python": target.python,
+        "cuda": target.cuda,
+        "arch": target.arch,
+        "cupti": target.cupti,
+        "out": str(out),
+    }
+
+
+def _packages(plan: Plan) -> dict[str, list[str]]:
+    return {name: [s for s in group.specs if not s.startswith("!")] for name, group in plan.toolchain.packages.items()}
+
+
+def as_json(plan: Plan, out: Path) -> dict[str, Any]:
+    defines, env = cmake_settings(plan.toolchain, {})
+    return {
+        "schema": 1,
+        **_summary(plan, out),
+        "source": {key: getattr(plan.source, key) for key in ("kind", "release", "patches", "present")},
+        "toolchain": _packages(plan),
+        "requested": plan.options,
+        "defines": configure.defines_for(plan.options, defines),
+        "environment": env,
+    }
+
+
+def as_text(plan: Plan, out: Path) -> str:
+    defines, env = cmake_settings(plan.toolchain, {})
+    sections = {
+        "plan": {key: " ".join(v) if isinstance(v, tuple) else v for key, v in _summary(plan, out).items() if v},
+        "source": {plan.source.kind: plan.source.release, **dict.fromkeys(plan.source.patches, "")},
+        "toolchain": {name: ", ".join(specs) for name, specs in _packages(plan).items()},
+    }
+    blocks = [console.table((title, ""), list(rows.items())).replace("\n", "\n  ") for title, rows in sections.items()]
+    for title, values in (("options", plan.options), ("toolchain settings", defines | env)):
+        blocks.append("\n  ".join([title, *(f"{name}={value}" for name, value in values.items())]))
+    return "\n\n".join(blocks)

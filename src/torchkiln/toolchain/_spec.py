@@ -1,0 +1,63 @@
+"""Which components a build's toolchain has. Nothing is installed here."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from torchkiln.catalog.toolchains import Component, Fact, fill, tables
+from torchkiln.config import Target
+
+
+class Packages(msgspec.Struct, frozen=True):
+    specs: tuple[str, ...]
+    subdir: str | None
+    """None for packages that run on the build machine."""
+
+
+class ToolchainSpec(msgspec.Struct, frozen=True, kw_only=True):
+    components: tuple[Component, ...]
+    packages: dict[str, Packages]
+    """By the name of the conda environment that they go into."""
+    words: dict[str, str]
+    """What the components' placeholders stand for, apart from folders."""
+    cross: bool = False
+    cuda_home: Path | None = None
+    """The user's own CUDA toolkit."""
+
+
+def choose(
+    target: Target, options: Mapping[str, str], *, profile: str, source: str, cross: bool, cuda_home: Path | None
+) -> ToolchainSpec:
+    platform = target.platform
+    facts: dict[str, Fact] = {
+        "system": platform.system,
+        "platform": platform.name,
+        "backend": target.backend,
+        "blas": target.blas,
+        "cuda": target.cuda or "",
+        "cupti": target.cupti,
+        "profile": profile,
+        "release": target.release.rpartition(".")[0],
+        "source": source,
+        "cross": cross,
+        "own_toolkit": cuda_home is not None,
+    }
+    components = tuple(one for one in tables().parts if one.applies(facts, options))
+    words = {
+        "machine": platform.machine,
+        "subdir": platform.conda_subdir,
+        "page_size": hex(platform.page_size),
+        "cuda_version": target.cuda or "",
+        "cuda_major": (target.cuda or "").partition(".")[0],
+        "deployment_target": target.deployment_target or "",
+        "python": target.python[0],
+        "python_digits": target.python[0].replace(".", ""),
+    }
+    packages: dict[str, Packages] = {}
+    for one in (one for one in components if one.packages):
+        subdir = platform.conda_subdir if cross and (one.linked or one.foreign) else None
+        earlier = packages.get(one.name, Packages((), subdir))
+        packages[one.name] = replace(earlier, specs=(*earlier.specs, *(fill(spec, words) for spec in one.packages)))
+    return ToolchainSpec(components=components, packages=packages, words=words, cross=cross, cuda_home=cuda_home)

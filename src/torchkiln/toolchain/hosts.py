@@ -1,0 +1,98 @@
+"""What no package can bring: Apple's SDK and Visual Studio."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from torchkiln.catalog.manylinux import numbers
+from torchkiln.config import Platform, Target
+from torchkiln.core import _ambient, process
+from torchkiln.errors import KilnError, UsageError
+from torchkiln.toolchain.cuda import Toolkit
+
+# Below this SDK, upstream turns MPS off without a word.
+MPS_SDK = "12.3"
+_VC_TOOLS = "Microsoft.VisualStudio.Component.VC.Tools.x86.x64"
+_GET_VISUAL_STUDIO = 'Install Visual Studio 2022 with "Desktop development with C++".'
+
+
+class Host(msgspec.Struct, frozen=True):
+    env: dict[str, str] = {}
+    versions: dict[str, str] = {}
+
+
+def check(target: Target, host: Platform | None) -> None:
+    able = (target.platform.name, *target.platform.cross_from)
+    if host is None or host.name not in able:
+        raise UsageError(
+            f"{target.name} is built on {' or '.join(able)}, and this is {host.name if host else 'neither'}",
+            "Build it there. --dry-run shows its plan on any machine.",
+        )
+
+
+def prepare(target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
+    return _SYSTEMS[target.platform.system](target, toolkit, env)
+
+
+def _apple_sdk(target: Target, _: Toolkit | None, env: Mapping[str, str]) -> Host:
+    remedy = "Install or update Xcode's command line tools: xcode-select --install"
+    version, path = (
+        process.run(["xcrun", "--sdk", "macosx", f"--show-sdk-{what}"], env=env, remedy=remedy).stdout.strip()
+        for what in ("version", "path")
+    )
+    wanted = target.deployment_target or ""
+    if target.backend == "mps":
+        if numbers(version) < numbers(MPS_SDK):
+            raise KilnError(f"MPS needs the macOS {MPS_SDK} SDK or later, and this is {version}", remedy)
+        if not Path(path, "System/Library/Frameworks/MetalPerformanceShadersGraph.framework").is_dir():
+            raise KilnError(f"the SDK in {path} has no MetalPerformanceShadersGraph", remedy)
+    if numbers(version) < numbers(wanted):
+        raise KilnError(f"the macOS {version} SDK cannot build for deployment target {wanted}", remedy)
+    return Host({"SDKROOT": path}, {"macos-sdk": version})
+
+
+def choose_toolset(installations: list[Path], limit: int | None) -> tuple[Path, str]:
+    """The newest MSVC toolset whose ``_MSC_VER`` is below the toolkit's `limit`, and its Visual Studio."""
+    toolsets = sorted(
+        (numbers(folder.name), folder.name, home)
+        for home in installations
+        for folder in home.glob("VC/Tools/MSVC/14.*")
+    )
+    if not toolsets:
+        raise KilnError("no Visual Studio with a C++ compiler is installed", _GET_VISUAL_STUDIO)
+    fitting = [entry for entry in toolsets if limit is None or 1900 + entry[0][1] < limit]
+    if not fitting:
+        raise KilnError(
+            f"this CUDA toolkit refuses MSVC from 14.{(limit or 0) - 1900} on, and the oldest here is {toolsets[0][1]}",
+            "Add an older MSVC toolset in the Visual Studio installer, or use a newer toolkit.",
+        )
+    return fitting[-1][2], fitting[-1][1]
+
+
+def parse_set_output(text: str) -> dict[str, str]:
+    """What cmd's ``set`` prints. Windows ignores the case of names; Python spells them in capitals."""
+    return {match[1].upper(): match[2] for match in re.finditer(r"(?m)^([^=\s][^=\r\n]*)=([^\r\n]*)", text)}
+
+
+def _visual_studio(target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
+    programs = Path(_ambient.env().get("PROGRAMFILES(X86)", "C:/Program Files (x86)"))
+    vswhere = programs / "Microsoft Visual Studio/Installer/vswhere.exe"
+    query = ["-products", "*", "-requires", _VC_TOOLS, "-property", "installationPath", "-utf8"]
+    found = process.run([vswhere, *query], remedy=_GET_VISUAL_STUDIO).stdout.splitlines()
+    limit = toolkit.limit("_MSC_VER", target.platform) if toolkit else None
+    home, toolset = choose_toolset([Path(line) for line in found if line], limit)
+    # Run from its own folder, the script needs no quoting. "chcp 65001" makes `set` print UTF-8.
+    script = f"chcp 65001 >nul && .\\vcvarsall.bat x64 -vcvars_ver={toolset} >nul && set"
+    result = process.run(
+        ["cmd.exe", "/d", "/c", script], cwd=home / "VC/Auxiliary/Build", env=env, remedy=_GET_VISUAL_STUDIO
+    )
+    return Host(parse_set_output(result.stdout), {"msvc": toolset})
+
+
+_SYSTEMS: dict[str, Callable[[Target, Toolkit | None, Mapping[str, str]], Host]] = {
+    "linux": lambda *_: Host(),
+    "darwin": _apple_sdk,
+    "windows": _visual_studio,
+}

@@ -1,0 +1,7 @@
+"""Compile several sources as one unit, where analysis shows that none changes another's meaning."""
+
+from torchkiln.unity.cost import estimate, weights
+from torchkiln.unity.script import Batching, prepare
+from torchkiln.unity.units import members, sources_of
+
+__all__ = ["Batching", "estimate", "members", "prepare", "sources_of", "weights"]

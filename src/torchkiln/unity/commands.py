@@ -1,0 +1,62 @@
+"""A build folder's compile_commands.json."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import msgspec
+
+from torchkiln.core import files
+from torchkiln.errors import UsageError
+
+_TARGET = re.compile(r"CMakeFiles[/\\]([^/\\]+)\.dir[/\\]")
+_MAX_BYTES = 2**30
+
+
+class Command(msgspec.Struct, frozen=True):
+    directory: str
+    command: str
+    file: str
+    output: str = ""
+
+    @property
+    def source(self) -> Path:
+        return Path(os.path.normpath(Path(self.directory, self.file)))
+
+    @property
+    def object(self) -> str:
+        """The output as ninja names it."""
+        return Path(os.path.relpath(Path(self.directory, self.output), self.directory)).as_posix()
+
+    @property
+    def target(self) -> str:
+        return target_of(self.output)
+
+    def words(self) -> list[str]:
+        plain = not any(mark in self.command for mark in "\"'\\")
+        return self.command.split() if plain else shlex.split(self.command, posix=os.name != "nt")
+
+    def words_for(self, source: Path, output: Path) -> list[str]:
+        """The same flags on another source, with the object written elsewhere."""
+        return [
+            str(source) if word.strip('"').endswith(self.source.name) else word.replace(self.output, str(output))
+            for word in self.words()
+        ]
+
+
+def target_of(output: str) -> str:
+    """The CMake target that an object file belongs to, or an empty string."""
+    match = _TARGET.search(output)
+    return match[1] if match else ""
+
+
+def load(build_dir: Path) -> list[Command]:
+    path = build_dir / "compile_commands.json"
+    remedy = "Configure first: torchkiln build TARGET --stop-after configure"
+    if not path.is_file():
+        raise UsageError(f"{build_dir} has no compile_commands.json", remedy)
+    try:
+        return msgspec.json.decode(files.read_text(path, _MAX_BYTES), type=list[Command])
+    except msgspec.DecodeError as problem:
+        raise UsageError(f"{path} is not a compilation database: {problem}", remedy) from problem

@@ -1,0 +1,71 @@
+"""Clashes that the analysis missed and the compiler refused.
+
+These only ever take a file out of its batch. That a batch compiled is never a reason to keep it.
+"""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from torchkiln.core import console, files, process
+from torchkiln.toolchain import failures
+from torchkiln.unity import commands, units
+
+_FILE = "batches-refused.json"
+_ERROR = re.compile(r"^(\S+?)[:(]\d+[^\n]*?\berror(?: \w+)?: ([^\n]*)", re.MULTILINE)
+# Later errors are mostly echoes of the first.
+_PER_UNIT = 2
+
+
+def load(work: Path) -> dict[str, str]:
+    """Source -> the compiler's complaint, for the build in the folder `work`."""
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode((work / _FILE).read_bytes(), type=dict[str, str])
+    return {}
+
+
+def suspects(output: str, members: list[str]) -> dict[str, str]:
+    """The members that a unit's errors point at, or all of them if none is named."""
+    found: dict[str, str] = {}
+    first = None
+    for error in _ERROR.finditer(output):
+        complaint = f"the compiler: {error[2][:100].strip()}"
+        first = first or complaint
+        # The member that was being read is the last one named ahead of the message, by file and line.
+        before = output[: error.start(2)]
+        places = {max(before.rfind(f"{m}:"), before.rfind(f"{m}(")): m for m in members}
+        if max(places) >= 0:
+            found.setdefault(places[max(places)], complaint)
+        if len(found) == _PER_UNIT:
+            break
+    return found or (dict.fromkeys(members, first) if first else {})
+
+
+def _compiles_alone(unit: commands.Command, source: Path, env: Mapping[str, str]) -> bool:
+    scratch = Path(unit.directory, f"{unit.output}.alone")
+    try:
+        words = unit.words_for(source, scratch)
+        return not process.run(words, cwd=Path(unit.directory), env=env, check=False).returncode
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def learn(log: str, tree: Path, build_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Store and return the sources that fail only in their batches; none if anything else in `log` failed."""
+    by_object = {c.object: c for c in commands.load(build_dir) if c.source.name.startswith(units.PREFIX)}
+    failed: list[tuple[commands.Command, dict[str, str]]] = []
+    for name, output in failures.failed_steps(log):
+        if (unit := by_object.get(name.replace("\\", "/"))) is None:
+            return {}
+        members = [path.relative_to(tree).as_posix() for path in units.sources_of(unit.source)]
+        failed.append((unit, suspects(output, members)))
+    if not all(found and _compiles_alone(unit, tree / next(iter(found)), env) for unit, found in failed):
+        return {}
+    work = build_dir.parent
+    known = load(work)
+    fresh = {source: why for _, found in failed for source, why in found.items() if source not in known}
+    files.write_if_changed(work / _FILE, console.to_json(known | fresh))
+    return fresh

@@ -1,0 +1,112 @@
+"""Repair a Linux wheel: bundled libraries, NVIDIA's wheels, search paths and the manylinux tag."""
+
+from torchkiln.catalog import manylinux, nvidia
+from torchkiln.errors import KilnError
+from torchkiln.inspect.model import Binary
+from torchkiln.rewrite import elf
+from torchkiln.rewrite.wheel import Wheel
+from torchkiln.wheel import requirements
+from torchkiln.wheel.bundling import Contents, file_name
+from torchkiln.wheel.spec import RepairSpec
+from torchkiln.wheel.tables import tables
+
+
+def repair(wheel: Wheel, spec: RepairSpec) -> str:
+    contents = Contents(wheel, spec)
+    contents.bundle(lambda needed: _is_external(file_name(needed), spec))
+    indirect = {path: _indirect(binary, contents, spec) for path, binary in contents.binaries.items()}
+    supplied = _supplied(contents, spec, [name for names in indirect.values() for name in names])
+    requirements.declare(wheel, contents, spec, supplied)
+    nvidia_folders = [
+        wheel.root / folder
+        for library in nvidia.libraries()
+        if library.name in supplied
+        for folder in library.lib_folders(_cuda_major(spec))
+    ]
+    for path, binary in contents.binaries.items():
+        elf.use_older_symbols(path, binary, tables().older_symbols)
+        editor = elf.Editor(path, binary, spec.target.platform.page_size)
+        editor.clear_exec_stack()
+        if contents.is_bundled(path):
+            editor.set_soname(path.name)
+        editor.replace_needed(_plain_names(binary))
+        editor.add_needed(indirect[path])
+        folders = [found.parent for found in map(contents.shipped, binary.needed) if found]
+        # PyTorch's own libraries also open others by name while they run, NVRTC among them.
+        if not contents.is_bundled(path) or any(_supplier(name, spec) for name in binary.needed):
+            folders += [wheel.lib, *nvidia_folders]
+        editor.set_rpath(elf.origin_paths(path, folders))
+    finished = {contents.name(path): binary for path, binary in wheel.binaries().items()}
+    _check_pages(finished, spec.target.platform.page_size)
+    return _tag(finished, spec.target.platform.machine)
+
+
+def _cuda_major(spec: RepairSpec) -> int:
+    return int((spec.target.cuda or "0").partition(".")[0])
+
+
+def _supplier(name: str, spec: RepairSpec) -> nvidia.Library | None:
+    """The NVIDIA wheel that is to supply a library."""
+    library = nvidia.library_for(name) if spec.target.cuda else None
+    return None if library and library.name == "cupti" and spec.target.cupti == "bundled" else library
+
+
+def _is_python(name: str) -> bool:
+    return name.startswith("libpython3")
+
+
+def _is_external(name: str, spec: RepairSpec) -> bool:
+    return bool(manylinux.is_baseline(name) or nvidia.is_driver(name) or _is_python(name) or _supplier(name, spec))
+
+
+def _plain_names(binary: Binary) -> dict[str, str | None]:
+    """Paths become names. The interpreter supplies libpython's symbols, and may have no such file."""
+    return {
+        needed: None if _is_python(file_name(needed)) else file_name(needed)
+        for needed in binary.needed
+        if "/" in needed or _is_python(needed)
+    }
+
+
+def _indirect(binary: Binary, contents: Contents, spec: RepairSpec) -> list[str]:
+    """The NVIDIA libraries that `binary` needs only through other NVIDIA libraries.
+
+    Those look for one another by DT_RUNPATH, which loses to LD_LIBRARY_PATH. Needed directly, they are found
+    through our DT_RPATH first.
+    """
+    names = [name for name in binary.needed if _supplier(name, spec)]
+    direct = len(names)
+    for name in names:
+        found = contents.find(name)
+        further = found[1].needed if found else ()
+        names += [other for other in further if _supplier(other, spec) and other not in names]
+    return names[direct:]
+
+
+def _supplied(contents: Contents, spec: RepairSpec, indirect: list[str]) -> dict[str, str]:
+    """NVIDIA's components that the wheel needs, each with one of its sonames."""
+    names = [name for binary in contents.binaries.values() for name in binary.needed] + indirect
+    if spec.target.backend == "cuda":
+        names.insert(0, "libnvrtc.so")  # opened by name for kernels that are compiled at run time
+    return {library.name: name for name in names if (library := _supplier(name, spec)) and not contents.shipped(name)}
+
+
+def _check_pages(binaries: dict[str, Binary], page_size: int) -> None:
+    unfit = [
+        name
+        for name, binary in binaries.items()
+        if any(part.align < page_size or (part.address - part.offset) % page_size for part in binary.segments)
+    ]
+    if unfit:
+        raise KilnError(
+            f"a kernel with {page_size // 1024} KiB pages cannot load {', '.join(unfit)}",
+            f"Link with -Wl,-z,max-page-size={page_size:#x}.",
+        )
+
+
+def _tag(binaries: dict[str, Binary], machine: str) -> str:
+    versions = {version for binary in binaries.values() for version in binary.versions}
+    if tag := manylinux.lowest_tag(versions, machine):
+        return tag
+    # Newer than every known policy: the glibc needed may be a promise too low, so promise nothing.
+    return f"linux_{machine}"

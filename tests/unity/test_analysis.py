@@ -1,0 +1,85 @@
+"""Pairs of files that compile as one unit and then mean something else. The compiler shows each to be so."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.small_wheels import write
+
+from torchkiln.core import process
+from torchkiln.unity import pack
+from torchkiln.unity.clashes import Analysis
+from torchkiln.unity.scan import scan
+from torchkiln.unity.tree import Tree
+
+HEADER = """#pragma once
+inline int pick(long) { return 1; }
+namespace other { inline int pick(int) { return 2; } }
+#ifndef WIDTH
+#define WIDTH 1
+#endif
+"""
+INCLUDE = '#include "shared.h"\n'
+CHANGED = {
+    "a name in a nested anonymous namespace": (
+        "namespace torch::dynamo { namespace { int _module = 2; } }",
+        "static int _module = 1; namespace torch::dynamo { int get() { return _module; } }"
+        "int answer() { return torch::dynamo::get(); }",
+    ),
+    "an overload": (INCLUDE + "static int pick(int) { return 2; }", INCLUDE + "int answer() { return pick(0); }"),
+    "a using-directive": (INCLUDE + "using namespace other;", INCLUDE + "int answer() { return pick(0); }"),
+    "a using-declaration": (INCLUDE + "using other::pick;", INCLUDE + "int answer() { return pick(0); }"),
+    "a macro that configures a header": ("#define WIDTH 2\n" + INCLUDE, INCLUDE + "int answer() { return WIDTH; }"),
+    "a name that a macro pastes": (
+        INCLUDE + "#define MAKE(end) static int pi##end(int) { return 2; }\nMAKE(ck)",
+        INCLUDE + "int answer() { return pick(0); }",
+    ),
+    "a pragma": ("#pragma pack(1)", "struct S { char c; int i; }; int answer() { return sizeof(S) == 8 ? 1 : 2; }"),
+}
+
+
+def objection(folder, first, second):
+    write(folder, {"shared.h": HEADER, "a.cpp": f"{first}\n", "b.cpp": f"{second}\n"})
+    analysis = Analysis(Tree(folder, [], folder / "cache"), ["a.cpp", "b.cpp"])
+    return analysis.obstacle("a.cpp") or analysis.obstacle("b.cpp") or analysis.clash("a.cpp", "b.cpp")
+
+
+def answer(folder, *sources):
+    write(folder, {"main.cpp": "int answer(); int main() { return answer(); }"})
+    process.run(["g++", "-std=c++17", "main.cpp", *sources], cwd=folder)
+    return process.run([folder / "a.out"], check=False).returncode
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("case", CHANGED)
+def test_a_silent_change_of_meaning_is_found(tmp_path, case):
+    assert objection(tmp_path, *CHANGED[case])
+    write(tmp_path, {"unit.cpp": '#include "a.cpp"\n#include "b.cpp"\n'})
+    assert (answer(tmp_path, "a.cpp", "b.cpp"), answer(tmp_path, "unit.cpp")) == (1, 2)
+
+
+def test_strangers_may_share_a_unit(tmp_path):
+    first = INCLUDE + 'static int one() { int count = 1; return count; } // two\nconst char *text = "two";'
+    assert objection(tmp_path, first, INCLUDE + "static int two() { int count = 2; return pick(count); }") is None
+
+
+@pytest.mark.parametrize(("argument", "batches"), [("intrusive_ptr<Packed>", []), ("int", [["a.cpp", "c.cpp"]])])
+def test_a_kernel_stays_behind_the_registration_of_its_class(tmp_path, argument, batches):
+    sources = {
+        "a.cpp": "static int unrelated;\n",
+        "b.cpp": "static auto packed = torch::class_<Packed>();\n",
+        "c.cpp": f"void run({argument});\nTORCH_LIBRARY_IMPL(quantized, CPU, m) {{ m.impl(run); }}\n",
+    }
+    write(tmp_path, sources)
+    analysis = Analysis(Tree(tmp_path, [], tmp_path / "cache"), list(sources))
+    candidates = [pack.Candidate(name, "", "torch_cpu", "-O2" if name == "b.cpp" else "") for name in sources]
+    assert [members for _, members in pack._Packer(analysis, {}).pack(candidates)] == batches
+
+
+WORDS = "namespace static using template struct enum operator x y ( ) { } < > [ ] ; , = :: * ## \" ' /* // \\".split()
+DIRECTIVES = ["\n#if A\n", "\n#else\n", "\n#endif\n", "\n#define x(y) y y\n", "\n#define y x\n", "\n#include\n", "\n"]
+
+
+@given(st.lists(st.sampled_from(WORDS + DIRECTIVES), max_size=25).map(" ".join))
+def test_any_text_is_scanned_the_same_however_it_is_saved(text):
+    saved = "\ufeff" + text.replace("\n", "\r\n")
+    assert scan(text, source=True).names == scan(saved, source=True).names

@@ -1,0 +1,91 @@
+import hashlib
+import re
+import struct
+
+import pytest
+from support import artifacts, tools
+from support import small_wheels as small
+
+from torchkiln.core import process
+from torchkiln.errors import KilnError
+from torchkiln.inspect.binaries import read_binary
+from torchkiln.wheel import repair_wheel
+
+pytestmark = pytest.mark.linux
+
+
+def finish(folder, target):
+    wheel = repair_wheel(small.pack(folder / "raw", "any"), folder / "dist", small.spec(target, folder))
+    return wheel, small.unpack(wheel, folder / "site")
+
+
+def signature_holds(path):
+    """Whether each page has the hash that the code directory states, which is what macOS checks."""
+    headers = process.run([tools.llvm("llvm-objdump"), "--macho", "--private-headers", path]).stdout
+    data, start = path.read_bytes(), int(re.search(r"LC_CODE_SIGNATURE\s+cmdsize \d+\s+dataoff (\d+)", headers)[1])
+    directory = start + struct.unpack_from(">I", data, start + 16)[0]
+    hashes, _, _, slots, limit = struct.unpack_from(">5I", data, directory + 16)
+    page = 1 << data[directory + 39]
+    actual = b"".join(hashlib.sha256(data[at : min(at + page, limit)]).digest() for at in range(0, limit, page))
+    return limit == start and actual == data[directory + hashes :][: 32 * slots]
+
+
+@pytest.fixture
+def mac(tmp_path):
+    lib, omp = artifacts.macos(tmp_path / "raw") / "torch/lib", tmp_path / "toolchain/lib/libomp.dylib"
+    artifacts.dylib(omp, name=str(omp), min_os="11.0")
+    artifacts.dylib(lib / "libc10.dylib", omp, "-rpath", omp.parent)
+    return tmp_path
+
+
+def test_macos_bundles_openmp_relocates_and_signs(mac, kiln):
+    wheel, site = finish(mac, "osx-mps")
+    c10 = read_binary(site / "torch/lib/libc10.dylib")
+    assert (c10.needed, c10.rpath) == (("@rpath/libomp.dylib",), ("@loader_path",))
+    assert wheel.name.endswith("-macosx_14_0_arm64.whl")
+    assert all(map(signature_holds, site.rglob("*.dylib")))
+    assert "0 errors, 0 warnings" in kiln("audit", site, "--strict").out
+
+
+def test_the_signature_check_can_fail(tmp_path):
+    path = artifacts.dylib(tmp_path / "libc10.dylib")
+    path.write_bytes(path.read_bytes().replace(b"@rpath", b"@xpath"))
+    assert not signature_holds(path)
+
+
+@pytest.mark.parametrize("min_os", ["13.0", "15.0"])
+def test_macos_binaries_must_be_for_the_deployment_target(mac, min_os):
+    artifacts.dylib(mac / "raw/torch/lib/libshm.dylib", min_os=min_os)
+    with pytest.raises(KilnError, match=f"libshm.dylib is for {min_os}"):
+        finish(mac, "osx-mps")
+    assert not list(mac.glob("dist/*"))
+
+
+def test_macos_refuses_a_second_openmp(mac):
+    artifacts.dylib(mac / "raw/torch/lib/libshm.dylib", artifacts.dylib(mac / "toolchain/lib/libiomp5.dylib"))
+    with pytest.raises(KilnError, match="more than one OpenMP"):
+        finish(mac, "osx-mps")
+
+
+def test_windows_gathers_dlls_where_the_loader_and_cmake_look(tmp_path, kiln):
+    torch, toolkit = artifacts.windows(tmp_path / "raw") / "torch", tmp_path / "toolchain/lib"
+    artifacts.dll(toolkit / "cudnn_ops64_9.dll")
+    needs = artifacts.dll(toolkit / "cudnn64_9.dll"), artifacts.dll(tmp_path / "nvcuda.dll")
+    artifacts.dll(torch / "bin/shm.dll", *needs, delayed=["nvcuda.dll"])
+    targets = "share/cmake/Caffe2/Caffe2Targets.cmake"
+    small.write(torch, {targets: 'IMPORTED_LOCATION "${_IMPORT_PREFIX}/bin/shm.dll"\n'})
+    wheel, site = finish(tmp_path, "win-cuda")
+    names = {path.name for path in (site / "torch/lib").iterdir()}
+    assert {"shm.dll", "shm.lib", "cudnn64_9.dll", "cudnn_ops64_9.dll"} <= names
+    assert "nvcuda.dll" not in names
+    assert "/lib/shm.dll" in (site / "torch" / targets).read_text()
+    assert wheel.name.endswith("-win_amd64.whl")
+    assert "0 errors, 0 warnings" in kiln("audit", site, "--strict").out
+
+
+def test_windows_refuses_a_driver_that_is_not_delay_loaded(tmp_path):
+    lib = artifacts.windows(tmp_path / "raw") / "torch/lib"
+    artifacts.dll(lib / "caffe2_nvrtc.dll", artifacts.dll(tmp_path / "nvcuda.dll"))
+    with pytest.raises(KilnError) as caught:
+        finish(tmp_path, "win-cuda")
+    assert "/DELAYLOAD:nvcuda.dll" in caught.value.remedy
