@@ -12,12 +12,22 @@ hypothesis.settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test with none of the markers below can open no connection that leaves the machine."""
+    for item in items:
+        if item.get_closest_marker("linux") or item.get_closest_marker("slow"):
+            item.add_marker("toolchain")
+        if not (item.get_closest_marker("toolchain") or item.get_closest_marker("network")):
+            item.add_marker(pytest.mark.allow_hosts(["127.0.0.1", "::1"]))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("linux"):
         host = config.load().host()
         if host is None or host.name != "linux-x86_64":
             pytest.skip("it builds or runs Linux x86_64 binaries")
-        tools.debian("g++", "g++")
+        tools.put_compiler_on_path()
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def test_a_distcc_farm_compiles(project, tmp_path, cold):
     options = ["--daemon", "--no-detach", "--log-stderr", "--listen=127.0.0.1", "--allow=127.0.0.1", f"--port={port}"]
     # distccd may run as another user, who cannot read our cache, so both sides use the system's compiler.
     compilers = ("--set=CMAKE_C_COMPILER=/usr/bin/gcc", "--set=CMAKE_CXX_COMPILER=/usr/bin/g++")
-    with log.open("w") as stream, servers.serving(port, tools.debian("distccd", "distcc"), *options, stderr=stream):
+    with log.open("w") as stream, servers.serving(port, tools.system("distccd", "distcc"), *options, stderr=stream):
         env = {**cold, "TORCHKILN_DISTCC_HOSTS": f"127.0.0.1:{port}/2"}
         project.torchkiln("build", "linux-cpu", *compilers, env=env)
     assert "COMPILE_OK" in log.read_text()

@@ -1,7 +1,6 @@
 """Raw wheels of PyTorch's shape around a few lines of C, with the faults that a real build leaves in them."""
 
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -155,7 +154,7 @@ def linux(folder, cuda=False):
 
 
 def cmake(source, build, definitions, *arguments):
-    program = shutil.which("cmake") or tools.debian("cmake", "cmake")
+    program = tools.cmake()
     process.run([program, "-S", source, "-B", build, *(f"-D{k}={v}" for k, v in definitions.items())])
     process.run([program, "--build", build, *arguments])
 

@@ -5,11 +5,13 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from torchkiln.core import files, process
+import pytest
+
 from torchkiln.fetch import conda
 
 CUDA = "12.6"
 LLVM = "19"
+REQUIRE_ALL = "TORCHKILN_TESTS_REQUIRE_TOOLS"
 
 
 @cache
@@ -46,18 +48,25 @@ def static_cupti():
 
 def cross_gcc(program="gcc"):
     """A program of Debian's aarch64 GNU toolchain: gcc, g++, ld, readelf and so on."""
-    return debian(f"aarch64-linux-gnu-{program}", "g++-aarch64-linux-gnu")
+    return system(f"aarch64-linux-gnu-{program}", "g++-aarch64-linux-gnu")
+
+
+def system(program, package):
+    """A program that no package index serves. Without it the test is skipped, or fails if all tools are required."""
+    if found := shutil.which(program):
+        return Path(found)
+    missing = pytest.fail if os.environ.get(REQUIRE_ALL) else pytest.skip
+    return missing(f"this test needs {program}, which Debian has in the package {package}")
 
 
 @cache
-def debian(program, package):
-    """`program` from PATH, after installing Debian's `package` if it is not there."""
-    with files.locked(files.cache_dir() / "apt.lock", "apt"):
-        if not shutil.which(program):
-            env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-            remedy = f"Install it as root: apt-get install {package}"
-            # Hosted CI runners have sudo with no password.
-            root = ["sudo", "--non-interactive"] if os.geteuid() else []
-            for words in (["update"], ["install", "--yes", "--no-install-recommends", package]):
-                process.run([*root, "apt-get", "-oDPkg::Lock::Timeout=300", *words], env=env, remedy=remedy)
-    return Path(shutil.which(program))
+def cmake():
+    return conda.ensure("tools", ["cmake=3.31.8", "ninja=1.13.2", "ccache=4.14"]).path / "bin/cmake"
+
+
+@cache
+def put_compiler_on_path():
+    """Tests compile as a user would, with the machine's GCC. A machine that has none gets conda-forge's."""
+    if not shutil.which("g++"):
+        prefix = conda.ensure("gxx", ["gxx=12", "gcc=12", "binutils", "make"]).path
+        os.environ["PATH"] += f"{os.pathsep}{prefix / 'bin'}"
