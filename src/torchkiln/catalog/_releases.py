@@ -1,0 +1,147 @@
+"""``data/releases/``: what each PyTorch release needs, and what goes with it."""
+
+import re
+from functools import cache
+from typing import Literal
+
+from torchkiln.catalog.manylinux import numbers
+from torchkiln.core import files
+from torchkiln.core._tables import Table, convert, read_toml
+from torchkiln.errors import UsageError
+
+DEFAULT = "2.6.0"
+LATEST = "latest"
+_FOLDER = files.DATA / "releases"
+
+
+class Pythons(Table, frozen=True, kw_only=True):
+    lowest: str
+    highest: str
+    free_threaded: tuple[str, ...]
+
+
+class Tools(Table, frozen=True, kw_only=True):
+    """The C++ standard, and the oldest GCC and CMake."""
+
+    cxx: int
+    gcc: str
+    cmake: str
+
+
+class Cuda(Table, frozen=True, kw_only=True):
+    lowest: str
+    below: str
+    default: str
+    official: tuple[str, ...]
+    """The toolkits that upstream builds the release with."""
+    pypi: str
+    libraries: dict[str, str]
+    """What upstream's wheel on PyPI requires. It is built with the toolkit `pypi`."""
+    arch_below: str = "99.9"
+    arch_suffixes: str
+    """The release's CMake reads architectures below `arch_below`, with these letters after them."""
+
+    def allows(self, toolkit: str) -> bool:
+        return numbers(self.lowest) <= numbers(toolkit) < numbers(self.below)
+
+
+class Version(Table, frozen=True, kw_only=True):
+    """What differs between 2.7.0 and 2.7.1."""
+
+    proved: Literal["built", "configured", "planned"] = "planned"
+    """How far torchkiln has been run on the real source."""
+    commit: str | None = None
+    sha256: str | None = None
+    """Of upstream's ``pytorch-vVERSION.tar.gz``."""
+    triton: str
+    torchvision: str
+    torchaudio: str
+
+
+class Row(Table, frozen=True, kw_only=True):
+    """One file: a release such as 2.7, with its versions."""
+
+    backend: Literal["scikit-build-core", "setuptools"]
+    """With the built-in patches. A build finds the back end from its tree."""
+    python: Pythons
+    tools: Tools
+    triton_platforms: tuple[str, ...]
+    cuda: Cuda
+    versions: dict[str, Version]
+
+
+class Release(Table, frozen=True, kw_only=True):
+    """The facts that one version is held to."""
+
+    version: str
+    nearest: str
+    """The listed version whose facts these are. It is `version` itself if that is listed."""
+    row: Row
+    pins: Version
+    """The commit and the checksum are None unless `version` is listed."""
+
+    @property
+    def has_row(self) -> bool:
+        return series_of(self.version) == series_of(self.nearest)
+
+    def libraries(self, toolkit: str) -> dict[str, str]:
+        """The versions on PyPI of the NVIDIA libraries that are not part of the toolkit, such as ``cudnn``."""
+        cuda, major = self.row.cuda, numbers(toolkit)[0]
+        if toolkit == cuda.pypi:
+            return cuda.libraries
+        known = _toolkits().libraries
+        general = known.get(str(major)) or known[min(known)]
+        if major != numbers(cuda.pypi)[0]:
+            return general
+        return cuda.libraries | {name: max(one, cuda.libraries[name], key=numbers) for name, one in general.items()}
+
+
+class _Toolkits(Table, frozen=True, kw_only=True):
+    libraries: dict[str, dict[str, str]]
+    architectures: dict[str, dict[str, str]]
+
+
+@cache
+def _toolkits() -> _Toolkits:
+    return convert(read_toml(_FOLDER / "toolkits.toml"), _Toolkits, "toolkits.toml")
+
+
+@cache
+def _rows() -> dict[str, Row]:
+    """Each listed version with its row, oldest first."""
+    rows = [convert(read_toml(path), Row, str(path)) for path in _FOLDER.glob("[0-9]*.toml")]
+    found = {version: row for row in rows for version in row.versions}
+    return {version: found[version] for version in sorted(found, key=numbers)}
+
+
+def series_of(version: str) -> str:
+    """``2.7`` for ``2.7.1``."""
+    return ".".join(version.split(".")[:2])
+
+
+def listed() -> list[Release]:
+    return [release(version) for version in _rows()]
+
+
+def release(version: str) -> Release:
+    """The facts of `version`, or else of the newest listed version before it, or else of the oldest."""
+    rows = _rows()
+    nearest = next((name for name in reversed(rows) if numbers(name) <= numbers(version)), next(iter(rows)))
+    pins = rows[nearest].versions[nearest]
+    if nearest != version:
+        pins = Version(triton=pins.triton, torchvision=pins.torchvision, torchaudio=pins.torchaudio)
+    return Release(version=version, nearest=nearest, row=rows[nearest], pins=pins)
+
+
+def resolve(text: str) -> str:
+    """The full version that ``X.Y.Z``, ``X.Y`` (its newest) or ``latest`` stands for."""
+    word = text.strip().lower().removeprefix("v")
+    if word == LATEST:
+        return list(_rows())[-1]
+    if not re.fullmatch(r"(0|[1-9][0-9]{0,3})(\.(0|[1-9][0-9]{0,3})){1,2}", word):
+        raise UsageError(
+            f"{text!r} is not a PyTorch release", f"Give 2.9, 2.9.1 or {LATEST}; `torchkiln releases` lists them."
+        )
+    if word != series_of(word):
+        return word
+    return next((name for name in reversed(_rows()) if series_of(name) == word), f"{word}.0")
