@@ -25,7 +25,7 @@ MAPS = "import torch; print(open('/proc/self/maps').read())"
 
 @pytest.fixture(scope="module")
 def cpu(tmp_path_factory):
-    """A finished and unpacked wheel whose toolchain and build folder are gone."""
+    """A repaired and unpacked wheel whose toolchain and build folder are gone."""
     folder, out = tmp_path_factory.mktemp("build"), tmp_path_factory.mktemp("out")
     raw, spec = small.linux(folder)
     wheel = repair_wheel(raw, out, spec)
@@ -38,8 +38,8 @@ def cuda(tmp_path_factory):
     return small.linux(tmp_path_factory.mktemp("cuda"), cuda=True)
 
 
-def finish_one(folder, *flags, code="int nothing;", target="linux-cpu", compiler="gcc", **changes):
-    """Finish a wheel whose only binary is libtorch_cpu.so, and unpack it."""
+def repair_one(folder, *flags, code="int nothing;", target="linux-cpu", compiler="gcc", **changes):
+    """Repair a wheel whose only binary is libtorch_cpu.so, and unpack it."""
     small.library(folder / "raw/torch/lib/libtorch_cpu.so", code, *flags, compiler=compiler)
     raw = small.pack(folder / "raw", "linux_x86_64")
     wheel = repair_wheel(raw, folder / "dist", small.spec(target, folder, **changes))
@@ -98,10 +98,10 @@ def test_the_same_input_gives_the_same_bytes(cuda, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("function", "tag"), [("getpid", "manylinux_2_5_x86_64"), ("dlerror", "manylinux_2_34_x86_64")]
+    ("function", "tag"), [("getpid", "manylinux_2_28_x86_64"), ("dlerror", "manylinux_2_34_x86_64")]
 )
 def test_tag_follows_the_symbols_used(tmp_path, function, tag):
-    wheel, site = finish_one(tmp_path, code=f"int {function}(); int f() {{ return {function}(); }}")
+    wheel, site = repair_one(tmp_path, code=f"int {function}(); int f() {{ return {function}(); }}")
     assert wheel.name == f"torch-2.6.0+cpu-{small.PYTHON}-{small.PYTHON}-{tag}.whl"
     assert next(site.glob("*/WHEEL")).read_text().endswith(f"Tag: {small.PYTHON}-{small.PYTHON}-{tag}\n")
 
@@ -141,7 +141,7 @@ def test_what_nvidias_libraries_need_is_required_and_loaded_directly(tmp_path):
     jit = small.library(lib / "libnvJitLink.so.12")
     sparse = small.library(lib / "libcusparse.so.12.5.4.2", "", jit, "-Wl,-soname,libcusparse.so.12")
     driver = tools.cuda_lib() / "stubs/libcuda.so"
-    _, site = finish_one(tmp_path, sparse, driver, target="linux-cuda")
+    _, site = repair_one(tmp_path, sparse, driver, target="linux-cuda")
     assert requirements(site)[1:] == [
         "nvidia-cusparse-cu12>=12.5.4,<12.5.5",
         "nvidia-nvjitlink-cu12>=12.6,<12.7",
@@ -169,7 +169,7 @@ def test_version_ranges(soname, cuda, linked, expected):
 
 def test_a_library_that_cannot_be_found_is_named(tmp_path):
     with pytest.raises(KilnError, match=r"torch/lib/libtorch_cpu\.so needs libgone\.so\.1"):
-        finish_one(tmp_path, small.library(tmp_path / "elsewhere/libgone.so.1"))
+        repair_one(tmp_path, small.library(tmp_path / "elsewhere/libgone.so.1"))
     assert not (tmp_path / "dist").exists()
 
 
@@ -177,37 +177,59 @@ def test_two_openmp_runtimes_are_refused(tmp_path):
     lib = tmp_path / "toolchain/lib"
     blas = small.library(lib / "libblas.so.3", "", small.library(lib / "libomp.so"))
     with pytest.raises(KilnError, match=r"OpenMP.*libgomp\.so\.1.*libblas\.so\.3 needs libomp\.so"):
-        finish_one(tmp_path, blas, small.library(lib / "libgomp.so.1"))
+        repair_one(tmp_path, blas, small.library(lib / "libgomp.so.1"))
 
 
 def test_dependencies_on_paths_and_on_libpython_go(tmp_path):
     lib = tmp_path / "toolchain/lib"
     nameless = small.library(lib / "libnameless.so", "", f"-Wl,-soname,{lib}/libnameless.so")
-    _, site = finish_one(tmp_path, nameless, small.library(lib / "libpython3.11.so.1.0"))
+    _, site = repair_one(tmp_path, nameless, small.library(lib / "libpython3.11.so.1.0"))
     assert read_binary(site / "torch/lib/libtorch_cpu.so").needed == ("libnameless.so", "libc.so.6")
     assert read_binary(site / "torch/lib/libnameless.so").soname == "libnameless.so"
 
 
-@pytest.mark.parametrize(("extra", "tag"), [("", "manylinux_2_5"), ("newer();", "manylinux_2_39")])
-def test_gcc_14s_terminate_call_does_not_need_a_new_libstdcxx(tmp_path, extra, tag):
-    script = "GLIBCXX_3.4 { _Znwm; }; CXXABI_1.3.15 { __cxa_call_terminate; newer; };"
-    small.write(tmp_path, {"versions": script})
-    code = "void _Znwm() {} void __cxa_call_terminate() {} void newer() {}"
-    new = small.library(tmp_path / "libstdc++.so.6", code, f"-Wl,--version-script,{tmp_path}/versions")
-    code = "void _Znwm(), __cxa_call_terminate(), newer(); void g() { _Znwm(); }"
-    wheel, site = finish_one(tmp_path, new, code=f"{code} void f() {{ __cxa_call_terminate(); {extra} }}")
-    assert tag in wheel.name
-    if not extra:
-        with pytest.raises(KilnError, match="terminate called"):
-            small.run_python(site, "import ctypes; ctypes.CDLL('torch/lib/libtorch_cpu.so').f()")
+def symbol_table(path):
+    """Each dynamic symbol with its version, kind, size and address, as binutils reads them."""
+    return set(process.run(["nm", "--dynamic", "--print-size", path]).stdout.splitlines())
+
+
+def gcc_14_wheel(folder, calls):
+    """A wheel that calls into a new libstdc++. The linker stores its own `terminate` as the end of another name."""
+    script = "GLIBCXX_3.4 { _Znwm; _ZSt9terminatev; }; CXXABI_1.3.15 { __cxa_call_terminate; newer; };"
+    small.write(folder, {"versions": script})
+    names = ("_Znwm", "_ZSt9terminatev", "__cxa_call_terminate", "newer")
+    code = " ".join(f"void {name}() {{}}" for name in names)
+    new = small.library(folder / "libstdc++.so.6", code, f"-Wl,--version-script,{folder}/versions")
+    code = " ".join(f"void {name}();" for name in names)
+    code += f"int terminate() {{ return 7; }} void g() {{ _Znwm(); {calls} }} void f() {{ __cxa_call_terminate(); }}"
+    wheel, site = repair_one(folder, new, code=code)
+    return wheel, site, *(symbol_table(root / "torch/lib/libtorch_cpu.so") for root in (folder / "raw", site))
+
+
+@pytest.mark.parametrize("calls", ["", "_ZSt9terminatev();"])
+def test_gcc_14s_terminate_call_is_rebound_and_no_other_symbol_changes(tmp_path, calls):
+    wheel, site, before, after = gcc_14_wheel(tmp_path, calls)
+    assert "manylinux_2_28" in wheel.name
+    new, old = "__cxa_call_terminate@CXXABI_1.3.15", "_ZSt9terminatev@GLIBCXX_3.4"
+    assert after == {line.replace(new, old) for line in before} != before
+    library = "import ctypes; library = ctypes.CDLL('torch/lib/libtorch_cpu.so')"
+    assert small.run_python(site, f"{library}; print(library.terminate())") == "7"
+    with pytest.raises(KilnError, match="terminate called"):
+        small.run_python(site, f"{library}; library.f()")
+
+
+def test_nothing_is_rebound_when_the_new_libstdcxx_is_needed_anyway(tmp_path):
+    wheel, _, before, after = gcc_14_wheel(tmp_path, "newer();")
+    assert "manylinux_2_39" in wheel.name
+    assert after == before
 
 
 def test_aarch64_keeps_64_kib_pages_and_runs(tmp_path):
     gcc, lib = tools.cross_gcc(), tmp_path / "toolchain/lib"
     blas = small.library(lib / "libblas.so.3", "int blas() { return 42; }", compiler=gcc)
     code = "int blas(); int answer() { return blas(); }"
-    wheel, site = finish_one(tmp_path, blas, code=code, target="linux-aarch64-cuda", compiler=gcc)
-    assert wheel.name.endswith("manylinux_2_17_aarch64.whl")
+    wheel, site = repair_one(tmp_path, blas, code=code, target="linux-aarch64-cuda", compiler=gcc)
+    assert wheel.name.endswith("manylinux_2_28_aarch64.whl")
     cpu = site / "torch/lib/libtorch_cpu.so"
     assert {(part.align, (part.address - part.offset) % 65536) for part in read_binary(cpu).segments} == {(65536, 0)}
     small.write(tmp_path, {"main.c": small.PROJECT["main.c"]})
@@ -218,6 +240,6 @@ def test_aarch64_keeps_64_kib_pages_and_runs(tmp_path):
 
 def test_small_pages_and_foreign_binaries_are_refused_on_aarch64(tmp_path):
     with pytest.raises(KilnError, match="64 KiB pages cannot load torch/lib/libtorch_cpu"):
-        finish_one(tmp_path, "-Wl,-z,max-page-size=4096", target="linux-aarch64-cuda", compiler=tools.cross_gcc())
+        repair_one(tmp_path, "-Wl,-z,max-page-size=4096", target="linux-aarch64-cuda", compiler=tools.cross_gcc())
     with pytest.raises(KilnError, match="is for x86_64, not aarch64"):
-        finish_one(tmp_path, target="linux-aarch64-cuda")
+        repair_one(tmp_path, target="linux-aarch64-cuda")

@@ -14,7 +14,7 @@ from torchkiln.wheel import repair_wheel
 pytestmark = pytest.mark.linux
 
 
-def finish(folder, target):
+def repair(folder, target):
     wheel = repair_wheel(small.pack(folder / "raw", "any"), folder / "dist", small.spec(target, folder))
     return wheel, small.unpack(wheel, folder / "site")
 
@@ -39,7 +39,7 @@ def mac(tmp_path):
 
 
 def test_macos_bundles_openmp_relocates_and_signs(mac, kiln):
-    wheel, site = finish(mac, "osx-mps")
+    wheel, site = repair(mac, "osx-mps")
     c10 = read_binary(site / "torch/lib/libc10.dylib")
     assert (c10.needed, c10.rpath) == (("@rpath/libomp.dylib",), ("@loader_path",))
     assert wheel.name.endswith("-macosx_14_0_arm64.whl")
@@ -57,14 +57,14 @@ def test_the_signature_check_can_fail(tmp_path):
 def test_macos_binaries_must_be_for_the_deployment_target(mac, min_os):
     artifacts.dylib(mac / "raw/torch/lib/libshm.dylib", min_os=min_os)
     with pytest.raises(KilnError, match=f"libshm.dylib is for {min_os}"):
-        finish(mac, "osx-mps")
+        repair(mac, "osx-mps")
     assert not list(mac.glob("dist/*"))
 
 
 def test_macos_refuses_a_second_openmp(mac):
     artifacts.dylib(mac / "raw/torch/lib/libshm.dylib", artifacts.dylib(mac / "toolchain/lib/libiomp5.dylib"))
     with pytest.raises(KilnError, match="more than one OpenMP"):
-        finish(mac, "osx-mps")
+        repair(mac, "osx-mps")
 
 
 def test_windows_gathers_dlls_where_the_loader_and_cmake_look(tmp_path, kiln):
@@ -74,7 +74,7 @@ def test_windows_gathers_dlls_where_the_loader_and_cmake_look(tmp_path, kiln):
     artifacts.dll(torch / "bin/shm.dll", *needs, delayed=["nvcuda.dll"])
     targets = "share/cmake/Caffe2/Caffe2Targets.cmake"
     small.write(torch, {targets: 'IMPORTED_LOCATION "${_IMPORT_PREFIX}/bin/shm.dll"\n'})
-    wheel, site = finish(tmp_path, "win-cuda")
+    wheel, site = repair(tmp_path, "win-cuda")
     names = {path.name for path in (site / "torch/lib").iterdir()}
     assert {"shm.dll", "shm.lib", "cudnn64_9.dll", "cudnn_ops64_9.dll"} <= names
     assert "nvcuda.dll" not in names
@@ -87,5 +87,5 @@ def test_windows_refuses_a_driver_that_is_not_delay_loaded(tmp_path):
     lib = artifacts.windows(tmp_path / "raw") / "torch/lib"
     artifacts.dll(lib / "caffe2_nvrtc.dll", artifacts.dll(tmp_path / "nvcuda.dll"))
     with pytest.raises(KilnError) as caught:
-        finish(tmp_path, "win-cuda")
+        repair(tmp_path, "win-cuda")
     assert "/DELAYLOAD:nvcuda.dll" in caught.value.remedy

@@ -1,1 +1,1 @@
-"""Edits to wheels and the files in them, shared by wheel finishing and packaging."""
+"""Edits to wheels and the files in them, shared by repair and packaging."""

@@ -78,37 +78,64 @@ class Editor:
             self._run("--force-rpath", "--set-rpath", ":".join(paths))
 
 
-def use_older_symbols(path: Path, binary: Binary, rows: Iterable[OlderSymbol]) -> None:
-    """Rebind symbols to their older equivalents, where that frees the file of a whole symbol version."""
+def use_older_symbols(path: Path, binary: Binary, rows: Iterable[OlderSymbol]) -> list[OlderSymbol]:
+    """Rebind symbols to their older equivalents, where that frees the file of a whole symbol version.
+
+    Returns the rows that were applied. No string is overwritten, because linkers let names share their endings.
+    """
+    applied = []
     for row in rows:
-        if {row.version, row.older_version} <= binary.versions:
-            with path.open("r+b") as stream:
-                for offset, data in _rebinding(ELFFile(stream), row):
-                    stream.seek(offset)
-                    stream.write(data)
+        if not ({row.version, row.older_version} <= binary.versions and _rebinding(path, row)):
+            continue
+        if _string_offset(path, row.older_name) is None:
+            # patchelf appends a dependency's name to the string table, and leaves it there afterwards.
+            editor = Editor(path, binary, page_size_of(binary))
+            editor.add_needed([row.older_name])
+            editor.replace_needed({row.older_name: None})
+        name, found = _string_offset(path, row.older_name), _rebinding(path, row)
+        assert name is not None and found is not None
+        with path.open("r+b") as stream:
+            for offset, data in ((found.symbol_at, struct.pack("<I", name)), (found.version_at, found.older_version)):
+                stream.seek(offset)
+                stream.write(data)
+        applied.append(row)
+    return applied
 
 
-def _rebinding(elf: ELFFile, row: OlderSymbol) -> list[tuple[int, bytes]]:
-    """The bytes to overwrite. The older name is no longer than the new one, so nothing moves."""
-    symbols, needs = elf.get_section_by_name(".dynsym"), elf.get_section_by_name(".gnu.version_r")
-    indices = elf.get_section_by_name(".gnu.version")
-    if not (isinstance(symbols, SymbolTableSection) and isinstance(needs, GNUVerNeedSection) and indices):
-        return []
-    entries = {}
-    start = needs["sh_offset"]
-    for need, auxiliaries in needs.iter_versions():
-        offset = start + need["vn_aux"]
-        for auxiliary in auxiliaries:
-            entries[auxiliary.name] = offset, auxiliary
-            offset += auxiliary["vna_next"]
-        start += need["vn_next"]
-    (offset, new), (_, old) = entries[row.version], entries[row.older_version]
-    numbers = (number for (number,) in struct.iter_unpack("<H", indices.data()))
-    users = [symbols.get_symbol(at) for at, number in enumerate(numbers) if number == new["vna_other"]]
-    if [user.name for user in users] != [row.name]:
-        return []
-    name = symbols.stringtable["sh_offset"] + users[0]["st_name"]
-    return [
-        (name, row.older_name.encode() + b"\0"),
-        (offset, struct.pack("<IHHI", old["vna_hash"], new["vna_flags"], new["vna_other"], old["vna_name"])),
-    ]
+class _Rebinding(msgspec.Struct, frozen=True):
+    symbol_at: int
+    """Where the file has the symbol's entry, which starts with the offset of its name."""
+    version_at: int
+    older_version: bytes
+
+
+def _string_offset(path: Path, name: str) -> int | None:
+    with path.open("rb") as stream:
+        strings = ELFFile(stream).get_section_by_name(".dynstr")
+        offset = strings.data().find(name.encode() + b"\0") if strings else -1
+    return None if offset < 0 else int(offset)
+
+
+def _rebinding(path: Path, row: OlderSymbol) -> _Rebinding | None:
+    """None unless the row's symbol is the only one that needs its version."""
+    with path.open("rb") as stream:
+        elf = ELFFile(stream)
+        symbols, needs = elf.get_section_by_name(".dynsym"), elf.get_section_by_name(".gnu.version_r")
+        indices = elf.get_section_by_name(".gnu.version")
+        if not (isinstance(symbols, SymbolTableSection) and isinstance(needs, GNUVerNeedSection) and indices):
+            return None
+        entries = {}
+        start = needs["sh_offset"]
+        for need, auxiliaries in needs.iter_versions():
+            offset = start + need["vn_aux"]
+            for auxiliary in auxiliaries:
+                entries[auxiliary.name] = offset, auxiliary
+                offset += auxiliary["vna_next"]
+            start += need["vn_next"]
+        (offset, new), (_, old) = entries[row.version], entries[row.older_version]
+        numbers = (number for (number,) in struct.iter_unpack("<H", indices.data()))
+        users = [at for at, number in enumerate(numbers) if number == new["vna_other"]]
+        if [symbols.get_symbol(at).name for at in users] != [row.name]:
+            return None
+    version = struct.pack("<IHHI", old["vna_hash"], new["vna_flags"], new["vna_other"], old["vna_name"])
+    return _Rebinding(symbols["sh_offset"] + users[0] * symbols["sh_entsize"], offset, version)

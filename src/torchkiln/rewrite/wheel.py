@@ -35,6 +35,8 @@ class Wheel:
         self.dist_info = next(root.glob("*.dist-info"))
         self.torch = root / "torch"
         self.lib = self.torch / "lib"
+        self.edits: list[str] = []
+        """What has been done to the symbols of its binaries."""
 
     def metadata(self) -> Message:
         return HeaderParser().parsestr(files.read_text(self.dist_info / "METADATA"))

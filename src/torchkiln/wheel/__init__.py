@@ -14,7 +14,7 @@ _REPAIRS = {"linux": linux.repair, "darwin": macos.repair, "windows": windows.re
 
 
 def repair_wheel(raw: Path, out_dir: Path, spec: RepairSpec) -> Path:
-    """Write the finished wheel into `out_dir` and return its path. A failure leaves nothing there."""
+    """Write the repaired wheel into `out_dir` and return its path. A failure leaves nothing there."""
     with unpacked(raw, near=raw.parent) as wheel:
         platform_tag = _REPAIRS[spec.target.platform.system](wheel, spec)
         cmake.relocate(wheel.torch)

@@ -10,6 +10,9 @@ from torchkiln.wheel.bundling import Contents, file_name
 from torchkiln.wheel.spec import RepairSpec
 from torchkiln.wheel.tables import tables
 
+# Nothing older than the pinned sysroot is promised, even where the symbols would allow it.
+_OLDEST_GLIBC = "GLIBC_2.28"
+
 
 def repair(wheel: Wheel, spec: RepairSpec) -> str:
     contents = Contents(wheel, spec)
@@ -24,7 +27,9 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
         for folder in library.lib_folders(_cuda_major(spec))
     ]
     for path, binary in contents.binaries.items():
-        elf.use_older_symbols(path, binary, tables().older_symbols)
+        for row in elf.use_older_symbols(path, binary, tables().older_symbols):
+            change = f"{row.name}@{row.version} is bound to {row.older_name}@{row.older_version}"
+            wheel.edits.append(f"{contents.name(path)}: {change}")
         editor = elf.Editor(path, binary, spec.target.platform.page_size)
         editor.clear_exec_stack()
         if contents.is_bundled(path):
@@ -36,9 +41,9 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
         if not contents.is_bundled(path) or any(_supplier(name, spec) for name in binary.needed):
             folders += [wheel.lib, *nvidia_folders]
         editor.set_rpath(elf.origin_paths(path, folders))
-    finished = {contents.name(path): binary for path, binary in wheel.binaries().items()}
-    _check_pages(finished, spec.target.platform.page_size)
-    return _tag(finished, spec.target.platform.machine)
+    repaired = {contents.name(path): binary for path, binary in wheel.binaries().items()}
+    _check_pages(repaired, spec.target.platform.page_size)
+    return _tag(repaired, spec.target.platform.machine)
 
 
 def _cuda_major(spec: RepairSpec) -> int:
@@ -105,7 +110,7 @@ def _check_pages(binaries: dict[str, Binary], page_size: int) -> None:
 
 
 def _tag(binaries: dict[str, Binary], machine: str) -> str:
-    versions = {version for binary in binaries.values() for version in binary.versions}
+    versions = {_OLDEST_GLIBC, *(version for binary in binaries.values() for version in binary.versions)}
     if tag := manylinux.lowest_tag(versions, machine):
         return tag
     # Newer than every known policy: the glibc needed may be a promise too low, so promise nothing.

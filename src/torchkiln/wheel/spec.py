@@ -1,4 +1,4 @@
-"""What finishing needs to know about a build."""
+"""What repair needs to know about a build."""
 
 from collections.abc import Mapping
 from pathlib import Path
