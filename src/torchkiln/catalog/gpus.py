@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Literal
 
@@ -18,7 +18,12 @@ _NUMBER = re.compile(r"(?:(sm|compute)[_-]?)?(?:([1-9][0-9]?)\.([0-9])|([1-9][0-
 _PTX = "+ptx"
 _LONGEST_NAME = 4
 # Words in a product's full name that never change its capability.
-_FILLER = re.compile(r"\b(?:nvidia|geforce|tesla|quadro|super|laptop|gpu|generation|pcie|nvl|sxm\d?|hbm\d?e?|\d+gb)\b")
+_FILLER = re.compile(
+    r"\b(?:gpu \d+:|mig \dg\.\d+gb\b(?:\+me)?|(?:nvidia|geforce|tesla|quadro|grid|super|laptop|gpu|generation|pcie"
+    r"|nvl\d*|sxm\d?(?: ac)?|hbm\d?e?|\d+gb?|\d+[qc]|with|max q|design|server|workstation|edition|sff|embedded|dgxs)\b)"
+    r"|\([^()]{0,99}\)|(?<=pro \d{3} )blackwell|(?<=pro \d{4} )blackwell"
+)
+_AMD = re.compile(r"gfx\w+|mi\d{2,3}[ax]?|amd|radeon|instinct|rocm")
 _FIRST_WITH_SUFFIX = {"": 3, "a": 9, "f": 10}
 
 
@@ -56,6 +61,7 @@ class Gpu(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     jetson: bool = False
     shares_from: str | None = None
     same_as: str | None = None
+    machine: str | None = None
 
     @property
     def number(self) -> tuple[int, ...]:
@@ -65,6 +71,15 @@ class Gpu(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class _Table(msgspec.Struct, frozen=True):
     gpus: tuple[Gpu, ...]
     generations: dict[str, tuple[str, ...]]
+    arm_only: tuple[str, ...]
+    drivers: dict[str, str]
+
+
+class DriverFloor(msgspec.Struct, frozen=True):
+    """The oldest branch of NVIDIA's driver, such as ``580``, that runs a toolkit's code. None where it is not known."""
+
+    machine_code: str | None
+    ptx: str | None
 
 
 @cache
@@ -84,18 +99,7 @@ def gpu_for(arch: Arch) -> Gpu:
 
 def parse_archs(spelled: str | Iterable[str]) -> tuple[Arch, ...]:
     """Sorted architectures, each once. ``+PTX`` on a generation's name goes to its newest member."""
-    text = spelled if isinstance(spelled, str) else ";".join(spelled)
-    if len(text) > MAX_LIST_LENGTH:
-        raise UsageError(f"the architecture list is over {MAX_LIST_LENGTH} characters", "Shorten it.")
-    found: set[Arch] = set()
-    for part in re.split(r"[,;\n]", re.sub(r"[ \t]{0,9}\+[ \t]{0,9}", "+", text.lower())):
-        words = _FILLER.sub(" ", re.sub(r"(?<!sm)(?<!compute)-|[\"'\[\]\ufeff]", " ", part)).split()
-        if not words and re.search(r"\w", part):
-            raise _unknown(part.strip())
-        while words:
-            archs, used = _longest_match(words)
-            found.update(archs)
-            words = words[used:]
+    found = {arch for archs, _ in _mentions(spelled) for arch in archs}
     return tuple(sorted(arch for arch in found if arch.ptx or arch.with_ptx(True) not in found))
 
 
@@ -104,10 +108,31 @@ def parse_gpus(spelled: str | Iterable[str]) -> tuple[Gpu, ...]:
     return tuple(dict.fromkeys(gpu_for(arch) for arch in parse_archs(spelled)))
 
 
+def named_gpus(spelled: str | Iterable[str]) -> tuple[Gpu, ...]:
+    """As `parse_gpus`, in the order given, but a product keeps its own name and the processor that it comes with."""
+    found = []
+    for archs, product in _mentions(spelled):
+        for gpu in map(gpu_for, archs):
+            machine = "aarch64" if product in _table().arm_only else gpu.machine
+            found.append(msgspec.structs.replace(gpu, names=(product,), machine=machine) if product else gpu)
+    return tuple(dict.fromkeys(found))
+
+
+def driver_floor(cuda: str) -> DriverFloor:
+    """For code that the toolkit `cuda`, such as ``12.6``, has built."""
+    drivers, (major, minor, *_) = _table().drivers, (*_pair(cuda), 0, 0)
+    own = drivers.get(f"{major}.{minor}")
+    return DriverFloor(drivers.get(f"{major}.0") if major >= 11 else own, own)
+
+
+def driver_meets(driver: str, floor: str | None) -> bool:
+    return floor is None or _pair(driver) >= _pair(floor)
+
+
 def machine_code_fit(code: Arch, gpu: Gpu, cuda: str | None = None) -> Fit:
     """Whether machine code built for `code` by toolkit `cuda` runs on `gpu`."""
     built_for = gpu_for(code)
-    if built_for == gpu:
+    if built_for.capability == gpu.capability:
         return "yes"
     if code.suffix == "a" or code.major != gpu.number[0] or code.capability > gpu.number:
         return "no"
@@ -118,7 +143,7 @@ def machine_code_fit(code: Arch, gpu: Gpu, cuda: str | None = None) -> Fit:
 
 def ptx_fit(code: Arch, gpu: Gpu) -> Fit:
     """Whether the driver can compile PTX written for `code` on `gpu`."""
-    if gpu_for(code) == gpu:
+    if gpu_for(code).capability == gpu.capability:
         return "yes"
     if code.suffix == "a" or (code.suffix == "f" and code.major != gpu.number[0]):
         return "no"
@@ -140,19 +165,35 @@ def _names() -> dict[str, tuple[str, ...]]:
 
 
 @cache
-def _lookup() -> dict[str, tuple[str, ...]]:
-    full = {_squeeze(name): capabilities for name, capabilities in _names().items()}
-    return {re.sub(r"^[gr]tx(?=a?\d{4})", "", name): value for name, value in full.items()} | full
+def _lookup() -> dict[str, str]:
+    full = {_squeeze(name): name for name in _names()}
+    return {re.sub(r"^[gr]tx(?=a?\d{4})", "", short): name for short, name in full.items()} | full
 
 
-def _longest_match(words: list[str]) -> tuple[list[Arch], int]:
+def _mentions(spelled: str | Iterable[str]) -> Iterator[tuple[list[Arch], str | None]]:
+    """What each name or number stands for, with the product if it names one."""
+    text = spelled if isinstance(spelled, str) else ";".join(spelled)
+    if len(text) > MAX_LIST_LENGTH:
+        raise UsageError(f"the architecture list is over {MAX_LIST_LENGTH} characters", "Shorten it.")
+    for part in re.split(r"[,;\n]", re.sub(r"[ \t]{0,9}\+[ \t]{0,9}", "+", text.lower())):
+        plain = " ".join(re.sub(r"(?<!sm)(?<!compute)-|[\"'\[\]\ufeff]", " ", part).split())
+        words = re.sub(r" +\+", "+", _FILLER.sub(" ", plain)).split()
+        if not words and re.search(r"\w", part):
+            raise _unknown(part.strip())
+        while words:
+            archs, name, used = _longest_match(words)
+            yield archs, None if name in _table().generations else name
+            words = words[used:]
+
+
+def _longest_match(words: list[str]) -> tuple[list[Arch], str | None, int]:
     for count in range(min(len(words), _LONGEST_NAME), 0, -1):
         phrase = " ".join(words[:count])
-        name = phrase.removesuffix(_PTX)
-        archs = [_numeric(text) for text in _lookup().get(_squeeze(name), (name,))]
-        if matched := [arch for arch in archs if arch]:
+        bare = phrase.removesuffix(_PTX)
+        name = _lookup().get(_squeeze(bare))
+        if matched := [arch for text in (_names()[name] if name else (bare,)) if (arch := _numeric(text))]:
             newest = matched[-1]
-            return [*matched[:-1], newest.with_ptx(newest.ptx or name != phrase)], count
+            return [*matched[:-1], newest.with_ptx(newest.ptx or bare != phrase)], name, count
     raise _unknown(" ".join(words[:2]) if words[0].isalpha() else words[0])
 
 
@@ -168,6 +209,11 @@ def _numeric(text: str) -> Arch | None:
 
 
 def _unknown(word: str) -> UsageError:
+    if _AMD.match(word):
+        return UsageError(
+            f"{word!r} is an AMD GPU, and torchkiln neither builds for ROCm nor judges its GPU code",
+            "Take a ROCm wheel from the PyTorch project or from AMD.",
+        )
     guess = f"{word}.0" if _numeric(f"{word}.0") else closest(word, _names())
     return UsageError(
         f"unknown CUDA architecture or GPU {word!r}",
