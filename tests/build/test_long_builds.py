@@ -50,7 +50,6 @@ def test_an_ended_build_continues_and_a_second_one_waits_for_it(project, tmp_pat
             assert first.wait() == status
             said = second.communicate()[1]
     assert second.returncode == 0, said
-    assert ("left behind" in said) == (status == -9)
     assert len(project.wheels("linux-cpu")) == 1
 
 

@@ -1,7 +1,9 @@
 """Where and with what the API's functions run."""
 
 import functools
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import MappingProxyType
 from typing import Concatenate, ParamSpec, TypeVar
@@ -11,8 +13,8 @@ import msgspec
 from torchkiln.build import compiler_cache
 from torchkiln.config import CacheSettings, Config
 from torchkiln.config import load as load_config
-from torchkiln.core import _ambient
-from torchkiln.errors import UsageError, _of_system
+from torchkiln.core import _ambient, _secrets
+from torchkiln.errors import KilnError, UsageError, _of_system
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,19 +44,36 @@ def load(folder: Path | None = None, env: Mapping[str, str] | None = None) -> Co
     where = _ambient.path(folder or ".").resolve()
     if not where.is_dir():
         raise UsageError(f"{where} is not a folder", "Give the folder that holds torchkiln.toml and dist.")
-    return Context(where, MappingProxyType(dict(_ambient.env() if env is None else env)), load_config(where))
+    with _reported():
+        config = load_config(where)
+    _secrets.learn(config.cache.remote or "")
+    return Context(where, MappingProxyType(dict(_ambient.env() if env is None else env)), config)
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    """Every error leaves the API as a `KilnError` that holds no secret, not even in the errors that caused it."""
+    try:
+        yield
+    except (KilnError, OSError) as problem:
+        failure = _of_system(problem) if isinstance(problem, OSError) else problem
+        story = "".join(traceback.format_exception(problem))
+        failure.message, failure.remedy = _secrets.scrub(failure.message), _secrets.scrub(failure.remedy or "") or None
+        failure.args = (failure.message,)
+        if _secrets.scrub(story) != story:
+            raise failure from None
+        if failure is problem:
+            raise
+        raise failure from problem
 
 
 def in_context(function: Callable[Concatenate[Context, P], R]) -> Callable[Concatenate[Context, P], R]:
-    """Run an API function with its context's folder and variables, and with the system's errors as ours."""
+    """Run an API function with its context's folder and variables, and with its errors made fit to show."""
 
     @functools.wraps(function)
     def call(ctx: Context, /, *arguments: P.args, **keywords: P.kwargs) -> R:
-        with _ambient.using(ctx.folder, ctx.env):
-            try:
-                return function(ctx, *arguments, **keywords)
-            except OSError as problem:
-                raise _of_system(problem) from problem
+        with _ambient.using(ctx.folder, ctx.env), _reported():
+            return function(ctx, *arguments, **keywords)
 
     return call
 

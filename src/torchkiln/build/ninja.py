@@ -15,7 +15,8 @@ from typing import IO, Self
 
 import psutil
 
-from torchkiln.core import process
+from torchkiln.core import _secrets, process
+from torchkiln.core._children import Child
 
 _STATUS = "[%f/%t] "
 _STEP = re.compile(r"\[\d+/\d+\] (?:Building \w+ object (.+)|.*)")
@@ -73,21 +74,14 @@ class Ninja:
         gauge: Callable[[int], None],
     ) -> Outcome:
         """`tick` gets each object as it is compiled, and None now and then. `gauge` gets the bytes in use."""
+        command, env = [str(self.program), *arguments], {**self.env, "NINJA_STATUS": _STATUS}
         with (
             log.open("a", encoding="utf-8") as stream,
-            subprocess.Popen(
-                [self.program, *arguments],
-                cwd=self.build,
-                env={**self.env, "NINJA_STATUS": _STATUS},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-            ) as child,
+            Child(command, cwd=self.build, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child,
         ):
             try:
                 outcome = _watch(child, stream, deadline, tick, gauge)
+                child.wait()
             except BaseException:
                 _stop(child)
                 raise
@@ -99,18 +93,13 @@ def _portable(path: str) -> str:
     return path.replace("\\", "/") if os.name == "nt" else path
 
 
-def _stop(child: "subprocess.Popen[str]") -> None:
+def _stop(child: Child) -> None:
     """When interrupted, ninja deletes half-written files. After a kill its log marks them unfinished."""
-    with suppress(psutil.Error):
-        descendants = psutil.Process(child.pid).children(recursive=True)
-        if os.name != "nt":
-            child.send_signal(signal.SIGINT)
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(5)
-        child.kill()
-        for descendant in descendants:
-            with suppress(psutil.Error):
-                descendant.kill()
+    if os.name != "nt":
+        child.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(3)
+    child.end()
 
 
 def _memory(pid: int) -> int:
@@ -123,18 +112,19 @@ def _memory(pid: int) -> int:
 
 
 def _watch(
-    child: "subprocess.Popen[str]",
+    child: Child,
     log: IO[str],
     deadline: float | None,
     tick: Callable[[str | None], None],
     gauge: Callable[[int], None],
 ) -> Outcome:
     lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    clean = _secrets.scrubber()
 
     def read() -> None:
         with suppress(ValueError):  # The pipe is closed under it when the run is interrupted.
             for line in child.stdout or ():
-                lines.put(line)
+                lines.put(clean(line.decode(errors="replace").replace("\r\n", "\n")))
         lines.put(None)
 
     threading.Thread(target=read, daemon=True).start()

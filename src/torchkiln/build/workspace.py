@@ -8,14 +8,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-import psutil
 
-from torchkiln.core import _ambient, console, files
+from torchkiln.core import _ambient, _children, _scratch, console, files
 from torchkiln.errors import UsageError
 from torchkiln.formats.record import WheelRecord
 
 MARKER = "TORCHKILN_BUILD_DIR"
-"""In the environment of every process of a build, so that the next run can find survivors."""
+"""The variable that tells the programs of a build, such as a compiler launcher, where its folder is."""
 STATE = "torchkiln-state.json"
 _LOCK = "torchkiln.lock"
 # Windows allows 260 characters, and upstream's deepest object file takes about 200 of them.
@@ -94,25 +93,15 @@ def check_path(folder: Path, option: str, *, windows: bool = False) -> None:
         )
 
 
-def _stop_survivors(root: Path) -> None:
-    """After ``kill -9`` the compilers of the last run live on, and would write over this run's files."""
-    survivors = []
-    for candidate in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if candidate.pid != os.getpid() and candidate.environ().get(MARKER) == str(root):
-                candidate.kill()
-                survivors.append(candidate)
-    if survivors:
-        console.info(f"Stopped {len(survivors)} processes that an earlier run left behind")
-        psutil.wait_procs(survivors, timeout=2)
-
-
 @contextmanager
 def opened(root: Path) -> Iterator[Workspace]:
     if root.is_dir() and not (root / _LOCK).exists() and not (root / STATE).exists() and any(root.iterdir()):
         raise UsageError(f"{root} holds files that are not a build's", "Give --build-dir an empty folder.")
-    with files.locked(root / _LOCK, str(root)):
-        _stop_survivors(root)
+    with files.locked(root / _LOCK, str(root)), _children.noted_in(root / "running") as survivors:
+        if survivors:
+            console.info("Stopped the processes that an earlier run left behind")
+        for folder in (root, root / "wheels"):
+            _scratch.sweep(folder)
         workspace = Workspace(root)
         workspace.logs.mkdir(exist_ok=True)
         workspace.save()

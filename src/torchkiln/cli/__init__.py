@@ -5,10 +5,13 @@ import importlib
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
+from typing import NoReturn
 
 from torchkiln import __version__
-from torchkiln.core import console
+from torchkiln.cli import _signals
+from torchkiln.core import _secrets, console
 from torchkiln.errors import KilnError, _of_system
 
 COMMANDS = {
@@ -27,9 +30,14 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(console.printable(message))
+
+
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     """Only the chosen command is imported, which keeps start-up short."""
-    parser = argparse.ArgumentParser(prog="torchkiln", description="Build PyTorch from source and check it.")
+    parser = _Parser(prog="torchkiln", description="Build PyTorch from source and check it.")
     parser.add_argument("--version", action="version", version=f"torchkiln {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -57,6 +65,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    _secrets.learn(*words)
+    try:
+        with _signals.handled():
+            return _run(words)
+    except KeyboardInterrupt:
+        return _signals.report()
+
+
+def _run(words: list[str]) -> int:
     try:
         arguments = _parser(words[0] if words else None).parse_args(words)
         status: int = arguments.run(arguments)
@@ -65,9 +82,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KilnError as problem:
         console.error(problem.message, problem.remedy)
         return problem.exit_code
-    except KeyboardInterrupt:
-        console.error("interrupted", "Run the same command to continue.")
-        return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -75,3 +89,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         failure = _of_system(problem)
         console.error(failure.message, failure.remedy)
         return failure.exit_code
+    except Exception:
+        console.info(traceback.format_exc().rstrip())  # Python's own report of a bug would not be scrubbed.
+        return 1

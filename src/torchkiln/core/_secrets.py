@@ -1,7 +1,118 @@
-"""Keep passwords and tokens out of what is shown and stored."""
+"""The one place where passwords and tokens are removed from what is shown, logged or stored.
+
+Two rules work together. Anything shaped like an address loses its credentials. And the credentials that the
+environment, the command line and the configuration hold are removed wherever they stand, because a program that
+cannot parse an address often repeats a piece of it.
+"""
 
 import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from urllib.parse import quote, unquote
+
+from torchkiln.core import _ambient
+
+MASK = "***"
+_KEYS = r"(?:[\w-]{0,30}(?:token|password|passwd|secret|signature|credential|api[_-]?key)|sig|key|auth)"
+# The one group that takes part in a match is the secret.
+_IN_ADDRESS = re.compile(
+    # A password may hold a slash or an @, so the login ends at the last @ of the word.
+    r"://([^/\s:]{0,256}:\S{0,4096}|(?!git@)[^/\s]{1,4096})@"
+    # conda's channel tokens, signed links, and the attributes of ccache's storage.
+    r"|(?:://|(?<=@))[^/\s]{1,256}(?:/conda|/repo)?/t/([^/\s'\"]+)"
+    rf"|(?:[?&|]{_KEYS}|\bbearer-token)=([^\s&|'\"]+)"
+    r"|\bauthorization[:=] ?(?:basic|bearer|token) ([^\s'\"]+)",
+    re.IGNORECASE,
+)
+_ADDRESS_VARIABLE = re.compile(
+    r"(TORCHKILN|PIP|UV|GIT|CONDA)_\w*(URL|INDEX|MIRROR|REMOTE|REMOTE_CACHE|CHANNEL|LINKS|VALUE_\d+)|\w*PROXY", re.I
+)
+_SECRET_VARIABLE = re.compile(r"\w*(TOKEN|PASSWORD|SECRET|API_KEY|ACCESS_KEY)", re.IGNORECASE)
+_learnt: set[str] = set()
 
 
 def without_password(text: str) -> str:
+    """A well-formed address without its login, fit to be requested. For anything that is shown, use `scrub`."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def learn(*settings: str) -> None:
+    """Remember the credentials in settings that did not come from the environment."""
+    _learnt.update(setting for setting in settings if "://" in setting)
+
+
+def scrub(text: str) -> str:
+    return scrubber()(text)
+
+
+def scrubber() -> Callable[[str], str]:
+    """`scrub` for many strings, or for another thread: the environment is read once, now."""
+    return _scrubber(tuple(_ambient.env().items()), frozenset(_learnt))
+
+
+def scrub_values(value: object) -> object:
+    """Nested lists and dictionaries, with every string in them scrubbed."""
+    clean = scrubber()
+
+    def walk(item: object) -> object:
+        if isinstance(item, dict):
+            return {walk(key): walk(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return [walk(inner) for inner in item]
+        return clean(item) if isinstance(item, str) else item
+
+    return walk(value)
+
+
+@lru_cache(maxsize=8)
+def _scrubber(variables: tuple[tuple[str, str], ...], learnt: frozenset[str]) -> Callable[[str], str]:
+    found = {secret for name, value in variables for secret in _in_variable(name, value)}
+    found |= {secret for setting in learnt for secret in _in_addresses(setting)}
+    spellings = {form for secret in found for form in (secret, unquote(secret), quote(secret, errors="replace"))}
+    known = sorted(spellings, key=len, reverse=True)
+
+    def clean(text: str) -> str:
+        for secret in known:
+            # What is left of a login keeps its colon, so the rule for addresses still takes the rest.
+            text = text.replace(secret, f"{MASK}:{MASK}" if ":" in secret else MASK)
+        return _IN_ADDRESS.sub(_masked, text)
+
+    return clean
+
+
+def _masked(match: re.Match[str]) -> str:
+    start, end = match.span(match.lastindex or 0)
+    return match.string[match.start() : start] + MASK + match.string[end : match.end()]
+
+
+def _in_variable(name: str, value: str) -> Iterator[str]:
+    if _SECRET_VARIABLE.fullmatch(name) and _distinctive(value):
+        yield value
+    if _ADDRESS_VARIABLE.fullmatch(name) and not re.match(r"file:|/|[A-Za-z]:[\\/]|git@", value):
+        # Here the scheme may be missing or mistyped, and the password may hold a space.
+        for address in re.split(r"\s+(?=[\w+]+://)", value):
+            yield from _in_login(re.sub(r"^(?:[\w+]*:?//+|[\w+]+:/)", "", address).rpartition("@")[0], whole=True)
+    if "://" in value or "authorization" in value.lower():
+        yield from _in_addresses(value)
+
+
+def _in_addresses(text: str) -> Iterator[str]:
+    for match in _IN_ADDRESS.finditer(text):
+        yield from _in_login(match[match.lastindex or 0], whole=match.lastindex == 1)
+
+
+def _in_login(login: str, *, whole: bool) -> Iterator[str]:
+    """The strings that would give away a token, or with `whole` a ``USER:PASSWORD``."""
+    user, colon, password = login.partition(":") if whole else ("", "", "")
+    secret = password or login.removesuffix(":")
+    pieces = re.split(r"[/?#@:|\s]", secret)
+    if password and pieces[0]:
+        pieces += [login, f"{user}:{pieces[0]}"]
+    elif whole and "/" in secret and not colon:  # Most likely HOST/PATH@REF.
+        return
+    yield from filter(_distinctive, (secret, *pieces))
+
+
+def _distinctive(secret: str) -> bool:
+    """A password such as "linux" or "2024" goes only where it stands in an address: elsewhere it is a plain word."""
+    return len(secret) >= 6 and not re.fullmatch(r"[a-z_-]{1,11}|[\d.]{1,9}", secret)

@@ -8,6 +8,8 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from torchkiln.core import _secrets
+
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,8 +18,8 @@ _RUNNER_COMMAND = re.compile(r"(?m)^([ \t]*:)(?=:)|(##)(?=\[)")
 
 
 def printable(text: str) -> str:
-    """`text` with everything that a terminal or a CI runner would act on spelled out."""
-    spelled = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    """`text` without secrets, and with everything that a terminal or a CI runner would act on spelled out."""
+    spelled = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), _secrets.scrub(text))
     return _RUNNER_COMMAND.sub(lambda match: f"{match[0]} ", spelled)
 
 
@@ -54,8 +56,9 @@ def print_json(value: object) -> None:
 
 
 def to_json(value: object) -> bytes:
-    """Indented JSON; paths become strings."""
-    return msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=2) + b"\n"
+    """Indented JSON without secrets; paths become strings."""
+    plain = _secrets.scrub_values(msgspec.to_builtins(value, enc_hook=str))
+    return msgspec.json.format(msgspec.json.encode(plain), indent=2) + b"\n"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: str = "") -> str:

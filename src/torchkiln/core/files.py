@@ -2,7 +2,6 @@
 
 import codecs
 import hashlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ import filelock
 import msgspec
 import platformdirs
 
-from torchkiln.core import _ambient, console
+from torchkiln.core import _ambient, _scratch, console
 from torchkiln.errors import UsageError
 
 DATA = Path(__file__).parents[1] / "data"
@@ -51,12 +50,9 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch name that becomes `path` only if the block completes."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
+    with _scratch.name(path.parent, path.name) as scratch:
         yield scratch
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def write_if_changed(path: Path, content: str | bytes) -> bool:

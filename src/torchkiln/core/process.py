@@ -9,7 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from torchkiln.core import _ambient
+from torchkiln.core import _secrets
+from torchkiln.core._children import Child
 from torchkiln.errors import KilnError
 
 Command = Sequence[str | os.PathLike[str]]
@@ -31,33 +32,21 @@ def run(
     remedy: str | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run a short command and capture its output. A timeout always raises; a failure does if `check`."""
-    try:
-        child = subprocess.Popen(
-            command,
-            cwd=cwd or _ambient.folder(),
-            env=_ambient.env() if env is None else env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except OSError as problem:
-        message = f"cannot run {os.fspath(command[0])}: {problem.strerror}"
-        raise KilnError(message, remedy or "Install it, or put it on PATH.") from problem
-    with child:
+    pipe = subprocess.PIPE
+    with Child(command, cwd=cwd, env=env, stdout=pipe, stderr=pipe, terminal=True, remedy=remedy) as child:
         try:
-            out, err = child.communicate(timeout=timeout)
+            out, err = map(_text, child.communicate(timeout=timeout))
         except subprocess.TimeoutExpired:
-            kill_tree(child.pid)
             raise KilnError(f"{quote(command)} did not finish in {timeout:g} s", remedy) from None
-        except BaseException:
-            kill_tree(child.pid)
-            raise
+    err = _secrets.scrub(err)
     if check and child.returncode:
         tail = "\n".join((err.strip() or out.strip()).splitlines()[-20:])
         raise KilnError(f"{quote(command)} failed with status {child.returncode}:\n{tail}", remedy)
     return subprocess.CompletedProcess(command, child.returncode, out, err)
+
+
+def _text(output: bytes) -> str:
+    return output.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def kill_tree(pid: int) -> None:

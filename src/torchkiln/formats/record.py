@@ -37,6 +37,8 @@ class WheelRecord(msgspec.Struct, frozen=True, kw_only=True):
     python: str
     sha256: str
     bytes: int
+    edits: tuple[str, ...] = ()
+    """The symbols that repair rebound in the wheel's binaries."""
 
 
 class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,0 +1,83 @@
+import json
+import sys
+import traceback
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchkiln import api
+from torchkiln.api._context import in_context
+from torchkiln.core import _ambient, _children, _secrets, console
+
+FRONT, BACK = "MadeUpFront", "MadeUpBack"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("see https://me:pw@host/a and more", "see https://***@host/a and more"),
+        ("https://me:p/w#x@y@host/a", "https://***@host/a"),
+        ("redis://:pw@host:6379", "redis://***@host:6379"),
+        ("https://token@host/a.git", "https://***@host/a.git"),
+        ("https://me:pw@host/t/abc/own", "https://***@host/t/***/own"),
+        ("https://host/a?X-Amz-Signature=abc&b=1", "https://host/a?X-Amz-Signature=***&b=1"),
+        ("http://host/a|bearer-token=abc|read-only", "http://host/a|bearer-token=***|read-only"),
+        ("Authorization: Basic YWJj", "Authorization: Basic ***"),
+    ],
+)
+def test_an_address_loses_its_credentials_and_keeps_its_server(text, shown):
+    assert _secrets.scrub(text) == shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "git+https://host/torch.git@v2.6.0",
+        "ssh://git@host/torch.git",
+        "file:///home/me@site/tree",
+        "https://host/debian/pool/main/t/tensorpipe/a.tar.xz",
+        "pkg:pypi/torch@2.6.0 memcpy@GLIBC_2.14 @rpath/libc10.dylib",
+        "dist/linux-cpu",
+    ],
+)
+def test_other_text_is_kept_even_if_the_password_is_a_word_in_it(tmp_path, text):
+    with _ambient.using(tmp_path, {"PIP_INDEX_URL": "https://me:linux@host/simple"}):
+        assert _secrets.scrub(text) == text
+
+
+@given(
+    st.sampled_from(["TORCHKILN_REMOTE_CACHE", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "https_proxy"]),
+    st.sampled_from(["http://", "", "http:/", "http//", "https://other/simple https://"]),
+    st.sampled_from("/#?@: |"),
+)
+def test_no_piece_of_a_malformed_address_is_shown(name, scheme, odd):
+    address = f"{scheme}me:{FRONT}{odd}{BACK}@host:80x/path"
+    with _ambient.using(_ambient.folder(), {name: address}):
+        shown = _secrets.scrub(f"{address} has the bad port {FRONT!r} and the path {BACK}@host")
+    assert "MadeUp" not in shown
+    assert "host:80x/path" in shown
+
+
+def test_the_console_json_logs_and_errors_are_all_scrubbed(tmp_path, capsys):
+    ctx = api.load(tmp_path, {"UV_INDEX_OWN_PASSWORD": FRONT})
+
+    @in_context
+    def leak(_, secret):
+        console.warn(secret)
+        console.print_json({"path": tmp_path / secret, "said": ['"http://a:b@c"']})
+        _children.run_logged([sys.executable, "-c", f"print({secret!r})"], tmp_path / "log")
+        raise api.KilnError(secret, secret) from ValueError(secret)
+
+    with pytest.raises(api.KilnError) as caught:
+        leak(ctx, FRONT)
+    out, err = capsys.readouterr()
+    assert json.loads(out) == {"path": str(tmp_path / "***"), "said": ['"http://***@c"']}
+    assert (err, (tmp_path / "log").read_text(), caught.value.remedy) == ("warning: ***\n", "***\n", "***")
+    assert FRONT not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_refused_command_line_is_scrubbed(kiln, capsys):
+    with pytest.raises(SystemExit):
+        kiln("targets", f"https://me:{FRONT}@host")
+    assert "https://***@host" in capsys.readouterr().err
