@@ -70,3 +70,14 @@ def put_compiler_on_path():
     if not shutil.which("g++"):
         prefix = conda.ensure("gxx", ["gxx=12", "gcc=12", "binutils", "make"]).path
         os.environ["PATH"] += f"{os.pathsep}{prefix / 'bin'}"
+
+
+@cache
+def old_system():
+    """The words that start a program on the least that manylinux_2_28 promises: glibc 2.28 and GCC 7's runtime."""
+    prefix = conda.ensure("old-system", ["sysroot_linux-64=2.28", "libstdcxx-ng=7.5.0", "libgcc-ng=7.5.0"]).path
+    libc = prefix / "x86_64-conda-linux-gnu/sysroot/lib64"
+    # conda's compilers and interpreters name their own, newer runtime in a search path. What is loaded first wins.
+    first = f"LD_PRELOAD={prefix}/lib/libgcc_s.so.1 {prefix}/lib/libstdc++.so.6"
+    loader = [libc / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", f"{libc}:{prefix}/lib"]
+    return ["env", "LD_BIND_NOW=1", first, *loader]

@@ -30,6 +30,8 @@ class Component(Table, frozen=True, kw_only=True):
     flags: dict[str, tuple[str, ...]] = {}
     link: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    libstdcxx: str | None = None
+    subdir: str | None = None
 
     def applies(self, facts: Mapping[str, Fact], requested: Mapping[str, str]) -> bool:
         for key, wanted in self.when.items():

@@ -12,10 +12,11 @@ from torchkiln.config import Target
 from torchkiln.core import _ambient, process
 from torchkiln.errors import KilnError
 from torchkiln.fetch import conda
-from torchkiln.toolchain import architectures, cross_toolkit, cuda, hosts
+from torchkiln.toolchain import _cxx_runtime, architectures, cross_toolkit, cuda, hosts
 from torchkiln.toolchain._spec import ToolchainSpec
 
 _LINKER_FLAGS = tuple(f"CMAKE_{kind}_LINKER_FLAGS" for kind in ("EXE", "MODULE", "SHARED"))
+_OLDEST_RUNTIME = "{oldest_runtime}/lib/libstdc++.so.6"
 
 
 class Toolchain(msgspec.Struct, frozen=True, kw_only=True):
@@ -90,7 +91,11 @@ def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], bas
     if wheels := [fill(line, spec.words) for component in spec.components for line in component.wheels]:
         cuda_home = cross_toolkit.ensure(folders["toolkit"], wheels, target.platform.machine)
         versions |= cross_toolkit.versions(cuda_home, target.cuda or "")
-    words = {name: folder.as_posix() for name, folder in folders.items()}
+    words = spec.words | {name: folder.as_posix() for name, folder in folders.items()}
+    for component in spec.components:
+        if component.libstdcxx:
+            given = (component.defines["CMAKE_CXX_COMPILER"], component.libstdcxx, _OLDEST_RUNTIME)
+            words["cxx_runtime"] = _cxx_runtime.ensure(*(Path(fill(one, words)) for one in given)).as_posix()
     toolkit = None
     if target.backend == "cuda":
         toolkit = cuda.read_toolkit(cuda_home or folders["toolkit"])
@@ -103,7 +108,6 @@ def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], bas
     env = {**base_env, **host.env, **env}
     path = [str(Path(fill(folder, words))) for component in spec.components for folder in component.path]
     env["PATH"] = os.pathsep.join([*path, env.get("PATH", os.defpath)])
-    words |= spec.words
     library_dirs = [Path(fill(folder, words)) for component in spec.components for folder in component.library_dirs]
     library_dirs += [folders[p.name] / name for p in spec.components if p.linked for name in ("lib", "bin")]
     cupti = None

@@ -57,7 +57,7 @@ def choose(
     }
     packages: dict[str, Packages] = {}
     for one in (one for one in components if one.packages):
-        subdir = platform.conda_subdir if cross and (one.linked or one.foreign) else None
+        subdir = platform.conda_subdir if cross and (one.linked or one.foreign) else one.subdir
         earlier = packages.get(one.name, Packages((), subdir))
         packages[one.name] = replace(earlier, specs=(*earlier.specs, *(fill(spec, words) for spec in one.packages)))
     return ToolchainSpec(components=components, packages=packages, words=words, cross=cross, cuda_home=cuda_home)
