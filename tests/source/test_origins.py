@@ -3,6 +3,7 @@ import hashlib
 import http.server
 import io
 import shutil
+import socket
 import tarfile
 import threading
 
@@ -58,7 +59,18 @@ def archive(tmp_path, monkeypatch):
 def test_auto_falls_back_to_the_mirror_and_says_so(archive, capsys):
     origin = source.obtain("auto", config.load().target("linux-cpu"))
     assert (origin.kind, (origin.path / "CMakeLists.txt").is_file()) == ("mirror", True)
-    assert "the mirror, because" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "warning: Source: the mirror, because" in said
+    assert "lacks USE_FBGEMM, USE_ITT" in said
+
+
+def test_auto_tries_a_silent_remote_three_times(archive, monkeypatch, capsys):
+    monkeypatch.setattr(source.git, "REACH_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", f"git://127.0.0.1:{silent.getsockname()[1]}/x")
+        assert source.obtain("auto", config.load().target("linux-cpu")).kind == "mirror"
+    said = capsys.readouterr().err
+    assert said.count("trying again") == 2
 
 
 def test_the_mirror_refuses_a_changed_or_absent_file(archive):

@@ -39,7 +39,7 @@ def obtain(spec: str, target: Target, ref: str | None = None) -> Origin:
             raise
         if refusal := mirror.refusal(target):
             raise KilnError(f"{problem.message}, and {refusal}", git.UNREACHABLE_REMEDY) from problem
-        console.info(f"Source: the mirror, because {problem.message}")
+        console.warn(f"Source: the mirror, because {problem.message}. {mirror.differences(target)}")
         return mirror.obtain(target)
     console.info(f"Source: the submodule, in {origin.path}")
     return origin
@@ -87,13 +87,7 @@ def _parse(spec: str, ref: str | None) -> str | Path:
 
 def _from_path(path: Path) -> Origin:
     if path.is_dir():
-        release = release_of(path)
-        if missing := git.absent_submodules(path):
-            console.warn(
-                f"{path} lacks {len(missing)} of its submodules, such as {missing[0]}; "
-                "`git submodule update --init --recursive` there fetches them"
-            )
-        return Origin(kind="path", path=path, release=release, commit=git.head(path), location=str(path))
+        return Origin(kind="path", path=path, release=release_of(path), commit=git.head(path), location=str(path))
 
     def fill(folder: Path) -> None:
         console.step(f"Unpacking {path.name}")

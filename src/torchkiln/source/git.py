@@ -2,14 +2,16 @@
 
 import re
 import subprocess
+import time
 from pathlib import Path
 
-from torchkiln.core import _ambient, process
+from torchkiln.core import _ambient, console, process
 from torchkiln.core._secrets import without_password
 from torchkiln.errors import KilnError
 
 REMOTE_VARIABLE = "TORCHKILN_PYTORCH_REMOTE"
 REACH_SECONDS = 10
+_ATTEMPTS = 3
 UNREACHABLE_REMEDY = (
     f"Check the network, set {REMOTE_VARIABLE} to a copy of the repository, "
     "or give --source a checkout or a release tarball."
@@ -58,13 +60,24 @@ def absent_submodules(folder: Path) -> list[str]:
 
 
 def reach(remote: str) -> None:
-    """Raise `Unreachable` unless `remote` answers soon."""
-    try:
-        result = run(_ambient.folder(), "ls-remote", "--", remote, "HEAD", check=False, timeout=REACH_SECONDS)
-    except KilnError:
-        reason = f"no answer in {REACH_SECONDS} s" if _ambient.which("git") else "git is not installed"
-    else:
-        if not result.returncode:
+    """Raise `Unreachable` unless `remote` answers. One on the network gets three tries, each longer than the last."""
+    if not _ambient.which("git"):
+        raise Unreachable(without_password(f"{remote} cannot be reached (git is not installed)"), UNREACHABLE_REMEDY)
+    local = remote.startswith("file:") or Path(remote).is_absolute()
+    for attempt in range(1, _ATTEMPTS + 1):
+        if (reason := _silence(remote, REACH_SECONDS * attempt)) is None:
             return
-        reason = result.stderr.strip().partition("\n")[0].removeprefix("fatal: ")
-    raise Unreachable(without_password(f"{remote} cannot be reached ({reason})"), UNREACHABLE_REMEDY)
+        message = without_password(f"{remote} cannot be reached ({reason})")
+        if local or attempt == _ATTEMPTS:
+            raise Unreachable(message, UNREACHABLE_REMEDY)
+        console.info(f"{message}; trying again")
+        time.sleep(REACH_SECONDS * attempt / 10)
+
+
+def _silence(remote: str, seconds: float) -> str | None:
+    """Why `remote` gave no answer, if it gave none."""
+    try:
+        result = run(_ambient.folder(), "ls-remote", "--", remote, "HEAD", check=False, timeout=seconds)
+    except KilnError:
+        return f"no answer in {seconds:g} s"
+    return result.stderr.strip().partition("\n")[0].removeprefix("fatal: ") if result.returncode else None

@@ -10,7 +10,7 @@ from torchkiln.config import Target
 from torchkiln.core import _ambient, console, files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.fetch import archives, download
-from torchkiln.source import submodule
+from torchkiln.source import _submodules, submodule
 from torchkiln.source.origin import Origin, short_hash
 
 RECIPES = files.DATA / "source" / "mirror"
@@ -75,6 +75,17 @@ def pieces(target: Target) -> Recipe:
         if piece.backend in (None, target.backend) and piece.machine in (None, target.platform.machine)
     )
     return msgspec.structs.replace(recipe, pieces=needed)
+
+
+def differences(target: Target) -> str:
+    """How a wheel from the assembled source differs from one from upstream's repository."""
+    places = (place for piece in pieces(target).pieces for place in piece.take.values())
+    lost = _submodules.features_without(target, places)
+    lacks = f"lacks {', '.join(lost)}, and " if lost else ""
+    return (
+        f"This assembled source {lacks}has other versions of third-party libraries than upstream pins. "
+        "--source submodule never falls back to it"
+    )
 
 
 def folder_for(target: Target) -> Path:

@@ -9,7 +9,7 @@ from torchkiln.core import _ambient, console, files
 from torchkiln.core._secrets import without_password
 from torchkiln.errors import KilnError
 from torchkiln.fetch import archives
-from torchkiln.source import git
+from torchkiln.source import _submodules, git
 from torchkiln.source.origin import Origin, release_of, short_hash
 
 FOLDER = "pytorch"
@@ -17,6 +17,7 @@ FOLDER = "pytorch"
 _PLACED = "refs/torchkiln/placed"
 # Marks a move to another commit whose submodules may still be behind.
 _MOVING = "refs/torchkiln/moving"
+_UPDATE = ("submodule", "--quiet", "update", "--init", "--recursive", "--checkout", "--depth=1", "--jobs=8")
 
 
 class Upstream(config.Table, frozen=True, kw_only=True):
@@ -97,8 +98,9 @@ def _update(checkout: Checkout) -> None:
     head = git.head(folder)
     placed, moving = (git.ask(folder, "rev-parse", "--verify", "--quiet", mark) for mark in (_PLACED, _MOVING))
     if head == checkout.ref:
-        if head == moving or git.absent_submodules(folder):
+        if head == moving:
             _move(folder, checkout.ref)
+        _refill(folder)
     elif head not in (placed, moving):
         console.warn(f"{folder} was moved to {head}, away from {checkout.ref}; it is used as it is")
     else:
@@ -110,6 +112,18 @@ def _update(checkout: Checkout) -> None:
             console.warn(f"{problem.message}; using {checkout.ref} as it was last fetched")
             return
         _move(folder, _fetch(folder, checkout))
+        _refill(folder)
+
+
+def _refill(folder: Path) -> None:
+    """Check empty submodules out again. Whether a build can do without one that stays empty is decided later."""
+    for one in _submodules.declared(folder):
+        if one.pin and _submodules.is_empty(folder / one.path):
+            console.step(f"Checking out the submodule {one.path} again")
+            name = one.path.removeprefix(one.parent).lstrip("/")
+            result = git.run(folder / one.parent, *_UPDATE, "--force", "--", name, check=False)
+            if result.returncode:
+                console.warn(f"cannot check out {one.path}: {without_password(result.stderr.strip())}")
 
 
 def _fetch(folder: Path, checkout: Checkout) -> str:
@@ -131,7 +145,6 @@ def _move(folder: Path, commit: str) -> None:
     git.run(folder, "update-ref", _MOVING, commit)
     if git.head(folder) != commit:
         git.run(folder, "checkout", "--quiet", "--detach", commit, remedy=remedy)
-    options = ("--init", "--recursive", "--checkout", "--depth=1", "--jobs=8")
-    git.run(folder, "submodule", "--quiet", "update", *options, remedy=remedy)
+    git.run(folder, *_UPDATE, remedy=remedy)
     git.run(folder, "update-ref", _PLACED, commit)
     git.run(folder, "update-ref", "-d", _MOVING)

@@ -17,7 +17,7 @@ from torchkiln.core import console, files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.fetch import archives
 from torchkiln.formats.record import PatchRecord, SourceRecord
-from torchkiln.source import diffs, series, snapshot
+from torchkiln.source import _submodules, diffs, series, snapshot
 from torchkiln.source.origin import Origin
 from torchkiln.source.patching import Changes, Content, Overlay
 from torchkiln.source.snapshot import Seen
@@ -62,6 +62,9 @@ def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
     overlay = Overlay(origin.path)
     native = _uses_backend(overlay)
     patches = [diffs.read(entry.path) for entry in series.load(origin.release).select(target, origin.kind)]
+    if origin.kind != "mirror":
+        created = (diff.new for patch in patches for diff in patch.diffs if diff.new and not diff.old)
+        _submodules.check(origin.path, target, created)
     applied = tuple(PatchRecord(name=p.name, sha256=p.sha256, status=overlay.apply(p)) for p in patches)
     for patch in applied:
         if patch.status == "upstream":

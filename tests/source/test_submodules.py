@@ -1,0 +1,99 @@
+"""An incomplete tree is named before anything is copied or installed."""
+
+import shutil
+
+import pytest
+from support.miniature import git
+from support.small_wheels import write
+
+BACKEND = '[build-system]\nbuild-backend = "scikit_build_core.build"\n'
+PREPARE = ("build", "linux-cpu", "--build-dir=work", "--stop-after=source")
+FBGEMM = "third_party/fbgemm"
+ASMJIT = f"{FBGEMM}/third_party/asmjit"
+
+
+def repository(folder, files, submodules=()):
+    write(folder, files)
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    for path, remote in submodules:
+        git(folder, "submodule", "--quiet", "add", remote.as_uri(), path)
+    git(folder, "add", ".")
+    git(folder, "commit", "--quiet", "--message=Start")
+    return folder
+
+
+@pytest.fixture
+def remote(tmp_path, monkeypatch):
+    """Upstream's shape: FBGEMM is a submodule, and has one that a build needs and one that it does not."""
+    for name, value in {"COUNT": "1", "KEY_0": "protocol.file.allow", "VALUE_0": "always"}.items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
+    leaf = repository(tmp_path / "leaf", {"CMakeLists.txt": "# leaf\n"})
+    nested = [("third_party/asmjit", leaf), ("third_party/googletest", leaf)]
+    fbgemm = repository(tmp_path / "fbgemm", {"CMakeLists.txt": "# fbgemm\n"}, nested)
+    files = {
+        "version.txt": "9.1.0a0",
+        "pyproject.toml": BACKEND,
+        "cmake/Dependencies.cmake": 'set(FBGEMM_SOURCE_DIR "${CAFFE2_THIRD_PARTY_ROOT}/fbgemm")\n',
+    }
+    top = repository(tmp_path / "remote", files, [(FBGEMM, fbgemm), ("third_party/cpuinfo", leaf)])
+    monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", top.as_uri())
+    monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
+    return top
+
+
+@pytest.fixture
+def clone(remote, tmp_path):
+    git(tmp_path, "clone", "--quiet", "--recursive", remote.as_uri(), "clone")
+    return tmp_path / "clone"
+
+
+def hollow(folder):
+    """Leave nothing but `.git`, as an interrupted clone does."""
+    for path in folder.iterdir():
+        if path.name != ".git":
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+@pytest.mark.parametrize("path", [FBGEMM, ASMJIT])
+def test_an_empty_submodule_is_named_and_the_remedy_works(kiln, clone, tmp_path, path):
+    hollow(clone / path)
+    said = kiln(*PREPARE, "--source=clone", status=1).err
+    assert f"empty or absent: {path}\n" in said
+    assert "--set USE_FBGEMM=OFF" in said
+    assert not (tmp_path / "work/src/version.txt").exists()
+    kiln(*PREPARE, "--source=clone", "--set=USE_FBGEMM=OFF")
+    git(clone, *said.split("`")[1].split()[1:])
+    kiln(*PREPARE, "--source=clone")
+
+
+def test_a_submodule_that_is_unused_or_replaced_may_be_stripped(kiln, clone):
+    shutil.rmtree(clone / FBGEMM / "third_party/googletest")
+    shutil.rmtree(clone / "third_party/cpuinfo")
+    assert "--set USE_SYSTEM_CPUINFO=ON" in kiln(*PREPARE, "--source=clone", status=1).err
+    kiln(*PREPARE, "--source=clone", "--set=USE_SYSTEM_CPUINFO=1")
+    kiln(*PREPARE, "--source=clone", "--set=USE_SYSTEM_LIBS=ON")
+
+
+@pytest.mark.parametrize("stripped", [".git", ".git*"], ids=["automatic archive", "release tarball"])
+def test_a_tree_without_git_is_checked_too(kiln, clone, tmp_path, stripped):
+    tree = shutil.copytree(clone, tmp_path / "tree", ignore=shutil.ignore_patterns(stripped))
+    kiln(*PREPARE, "--source=tree")
+    hollow(tree / ASMJIT)
+    assert f"absent: {ASMJIT}\n" in kiln(*PREPARE, "--source=tree", status=1).err
+    shutil.rmtree(tree / FBGEMM)
+    assert f"absent: {FBGEMM}\n" in kiln(*PREPARE, "--source=tree", status=1).err
+
+
+def test_our_own_checkout_is_filled_again_unless_it_was_moved(kiln, remote, tmp_path):
+    fetched = (*PREPARE, "--source=submodule", "--ref", git(remote, "rev-parse", "HEAD").strip())
+    kiln(*fetched)
+    (checkout,) = (path.parent for path in (tmp_path / "cache/sources").glob("*/version.txt"))
+    hollow(checkout / ASMJIT)
+    kiln(*fetched)
+    assert (tmp_path / "work/src" / ASMJIT / "CMakeLists.txt").is_file()
+
+    git(checkout, "commit", "--quiet", "--allow-empty", "--message=Moved")
+    git(checkout / FBGEMM, "commit", "--quiet", "--allow-empty", "--message=Moved")
+    assert "but the checkout pins" in kiln(*fetched).err
+    hollow(checkout / ASMJIT)
+    assert f"absent: {ASMJIT}\n" in kiln(*fetched, status=1).err
