@@ -89,5 +89,5 @@ def test_bad_tarballs(archive, kiln, tmp_path):
     assert "not a readable archive" in kiln(*PREPARE, "--source", archive, status=2).err
     with tarfile.open(archive, "w") as escaping:
         escaping.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
-    assert "lies outside" in kiln(*PREPARE, "--source", archive, status=2).err
+    assert "outside it" in kiln(*PREPARE, "--source", archive, status=2).err
     assert not list(tmp_path.rglob("escaped"))
