@@ -1,7 +1,6 @@
 """``torchkiln build``"""
 
 import argparse
-import signal
 from pathlib import Path
 
 from torchkiln import api
@@ -21,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stop-after", type=str.lower, choices=("source", "configure"))
     add("--no-batch", dest="batch", action="store_false", help="compile file by file")
     add("--keep-going", action="store_true", help="after an error, compile all that can be")
+    add("--locked", action="store_true", help="install exactly what torchkiln.lock names")
+    add("--offline", action="store_true", help="use only what `torchkiln fetch` put in the cache")
     add("--dry-run", action="store_true", help="show the plan; download and write nothing")
     add("--out", type=Path, metavar="DIR", help="default: dist/TARGET")
     add_format(parser)
@@ -38,8 +39,6 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             console.print_text(_plan.as_text(plan, out_of(plan, asked)))
         return 0
-    # CI runners and batch schedulers end a job with SIGTERM.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     done = api.build(ctx, plan, asked)
     if arguments.format == "json":
         console.print_json(done.record or {"schema": 1, "wheels": []})

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
@@ -36,7 +36,13 @@ class CiSettings(Table, frozen=True, kw_only=True):
     gpu_runner: str | None = None
     compile_shards: _Count | None = None
     test_shards: _Count = 2
-    suite: str = "core"
+    suite: str = "smoke"
+    probes: tuple[str, ...] = ()
+    """The probes that the test job runs; by default all."""
+    source: Literal["submodule", "mirror"] = "submodule"
+    """CI never takes ``auto``, so that a slow remote cannot change what is built."""
+    disk_gb: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    """The free space that a job insists on; by default what ``doctor`` asks for."""
 
 
 class Suite(Table, frozen=True, kw_only=True):

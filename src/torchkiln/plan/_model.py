@@ -83,6 +83,10 @@ class Run(Struct, frozen=True, kw_only=True):
     batch: bool = True
     """Whether sources are compiled in unity groups."""
     keep_going: bool = False
+    locked: bool = False
+    """Obey ``torchkiln.lock``, and refuse if it is out of date."""
+    offline: bool = False
+    """Open no connection; all comes from the cache."""
 
     @property
     def makes_wheels(self) -> bool:
