@@ -4,6 +4,8 @@
 # ///
 """Sessions for every target, and for work on torchkiln. Options after ``--`` go to the command."""
 
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -11,14 +13,17 @@ import nox
 from nox.command import CommandFailed
 
 sys.path.insert(0, str(Path(__file__).resolve().parent))
-from ci import checkout
+from ci import checkout, signals
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.error_on_missing_interpreters = True
 nox.options.reuse_venv = "yes"
 
-# Time for a build to stop its compilers and save its state after Ctrl-C, before nox kills it.
-INTERRUPT_SECONDS = 60
+# Time for a build to stop its compilers and save its state after a signal, before nox kills it.
+STOP_SECONDS = 60
+# Nox passes only Ctrl-C on, as SIGTERM after a wait. On Windows that is the kill, and Ctrl-C arrives by itself.
+INTERRUPT_SECONDS = STOP_SECONDS if os.name == "nt" else 0.1
+signals.on_stop(signal.default_int_handler)
 
 
 def run(session: nox.Session, *arguments: str, groups: tuple[str, ...] = ()) -> None:
@@ -30,7 +35,15 @@ def run(session: nox.Session, *arguments: str, groups: tuple[str, ...] = ()) -> 
         lambda words: session.install(*words, env=checkout.installer_env()),
     )
     try:
-        session.run("python", "-m", *arguments, stderr=None, interrupt_timeout=INTERRUPT_SECONDS)
+        session.run(
+            "python",
+            "-m",
+            *arguments,
+            stderr=None,
+            env=signals.launcher_env(),
+            interrupt_timeout=INTERRUPT_SECONDS,
+            terminate_timeout=STOP_SECONDS,
+        )
     except CommandFailed as failure:
         if failure.return_code and failure.return_code > 1:
             raise SystemExit(failure.return_code) from None
@@ -74,7 +87,13 @@ def bench(session: nox.Session) -> None:
 @nox.session(default=False)
 def rehearse(session: nox.Session) -> None:
     """Run a route that users take, against local stand-ins: nox -s rehearse -- NAME [OPTION ...]"""
-    run(session, "rehearsals", *session.posargs)
+    run(session, "rehearsals", *session.posargs, groups=("test",))
+
+
+@nox.session(default=False)
+def chaos(session: nox.Session) -> None:
+    """Disturb builds of the miniature at random, and check what comes of it: nox -s chaos -- --seed N --rounds R"""
+    run(session, "rehearsals", "chaos", *session.posargs, groups=("test",))
 
 
 @nox.session(default=False)

@@ -1,9 +1,9 @@
 """Tasks for invoke. Each runs a torchkiln command, with whatever follows ``--`` added to it."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from invoke.collection import Collection
@@ -11,7 +11,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task, task
 
-from ci import checkout
+from ci import checkout, signals
 
 
 def run(*arguments: str) -> None:
@@ -20,11 +20,9 @@ def run(*arguments: str) -> None:
         python = checkout.own_python()
     except subprocess.CalledProcessError as failure:
         raise Exit("error: cannot install torchkiln\nremedy: Check the package index, then try again.") from failure
-    with subprocess.Popen([python, "-m", "torchkiln", *arguments]) as child:
-        while child.returncode is None:
-            # Ctrl-C reaches torchkiln too, which needs a moment to save its state.
-            with suppress(KeyboardInterrupt):
-                child.wait()
+    with subprocess.Popen([python, "-m", "torchkiln", *arguments], env=os.environ | signals.launcher_env()) as child:
+        # torchkiln needs a moment to save its state. On Windows Ctrl-C reaches it by itself, and terminate() kills.
+        signals.on_stop(lambda *_: None if os.name == "nt" else child.terminate())
     if child.returncode:
         raise Exit(code=child.returncode)
 

@@ -1,5 +1,9 @@
+"""``python -m rehearsals NAME [OPTION ...]`` calls ``main`` of the module NAME in this folder."""
+
 import sys
+from pathlib import Path
 
-from rehearsals import source
+from ci.runner import run_named
 
-sys.exit(source.main(sys.argv[2:]))
+if __name__ == "__main__":
+    sys.exit(run_named(Path(__file__).parent, "rehearsal", "nox -s rehearse", sys.argv[1:]))

@@ -11,6 +11,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from rehearsals.remote import ALLOW_LOCAL_SUBMODULES, publish
 from torchkiln import config
 from torchkiln.core import files, process
 from torchkiln.fetch import venvs
@@ -27,10 +28,6 @@ _HOST_TARGETS = {
     "linux-aarch64": "linux-aarch64-cuda",
     "macos-arm64": "osx-mps",
     "windows-x86_64": "win-cuda",
-}
-_SETUPTOOLS_SHAPE = {
-    "pyproject.toml": '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n',
-    "setup.py": 'raise SystemExit("torchkiln never runs setup.py")\n',
 }
 _LITTER = shutil.ignore_patterns("__pycache__")
 
@@ -52,12 +49,7 @@ class Project:
         return self.path / "pytorch"
 
     def start(self, *command, env=None, **options):
-        # git refuses submodules from local folders unless told otherwise.
-        local = {
-            "GIT_CONFIG_COUNT": "1",
-            "GIT_CONFIG_KEY_0": "protocol.file.allow",
-            "GIT_CONFIG_VALUE_0": "always",
-        }
+        local = dict(ALLOW_LOCAL_SUBMODULES)
         if os.name != "nt":  # A temporary folder on Windows is too deep for a build.
             local["TORCHKILN_BUILDS"] = str(self.path.with_name("builds"))
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
@@ -95,16 +87,19 @@ class Project:
         return sorted((self.path / "dist" / target).glob("*.whl"))
 
 
-def make_project(folder, *, setuptools=False):
+def make_project(folder, *, setuptools=False, submodules=False):
     """A checkout of torchkiln at `folder`/project, with the miniature's remote beside it.
 
     With `setuptools`, the miniature builds only after the project's patch series is applied.
+    With `submodules`, ideep is a submodule of the remote, and oneDNN is one of ideep.
     """
     remote, project = folder / "remote", folder / "project"
     shutil.copytree(MINIATURE, remote, ignore=_LITTER)
     git(remote, "init", "--quiet", "--initial-branch=main")
     (project / SERIES).parent.mkdir(parents=True)
     (project / SERIES).write_bytes(_undo_the_port(remote, project / SERIES.parent) if setuptools else b"")
+    if submodules:
+        _make_submodules(remote)
     git(remote, "add", ".")
     git(remote, "commit", "--quiet", "--message=The miniature")
     git(remote, "tag", f"v{RELEASE}")
@@ -126,6 +121,21 @@ def make_project(folder, *, setuptools=False):
     return Project(project)
 
 
+def _make_submodules(remote):
+    path = "third_party/ideep"
+    pin = publish(remote / path, ["mkl-dnn"], remote.parent, "ideep")
+    shutil.rmtree(remote / path)
+    (remote / path).mkdir()
+    (remote / ".gitmodules").write_text(f'[submodule "{path}"]\n\tpath = {path}\n\turl = ../ideep\n')
+    git(remote, "update-index", "--add", "--cacheinfo", f"160000,{pin},{path}")
+
+
+def give_setuptools_shape(tree):
+    """Turn a copy of the miniature into a tree like those before 2.14, which setup.py drives and packages."""
+    shutil.copytree(REPOSITORY / "tests" / "miniature_setuptools", tree, dirs_exist_ok=True)
+    (tree / "tools" / "metadata_provider.py").unlink()
+
+
 def _targets(project):
     return "".join(
         f'[targets.{name}]\nrelease = "{RELEASE}"\n{_SMALL if target.backend == "cuda" else ""}\n'
@@ -136,9 +146,7 @@ def _targets(project):
 def _undo_the_port(remote, patches):
     """Give the tree setuptools' shape, write the patch that reverses that, and return the series."""
     git(remote, "add", ".")
-    for name, text in _SETUPTOOLS_SHAPE.items():
-        (remote / name).write_bytes(text.encode())
-    (remote / "tools" / "metadata_provider.py").unlink()
+    give_setuptools_shape(remote)
     header = "Build with scikit-build-core\n\nThe tree has only setup.py.\n\nUpstream: from 2.14\n\n"
     diff = git(remote, "diff", "-R", "--src-prefix=b/", "--dst-prefix=a/")
     (patches / "0001-scikit-build-core.patch").write_bytes((header + diff).encode())
@@ -172,7 +180,7 @@ def install(wheel, venv, python=sys.executable):
 def main(target=None):
     target = target or _HOST_TARGETS[config.load().host().name]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        project = make_project(Path(folder))
+        project = make_project(Path(folder), submodules=True)
         shown = {"stdout": None, "stderr": None}
         try:
             project.nox(f"build-{target}", *build_arguments(target), **shown)

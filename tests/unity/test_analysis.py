@@ -75,6 +75,40 @@ def test_a_kernel_stays_behind_the_registration_of_its_class(tmp_path, argument,
     assert [members for _, members in pack._Packer(analysis, {}).pack(candidates)] == batches
 
 
+@pytest.mark.parametrize(
+    ("text", "guarded"),
+    [
+        ("// Licence\n#ifndef H\n#define H\nint x;\n#endif\n", True),
+        ("#if !defined(H)\n#define H 1\n#ifdef A\nint x;\n#else\nint y;\n#endif\n#endif\n", True),
+        ("#pragma once\n#define A\n", True),
+        ("#ifndef DEFAULT\n#define DEFAULT\n#endif\n#define OTHER 1\n", False),
+        ("#define OTHER 1\n#ifndef DEFAULT\n#define DEFAULT\n#endif\n", False),
+        ("#ifndef H\n#define H\n#endif\nint x;\n", False),
+        ("#ifndef H\n#define H\n#else\nint again;\n#endif\n", False),
+        ("#ifndef H\n#define H\nint x;\n#undef H\n#endif\n", False),
+    ],
+)
+def test_a_guard_must_enclose_its_file(text, guarded):
+    assert scan(text, source=False).guarded == guarded
+
+
+@pytest.mark.parametrize(
+    ("header", "lost"),
+    [
+        ("#include <vendor/api.h>\n", "vendor/api.h"),
+        ("#include <bare.h>\n", "bare.h"),
+        ('#define CHOSEN "shared.h"\n#include CHOSEN\n', "CHOSEN"),
+        ("#ifdef PLUGIN\n#include PLUGIN\n#endif\n", None),
+        ("#include <time.h>\n#include <vector>\n", None),
+    ],
+)
+def test_a_source_whose_includes_cannot_be_followed_is_compiled_alone(tmp_path, header, lost):
+    others = dict.fromkeys(("lib/src/vendor/api.h", "lib/include/bare.h", "lib/private/time.h"), "#pragma once\n")
+    write(tmp_path, {**others, "own.h": f"#pragma once\n{header}"})
+    expected = lost and f"the analysis cannot follow the #include of {lost} in own.h"
+    assert objection(tmp_path, '#include "own.h"', "int other;") == expected
+
+
 WORDS = "namespace static using template struct enum operator x y ( ) { } < > [ ] ; , = :: * ## \" ' /* // \\".split()
 DIRECTIVES = ["\n#if A\n", "\n#else\n", "\n#endif\n", "\n#define x(y) y y\n", "\n#define y x\n", "\n#include\n", "\n"]
 

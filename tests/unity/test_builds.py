@@ -35,6 +35,8 @@ def test_batches_change_nothing_but_the_number_of_compiles(project, tmp_path):
     assert any({"Abs.cpp", "Relu.cpp"} <= unit for unit in units())
     assert not any({"Scale.cpp", "Shift.cpp"} <= unit for unit in units())
 
+    assert {"message.cc", "wire.cc"} in units()  # arena.cc leaves port_def.inc open.
+
     source = project.tree / NATIVE / "Abs.cpp"
     source.write_text(f"{source.read_text()}\n// edited\n")
     (project.tree / NATIVE / "Added.cpp").write_text("int added;\n")
@@ -72,6 +74,19 @@ def test_a_clash_that_only_the_compiler_sees_parts_the_batch_and_a_real_error_do
     assert list(json.loads(project.torchkiln("batches", root, "--format=json").stdout)["excluded"]) == [
         f"{NATIVE}/Relu.cpp"
     ]
+
+
+def test_a_unit_that_only_the_assembler_refuses_is_parted(project, tmp_path):
+    build = ("build", "linux-cpu", "--build-dir", tmp_path / "work")
+    project.torchkiln(*build, "--stop-after=configure")
+    project.torchkiln("batches", tmp_path / "work")
+    for name in ("message.cc", "wire.cc"):
+        path = project.tree / "third_party/protobuf" / name
+        path.write_text(f'{path.read_text()}int in_{path.stem}() {{ asm("label:"); return 0; }}\n')
+    said = project.torchkiln(*build).stderr
+    assert "message.cc on its own" in said
+    assert "wire.cc on its own" in said
+    assert len(project.wheels("linux-cpu")) == 1
 
 
 def test_an_error_that_names_no_member_makes_all_of_them_suspects():

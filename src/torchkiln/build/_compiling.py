@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from torchkiln import unity
-from torchkiln.build import compiler_cache, compiler_heap, schedule
+from torchkiln.build import _no_network, compiler_cache, compiler_heap, schedule
 from torchkiln.build.ninja import Ninja, Outcome
 from torchkiln.build.progress import Progress
 from torchkiln.build.workspace import Workspace
@@ -108,12 +108,14 @@ def compile_objects(
             jobs, ninja = again
             continue
         said = log.read_bytes()[start:].decode("utf-8", "replace").replace("\r\n", "\n")
-        if not failures.machine_failed(said) and (
+        # A unit that is too large for the memory, even with one job, is parted like any other that fails.
+        if not (failures.machine_failed(said) and not failures.out_of_memory(said)) and (
             refused := refusals.learn(said, workspace.source, workspace.build, ninja.env)
         ):
             for source, why in refused.items():
                 console.info(f"Compiling {source} on its own: {why}")
             raise BatchesChanged(_counts(workspace, compiled))
+        _no_network.check(log)
         raise failures.explain("the compile", outcome.failure, log)
     counts = _counts(workspace, compiled)
     if counts["remote_errors"]:

@@ -1,12 +1,25 @@
 """The stages of a build, in order: toolchain, configure, option check, compile, wheel and repair."""
 
+import os
 import shutil
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from torchkiln import __version__, source, unity
-from torchkiln.build import _compiling, backend, compiler_cache, configure, option_check, options
+from torchkiln.build import (
+    _backends,
+    _compiling,
+    _graph,
+    _no_network,
+    backend,
+    compiler_cache,
+    configure,
+    option_check,
+    options,
+)
 from torchkiln.build import workspace as workspaces
 from torchkiln.build.ninja import Ninja
 from torchkiln.build.workspace import Finished, Workspace
@@ -18,6 +31,13 @@ from torchkiln.plan import Plan, Run
 from torchkiln.rewrite import zips
 from torchkiln.toolchain import _install, architectures, environment
 from torchkiln.wheel import RepairSpec, repair_wheel
+
+_SIX = "PYTHON_SIX_SOURCE_DIR"
+_ORDERED = "generators-in-cmake-order"
+
+
+class _GraphChanged(Exception):
+    """The tree has to be configured again, with the order that CMake gives its generators."""
 
 
 class Build:
@@ -67,6 +87,8 @@ class Build:
         while True:
             try:
                 return self._attempt(version, python)
+            except _GraphChanged:
+                continue
             except _compiling.BatchesChanged as changed:
                 self.counts += changed.counts
                 self.batches = self._prepare_batches()
@@ -83,6 +105,7 @@ class Build:
             self.batches.script,
             python,
         )
+        settings = replace(settings, defines=settings.defines | self._local_defines(version))
         inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.versions)
         spec = self._repair_spec()
         wheel_inputs = files.digest(inputs, spec, _own_code.digest())
@@ -95,7 +118,7 @@ class Build:
 
         backend.ensure_venv(workspace, python)
         env = {
-            **self.toolchain.env,
+            **_no_network.environment(self.toolchain.env),
             **settings.env,
             **compiler_cache.environment(self.cache, workspace),
             workspaces.MARKER: str(workspace.root),
@@ -106,12 +129,13 @@ class Build:
             option_check.differences(self.given, effective, log, self.known.conditions)
         )
         _say_left_out(left_out)
+        ninja = Ninja(self.toolchain.tool("ninja"), workspace.build, env)
+        self._check_graph(ninja)
         if run.stop_after:
             console.step(f"CMake obeyed every option; the configured tree is {workspace.build}")
             return None
         if whole:
             self.before_compiling()
-        ninja = Ninja(self.toolchain.tool("ninja"), workspace.build, env)
         self.counts += _compiling.compile_objects(
             self.plan, run, self.cache, workspace, ninja, settings.flat(), self.deadline
         )
@@ -121,10 +145,9 @@ class Build:
 
         console.step("Making the wheel")
         with workspace.timed("wheel"):
-            build_settings = settings.for_backend() | {
-                "build.tool-args": [f"-j{_compiling.job_count(self.plan, run, self.cache)}"]
-            }
-            raw = backend.build_wheel(workspace, build_settings, env, workspace.logs / "wheel.log")
+            jobs = _compiling.job_count(self.plan, run, self.cache)
+            back_end = _backends.of(workspace.source)
+            raw = back_end.build_wheel(workspace, settings.defines, env, workspace.logs / "wheel.log", jobs)
             wheel = repair_wheel(raw, workspace.wheels, spec)
             shutil.rmtree(raw.parent)
             if done and done.wheel.file != wheel.name:
@@ -134,6 +157,26 @@ class Build:
             )
             state.finished[version] = Finished(wheel_inputs, made, effective, left_out)
         return state.finished[version]
+
+    def _local_defines(self, version: str) -> dict[str, str]:
+        """What follows from this tree and this build folder, not from the plan."""
+        defines = {_graph.EXPLICIT_ONLY: "OFF"} if (self.workspace.root / _ORDERED).exists() else {}
+        if _SIX in self.known.mentioned and _SIX not in self.given:
+            packages = "Lib/site-packages" if os.name == "nt" else f"lib/python{version}/site-packages"
+            defines[_SIX] = (self.workspace.venv / packages).as_posix()
+        return defines
+
+    def _check_graph(self, ninja: Ninja) -> None:
+        """Shards are quickest if generators wait only for what they list, but only a sound graph may do that."""
+        if not (races := _graph.races(ninja)):
+            return
+        fault = f"{races[0].generated} is made with {races[0].needs}, and does not wait for it"
+        if (self.workspace.root / _ORDERED).exists():
+            console.warn(f"{fault}; if the compile stops there, run the same command again")
+            return
+        console.info(f"Leaving the order of generators to CMake: {fault}")
+        (self.workspace.root / _ORDERED).touch()
+        raise _GraphChanged
 
     def _repair_spec(self) -> RepairSpec:
         chain, source = self.toolchain, self.workspace.source

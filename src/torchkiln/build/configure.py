@@ -1,4 +1,4 @@
-"""Configure the tree through scikit-build-core, and read back what CMake settled on."""
+"""Configure the tree, and read back what CMake settled on."""
 
 import shutil
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.build import backend
+from torchkiln.build import _backends, backend
 from torchkiln.build.workspace import Workspace
 from torchkiln.config import IF_AVAILABLE
 from torchkiln.core import console, files
@@ -14,7 +14,6 @@ from torchkiln.plan import Plan
 from torchkiln.plan._options import ARCH_LIST
 from torchkiln.toolchain._install import Toolchain
 
-_NOTHING = "torchkiln_nothing"
 _VARIABLES = "torchkiln-variables.txt"
 _LAUNCHED = ("C", "CXX", "CUDA", "OBJC", "OBJCXX")
 
@@ -31,9 +30,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return {**self.env, **self.defines, "Python": self.python}
 
     def for_backend(self) -> dict[str, str | list[str]]:
-        defines = dict(self.defines)
-        build_type = defines.pop("CMAKE_BUILD_TYPE", "Release")
-        return {"cmake.build-type": build_type, **{f"cmake.define.{k}": v for k, v in defines.items()}}
+        return _backends.scikit_build_settings(self.defines)
 
 
 def defines_for(given: Mapping[str, str], toolchain_defines: Mapping[str, str]) -> dict[str, str]:
@@ -100,9 +97,8 @@ def configure(
                 shutil.rmtree(folder)
         state.cached, state.configured = files.digest(settings), ""
         workspace.save()
-        nothing = {"build.targets": [_NOTHING], "install.components": [_NOTHING]}
         with workspace.timed("configure"):
-            backend.build_wheel(workspace, settings.for_backend() | nothing, env, log).unlink()
+            _backends.of(workspace.source).configure(workspace, settings.defines, env, log)
             state.configured = inputs
     lines = (build / _VARIABLES).read_text("utf-8", "replace").splitlines()
     variables = {name: value for name, _, value in (line.partition("=") for line in lines)}

@@ -1,5 +1,16 @@
 # Read at the tree's first project(). Its work is done when the top-level CMakeLists.txt ends.
 
+# Third-party projects count on the order that CMake gives custom commands, and differ from pin to pin.
+# So only the tree's own commands keep to their explicit dependencies.
+set(_kiln_third_party "${CMAKE_BINARY_DIR}/torchkiln-third-party.cmake")
+file(CONFIGURE OUTPUT "${_kiln_third_party}" @ONLY CONTENT [[
+file(RELATIVE_PATH _kiln_folder "${CMAKE_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}")
+if(_kiln_folder MATCHES "^third_party/")
+  set(CMAKE_ADD_CUSTOM_COMMAND_DEPENDS_EXPLICIT_ONLY OFF)
+endif()
+]])
+list(APPEND CMAKE_PROJECT_INCLUDE "${_kiln_third_party}")
+
 function(_kiln_write_variables)
   set(_kiln_text "")
   get_cmake_property(_kiln_names VARIABLES)

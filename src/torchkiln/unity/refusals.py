@@ -3,6 +3,7 @@
 These only ever take a file out of its batch. That a batch compiled is never a reason to keep it.
 """
 
+import posixpath
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -53,19 +54,51 @@ def _compiles_alone(unit: commands.Command, source: Path, env: Mapping[str, str]
         scratch.unlink(missing_ok=True)
 
 
-def learn(log: str, tree: Path, build_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Store and return the sources that fail only in their batches; none if anything else in `log` failed."""
-    by_object = {c.object: c for c in commands.load(build_dir) if c.source.name.startswith(units.PREFIX)}
-    failed: list[tuple[commands.Command, dict[str, str]]] = []
-    for name, output in failures.failed_steps(log):
-        if (unit := by_object.get(name.replace("\\", "/"))) is None:
-            return {}
-        members = [path.relative_to(tree).as_posix() for path in units.sources_of(unit.source)]
-        failed.append((unit, suspects(output, members)))
-    if not all(found and _compiles_alone(unit, tree / next(iter(found)), env) for unit, found in failed):
+def _members(unit: commands.Command, tree: Path) -> list[str]:
+    return [path.relative_to(tree).as_posix() for path in units.sources_of(unit.source)]
+
+
+def _at_fault(unit: commands.Command, output: str, tree: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """The members to take out of a unit that failed; none if the first suspect fails alone too.
+
+    All leave after a crash or an assembler's error, which point at no member, and when a unit fails a second time.
+    """
+    members, mark = _members(unit, tree), Path(unit.directory, f"{unit.output}.refused")
+    complaint = failures.first_error(output).partition("\n")[0][:100].strip() or "it failed without a word"
+    everyone = dict.fromkeys(members, f"the compiler: {complaint}")
+    found = suspects(output, members) or everyone
+    if not _compiles_alone(unit, tree / next(iter(found)), env):
         return {}
+    if mark.exists():
+        return everyone | found
+    mark.touch()
+    return found
+
+
+def _refused_by_linker(output: str, by_object: Mapping[str, commands.Command], tree: Path) -> dict[str, str]:
+    """A linker takes a unit out of an archive whole, with members that it would have left there."""
+    found: dict[str, str] = {}
+    for name, unit in by_object.items():
+        if f"({posixpath.basename(name)})" in output:
+            found |= dict.fromkeys(_members(unit, tree), "the linker: it failed on this unit, which is in an archive")
+    return found
+
+
+def learn(log: str, tree: Path, build_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Store and return the sources that may fail only in their unity groups; none if anything else in `log` failed."""
+    listed = commands.load(build_dir)
+    by_object = {c.object: c for c in listed if units.sources_of(c.source) != [c.source]}
+    found: dict[str, str] = {}
+    for name, output in failures.failed_steps(log):
+        if unit := by_object.get(name.replace("\\", "/")):
+            blamed = _at_fault(unit, output, tree, env)
+        else:
+            blamed = _refused_by_linker(output, by_object, tree)
+        if not blamed:
+            return {}
+        found |= blamed
     work = build_dir.parent
     known = load(work)
-    fresh = {source: why for _, found in failed for source, why in found.items() if source not in known}
+    fresh = {source: why for source, why in found.items() if source not in known}
     files.write_if_changed(work / _FILE, console.to_json(known | fresh))
     return fresh

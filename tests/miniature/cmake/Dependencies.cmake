@@ -12,6 +12,16 @@ foreach(row
   endif()
 endforeach()
 
+if(USE_MKLDNN AND NOT EXISTS "${PROJECT_SOURCE_DIR}/third_party/ideep/mkl-dnn/README")
+  go_on_without(USE_MKLDNN "third_party/ideep/mkl-dnn is missing.")
+endif()
+if(USE_NNPACK)
+  add_subdirectory(third_party/NNPACK)
+endif()
+add_subdirectory(third_party/protobuf)
+add_subdirectory(third_party/onnx)
+list(APPEND cpu_dependencies onnx)
+
 if(USE_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
   if(OpenMP_CXX_FOUND)

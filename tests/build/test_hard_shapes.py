@@ -1,0 +1,54 @@
+"""What makes upstream's tree hard: generators built in the tree, downloads, nested submodules, and setup.py."""
+
+import shutil
+
+import pytest
+from support import miniature
+
+from torchkiln.build import _graph
+from torchkiln.build.ninja import Ninja
+from torchkiln.core import process
+
+pytestmark = [pytest.mark.linux, pytest.mark.network]
+CONFIGURE = ("build", "linux-cpu", "--stop-after=configure")
+WORKS = "import torch; print(torch.call('onnx_ir_version', 0), torch.call('digits', 1234), torch.__version__)"
+OWN_GENERATOR = """
+add_custom_command(OUTPUT own.h COMMAND $<TARGET_FILE:protoc> own.h)
+add_custom_target(own ALL DEPENDS own.h)
+"""
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return shutil.copytree(miniature.MINIATURE, tmp_path / "tree")
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def test_each_generated_file_can_be_asked_for_alone_in_a_fresh_folder(project, tree, tmp_path):
+    root, generated = tmp_path / "with space", ("third_party/onnx/onnx.pb.h", "aten/src/ATen/RegisterCPU.cpp")
+
+    def make_alone(*names):
+        ninja = Ninja.of(root / "build", {"CCACHE_DISABLE": "1", "PATH": "/usr/bin:/bin"})
+        assert not _graph.races(ninja)
+        for name in names:
+            for words in (["-t", "clean"], ["-j8", name]):
+                process.run([ninja.program, *words], cwd=ninja.build, env=ninja.env)
+            assert (ninja.build / name).is_file()
+
+    assert "order of generators" not in project.torchkiln(*CONFIGURE, "--source", tree, "--build-dir", root).stderr
+    make_alone(*generated)
+
+    append(tree / "CMakeLists.txt", OWN_GENERATOR)
+    said = project.torchkiln(*CONFIGURE, "--source", tree, "--build-dir", root).stderr
+    assert "order of generators to CMake: own.h is made with third_party/protobuf/protoc" in said
+    make_alone("own.h")
+
+
+def test_a_download_while_configuring_is_refused_before_it_connects(project, tree):
+    append(tree / "CMakeLists.txt", "execute_process(COMMAND git ls-remote http://127.0.0.1:9/nccl.git)\n")
+    said = project.torchkiln(*CONFIGURE, "--source", tree, status=1).stderr
+    assert "tries to download" in said
+    assert "transport 'http' not allowed" in said
