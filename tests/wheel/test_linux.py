@@ -133,7 +133,7 @@ def test_linking_cupti_against_the_policy_leaves_no_wheel(cuda, tmp_path, mode):
     raw, spec = cuda
     with pytest.raises(KilnError, match=f"libcupti.so.12, though CUPTI is to be {mode}"):
         repair_wheel(raw, tmp_path, replace(spec, target=replace(spec.target, cupti=mode)))
-    assert list(tmp_path.iterdir()) == list(raw.parent.glob(".unpacked*")) == []
+    assert list(tmp_path.iterdir()) == list(raw.parent.glob(".*")) == []
 
 
 def test_what_nvidias_libraries_need_is_required_and_loaded_directly(tmp_path):

@@ -15,6 +15,8 @@ from torchkiln.core import process
 from torchkiln.fetch import conda
 from torchkiln.inspect.model import Binary
 
+TOOL = "patchelf", ("patchelf=0.19",)
+
 
 class OlderSymbol(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
@@ -25,7 +27,7 @@ class OlderSymbol(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def _patchelf() -> Path:
-    return conda.ensure("patchelf", ["patchelf=0.19"]).path / "bin" / "patchelf"
+    return conda.ensure(*TOOL).path / "bin" / "patchelf"
 
 
 def origin_paths(binary: Path, folders: Iterable[Path], origin: str = "$ORIGIN") -> tuple[str, ...]:

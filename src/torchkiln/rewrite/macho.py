@@ -12,12 +12,13 @@ from torchkiln.errors import KilnError
 from torchkiln.fetch import conda
 from torchkiln.inspect.model import Binary
 
+TOOL = "llvm-tools", ("llvm-tools=19",)
 _HEADER_BYTES = 32
 
 
 @cache
 def _install_name_tool() -> str:
-    prefix = conda.ensure("llvm-tools", ["llvm-tools=19"]).path
+    prefix = conda.ensure(*TOOL).path
     found = (shutil.which("llvm-install-name-tool", path=prefix / folder) for folder in ("bin", "Library/bin"))
     return next(filter(None, found))
 

@@ -3,7 +3,7 @@
 import base64
 import csv
 import io
-import tempfile
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,9 +16,10 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from torchkiln.core import files
+from torchkiln.core import _scratch, files
 from torchkiln.errors import UsageError
 from torchkiln.fetch import archives
+from torchkiln.formats._sbom import Component
 from torchkiln.inspect.binaries import read_binary
 from torchkiln.inspect.model import Binary
 from torchkiln.rewrite import zips
@@ -33,10 +34,13 @@ class Wheel:
         self.version = version
         self.tags = sorted(tags, key=str)
         self.dist_info = next(root.glob("*.dist-info"))
+        self.name = self.dist_info.name.partition("-")[0]
         self.torch = root / "torch"
         self.lib = self.torch / "lib"
         self.edits: list[str] = []
         """What has been done to the symbols of its binaries."""
+        self.components: list[Component] = []
+        """What its SBOM is to list."""
 
     def metadata(self) -> Message:
         return HeaderParser().parsestr(files.read_text(self.dist_info / "METADATA"))
@@ -46,6 +50,12 @@ class Wheel:
         head, _, body = files.read_text(path).partition("\n\n")
         lines = [head.rstrip("\n"), *(f"{field}: {value}" for value in values), "", body]
         path.write_bytes("\n".join(lines).encode())
+
+    def edit_metadata(self, pattern: str, replacement: str) -> None:
+        """Substitute in the fields of METADATA, and leave the description as it is."""
+        path = self.dist_info / "METADATA"
+        head, gap, body = files.read_text(path).partition("\n\n")
+        path.write_bytes((re.sub(pattern, replacement, head) + gap + body).encode())
 
     def binaries(self) -> dict[Path, Binary]:
         paths = (self.root / name for name in zips.listing(self.root) if not name.endswith(_NEVER_BINARY))
@@ -110,9 +120,8 @@ def unpacked(path: Path, near: Path) -> Iterator[Wheel]:
     _, version, tags = parse_name(path)
     with opened(path) as archive:
         _check_contents(set(archive.namelist()), path)
-    near.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unpacked-", dir=near) as scratch:
-        root = Path(scratch).resolve() / "wheel"
+    with _scratch.folder(near, "unpacked") as scratch:
+        root = scratch.resolve() / "wheel"
         archives.unpack(path, root, lambda name: [name])
         yield Wheel(root, version, tags)
 

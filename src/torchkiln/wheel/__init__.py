@@ -1,22 +1,37 @@
-"""Turn scikit-build-core's wheel into one that works away from the build machine."""
+"""Turn a build back end's wheel into one that works away from the build machine."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from torchkiln.rewrite import cmake
+from torchkiln.config import Target
+from torchkiln.rewrite import cmake, elf, macho
 from torchkiln.rewrite.wheel import unpacked
-from torchkiln.wheel import linux, macos, windows
+from torchkiln.wheel import _contents, linux, macos, windows
+from torchkiln.wheel.requirements import possible_requirements
 from torchkiln.wheel.spec import RepairSpec
 
-__all__ = ["RepairSpec", "repair_wheel"]
+__all__ = ["RepairSpec", "possible_requirements", "repair_tools", "repair_wheel", "repair_with_edits"]
 
 # Each bundles libraries, edits the binaries and returns the platform tag.
 _REPAIRS = {"linux": linux.repair, "darwin": macos.repair, "windows": windows.repair}
+_TOOLS = {"linux": [elf.TOOL], "darwin": [macho.TOOL], "windows": []}
+
+
+def repair_tools(target: Target) -> dict[str, Sequence[str]]:
+    """The conda environments that repair and packaging may ask for, by their labels."""
+    return dict(_TOOLS[target.platform.system])
 
 
 def repair_wheel(raw: Path, out_dir: Path, spec: RepairSpec) -> Path:
     """Write the repaired wheel into `out_dir` and return its path. A failure leaves nothing there."""
+    return repair_with_edits(raw, out_dir, spec)[0]
+
+
+def repair_with_edits(raw: Path, out_dir: Path, spec: RepairSpec) -> tuple[Path, tuple[str, ...]]:
+    """As `repair_wheel`, and also say which symbols were rebound."""
     with unpacked(raw, near=raw.parent) as wheel:
         platform_tag = _REPAIRS[spec.target.platform.system](wheel, spec)
         cmake.relocate(wheel.torch)
         cmake.scrub(wheel.root, spec.build_paths)
-        return wheel.pack(out_dir, platform_tag, spec.epoch)
+        _contents.describe(wheel, spec.provenance, spec.epoch)
+        return wheel.pack(out_dir, platform_tag, spec.epoch), tuple(wheel.edits)

@@ -1,74 +1,119 @@
-"""The licences of libraries that get bundled."""
+"""Where the libraries that get bundled or linked in come from, and their licences."""
 
-import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
-from torchkiln.core import _ambient, console, process
+from torchkiln.core import _ambient, console, files, process
+from torchkiln.formats._sbom import Component, Role, purl
 from torchkiln.rewrite.wheel import Wheel
-
-_LICENCE_FILE = re.compile(r"licen[cs]e|copying|copyright|eula", re.IGNORECASE)
+from torchkiln.wheel import _spdx
 
 
 class _CondaRecord(msgspec.Struct):
     name: str
     version: str
+    build: str = ""
+    subdir: str = ""
+    sha256: str | None = None
     files: list[str] = []
     license: str | None = None
     extracted_package_dir: str | None = None
 
 
-def add(wheel: Wheel, bundled: Mapping[str, Path]) -> None:
-    """Copy each library's licence into the wheel and list where the libraries came from."""
+class _Package(msgspec.Struct, frozen=True, kw_only=True):
+    texts: dict[str, Path]
+    label: str = "-"
+    version: str | None = None
+    purl: str | None = None
+    sha256: str | None = None
+    licence: str | None = None
+
+
+def add(wheel: Wheel, bundled: Mapping[str, Path], role: Role = "bundled") -> None:
+    """Copy each library's licence into the wheel, and list where the libraries came from."""
     if not bundled:
         return
-    folder = wheel.dist_info / "licenses" / "bundled"
+    folder = wheel.dist_info / "licenses" / role
     folder.mkdir(parents=True, exist_ok=True)
     rows = []
     for name, library in sorted(bundled.items()):
-        real, own = library.resolve(), folder / name.partition(".")[0]
-        origin, texts = _from_conda(real) or _from_debian(real) or ("-", _nearby(real))
-        rows.append((name, origin))
-        if not texts and origin == "-":
+        real, stem = library.resolve(), name.partition(".")[0]
+        package = _from_conda(real) or _from_debian(real) or _Package(texts=_nearby(real))
+        licence = _spdx.licence_of(stem, package.licence, package.texts)
+        if licence is None:
             console.warn(f"found no licence for {library}; put a LICENSE file in its folder or the one above")
-        for relative, text in texts.items():
-            (own / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(text, own / relative)
+        rows.append((name, package.label, licence or "not known"))
+        copy_texts(package.texts | _spdx.common_texts(licence), folder / stem)
+        wheel.components.append(
+            Component(
+                role=role,
+                name=name,
+                path=(wheel.lib / name).relative_to(wheel.root).as_posix() if role == "bundled" else "",
+                version=package.version,
+                purl=package.purl,
+                sha256=files.sha256(real),
+                licence=licence,
+                notes=(("package-sha256", package.sha256 or ""),),
+            )
+        )
     with (folder / "README.txt").open("ab") as listing:
-        listing.write(console.table(("library", "origin"), rows).encode() + b"\n")
+        listing.write(console.table(("library", "origin", "licence"), rows).encode() + b"\n")
 
 
-def _from_conda(library: Path) -> tuple[str, dict[str, Path]] | None:
+def copy_texts(texts: Mapping[str, Path], folder: Path) -> None:
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(text, folder / name)
+
+
+def _from_conda(library: Path) -> _Package | None:
     prefix = next((parent for parent in library.parents if (parent / "conda-meta").is_dir()), None)
     if prefix is None:
         return None
     wanted = library.relative_to(prefix).as_posix()
     for path in sorted(prefix.glob("conda-meta/*.json")):
         record = msgspec.json.decode(path.read_bytes(), type=_CondaRecord)
-        if wanted in record.files:
-            texts = {Path(name).name: prefix / name for name in record.files if "share/licenses/" in name}
-            if record.extracted_package_dir:
-                store = Path(record.extracted_package_dir, "info", "licenses")
+        if wanted not in record.files:
+            continue
+        texts = {Path(name).name: prefix / name for name in record.files if "share/licenses/" in name}
+        # The recorded folder is gone if the cache has been copied to another machine.
+        for unpacked in (record.extracted_package_dir, files.cache_dir() / "conda" / "packages" / path.stem):
+            if unpacked and (store := Path(unpacked, "info", "licenses")).is_dir():
                 texts |= {text.relative_to(store).as_posix(): text for text in store.rglob("*")}
-            origin = f"conda package {record.name} {record.version}, {record.license or 'licence not stated'}"
-            return origin, {name: text for name, text in texts.items() if text.is_file()}
+        return _Package(
+            texts={name: text for name, text in texts.items() if text.is_file()},
+            label=f"conda package {record.name} {record.version}",
+            version=record.version,
+            purl=purl("conda", record.name, record.version, build=record.build, subdir=record.subdir),
+            sha256=record.sha256,
+            licence=record.license,
+        )
     return None
 
 
-def _from_debian(library: Path) -> tuple[str, dict[str, Path]] | None:
+def _from_debian(library: Path) -> _Package | None:
     if not library.is_relative_to("/usr") or not _ambient.which("dpkg-query"):
         return None
-    package = process.run(["dpkg-query", "--search", library], check=False).stdout.partition(":")[0]
-    text = Path("/usr/share/doc", package, "copyright")
-    return (f"Debian package {package}", {text.name: text}) if package and text.is_file() else None
+    # Debian lists some files under /lib, which is a link to /usr/lib.
+    search = ["dpkg-query", "--search", str(library), str(library).removeprefix("/usr")]
+    owner = process.run(search, check=False).stdout.partition(": ")[0]
+    name = owner.partition(":")[0]
+    text = Path("/usr/share/doc", name, "copyright")
+    if not (name and text.is_file()):
+        return None
+    version = process.run(["dpkg-query", "--show", "--showformat=${Version}", owner], check=False).stdout or None
+    return _Package(
+        texts={text.name: text},
+        label=f"Debian package {name}",
+        version=version,
+        purl=purl("deb", f"debian/{name}", version),
+    )
 
 
 def _nearby(library: Path) -> dict[str, Path]:
     """Licence files beside a library or its ``lib`` folder, or the EULA of the toolkit that holds it."""
-    close = (path for folder in library.parents[:2] for path in sorted(folder.iterdir()))
-    found = [path for path in close if _LICENCE_FILE.match(path.name)]
-    found += [folder / "EULA.txt" for folder in library.parents[2:4]]
-    return {path.name: path for path in found if path.is_file()}
+    found = {name: path for folder in library.parents[:2] for name, path in _spdx.texts_in(folder).items()}
+    return found | {path.name: path for folder in library.parents[2:4] if (path := folder / "EULA.txt").is_file()}

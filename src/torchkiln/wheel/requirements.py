@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchkiln.catalog import nvidia
+from torchkiln.config import Target
 from torchkiln.rewrite.wheel import Wheel
 from torchkiln.wheel.bundling import Contents
 from torchkiln.wheel.spec import RepairSpec
@@ -29,13 +30,25 @@ def declare(wheel: Wheel, contents: Contents, spec: RepairSpec, sonames: Mapping
         name, soname = library.distribution(int(cuda.partition(".")[0])), sonames[library.name]
         if name not in present:
             found = contents.find(soname)
-            linked = _linked_version(library, spec, found[0] if found else None)
+            linked = _linked_version(library, spec.versions, found[0] if found else None)
             lines.append(name + version_range(library, soname, cuda, linked))
     wheel.add_metadata("Requires-Dist", sorted(lines))
 
 
-def _linked_version(library: nvidia.Library, spec: RepairSpec, file: Path | None) -> str | None:
-    stated = (spec.versions.get(name) for name in (library.conda, *library.other_conda))
+def possible_requirements(target: Target, versions: Mapping[str, str]) -> list[str]:
+    """The lines that `declare` may add for a toolchain with these packages, known before anything is linked."""
+    if target.platform.system != "linux" or not target.cuda:
+        return []
+    linked = ((library, _linked_version(library, versions, None)) for library in nvidia.libraries())
+    return sorted(
+        library.distribution(int(target.cuda.partition(".")[0])) + version_range(library, ".so", target.cuda, version)
+        for library, version in linked
+        if version or library.name in _FOLLOW_TOOLKIT
+    )
+
+
+def _linked_version(library: nvidia.Library, versions: Mapping[str, str], file: Path | None) -> str | None:
+    stated = (versions.get(name) for name in (library.conda, *library.other_conda))
     return next(filter(None, stated), None) or (nvidia.soname_version(file.resolve().name) if file else None)
 
 

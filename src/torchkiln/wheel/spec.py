@@ -6,6 +6,23 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.config import Target
+from torchkiln.formats._sbom import Component
+from torchkiln.formats.record import PatchRecord
+
+
+class Provenance(msgspec.Struct, frozen=True, kw_only=True):
+    """What the SBOM says beyond the libraries that get bundled."""
+
+    source: Component
+    tree: Path
+    """The patched source."""
+    folders: tuple[Component, ...] = ()
+    """Its submodules, or the pieces that it was assembled from."""
+    patches: tuple[PatchRecord, ...] = ()
+    read: frozenset[Path] | None = None
+    """The files that the build read. None counts all of the tree as used."""
+    archives: tuple[Path, ...] = ()
+    """The static libraries that were linked, other than the build's own."""
 
 
 class RepairSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,3 +37,4 @@ class RepairSpec(msgspec.Struct, frozen=True, kw_only=True):
     cupti_library: Path | None = None
     epoch: int = 0
     """The time of every file in the wheel, in seconds since 1970."""
+    provenance: Provenance | None = None
