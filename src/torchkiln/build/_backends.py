@@ -59,7 +59,7 @@ class _Setuptools:
         everything = {
             "BUILD_PYTHON": "ON",
             "CMAKE_BUILD_TYPE": "Release",
-            "NUMPY_INCLUDE_DIR": Path(numpy_headers).as_posix(),
+            **dict.fromkeys(("NUMPY_INCLUDE_DIR", "Python_NumPy_INCLUDE_DIR"), Path(numpy_headers).as_posix()),
             "PYTHON_INCLUDE_DIR": defines.get("Python_INCLUDE_DIR", Path(headers).as_posix()),
             "TORCH_BUILD_VERSION": env["PYTORCH_BUILD_VERSION"],
             **dict.fromkeys(("Python_EXECUTABLE", "Python3_EXECUTABLE", "PYTHON_EXECUTABLE"), python.as_posix()),

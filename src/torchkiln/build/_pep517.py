@@ -18,7 +18,7 @@ from torchkiln.toolchain import failures
 
 _SCIKIT_BUILD = "scikit_build_core.build"
 # Older trees import pkg_resources and distutils' commands, which later versions of setuptools lack.
-_SETUPTOOLS = ("setuptools>=70.1,<80", "numpy", "pyyaml", "typing-extensions")
+_SETUPTOOLS = ("setuptools>=77,<80", "numpy", "pyyaml", "typing-extensions")
 # The toolchain's own are used.
 _TOOLS = re.compile(r"(cmake|ninja)\b(?!-)", re.IGNORECASE)
 

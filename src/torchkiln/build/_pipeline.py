@@ -14,6 +14,7 @@ from torchkiln.build import (
     _compiling,
     _graph,
     _no_network,
+    _provenance,
     backend,
     compiler_cache,
     configure,
@@ -30,7 +31,7 @@ from torchkiln.formats import record
 from torchkiln.plan import Plan, Run
 from torchkiln.rewrite import zips
 from torchkiln.toolchain import _install, architectures, environment
-from torchkiln.wheel import RepairSpec, repair_wheel
+from torchkiln.wheel import RepairSpec, repair_with_edits
 
 _SIX = "PYTHON_SIX_SOURCE_DIR"
 _ORDERED = "generators-in-cmake-order"
@@ -148,12 +149,12 @@ class Build:
             jobs = _compiling.job_count(self.plan, run, self.cache)
             back_end = _backends.of(workspace.source)
             raw = back_end.build_wheel(workspace, settings.defines, env, workspace.logs / "wheel.log", jobs)
-            wheel = repair_wheel(raw, workspace.wheels, spec)
+            wheel, edits = repair_with_edits(raw, workspace.wheels, _provenance.after_compiling(spec, ninja))
             shutil.rmtree(raw.parent)
             if done and done.wheel.file != wheel.name:
                 (workspace.wheels / done.wheel.file).unlink(missing_ok=True)
             made = record.WheelRecord(
-                file=wheel.name, python=version, sha256=files.sha256(wheel), bytes=wheel.stat().st_size
+                file=wheel.name, python=version, sha256=files.sha256(wheel), bytes=wheel.stat().st_size, edits=edits
             )
             state.finished[version] = Finished(wheel_inputs, made, effective, left_out)
         return state.finished[version]
@@ -192,6 +193,7 @@ class Build:
             versions=chain.versions,
             cupti_library=chain.cupti,
             epoch=zips.source_date(),
+            provenance=_provenance.of_source(self.plan, self.tree),
         )
 
     def _record(self, finished: list[Finished]) -> record.BuildRecord:
