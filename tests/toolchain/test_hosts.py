@@ -57,3 +57,24 @@ def test_the_default_folder_fits_windows_and_a_chosen_one_is_kept(monkeypatch, t
     workspace.check_path(workspace.default_root(*name, windows=True), "--build-dir", windows=True)
     monkeypatch.setenv("TORCHKILN_BUILDS", str(deep))
     assert workspace.default_root(*name, windows=True).is_relative_to(deep)
+
+
+@pytest.mark.linux
+def test_probes_and_tests_get_visual_studios_environment_on_windows_only(tmp_path, monkeypatch):
+    programs = {
+        "Microsoft Visual Studio/Installer/vswhere.exe": f"#!/bin/sh\necho {tmp_path}/2022\n",
+        "bin/cmd.exe": '#!/bin/sh\necho "Path=C:\\\\VC"; echo "ASKED=$3"\n',
+        "own/cl": "",
+    }
+    write(tmp_path, {**programs, "2022/VC/Tools/MSVC/14.44.2/x": "", "2022/VC/Auxiliary/Build/vcvarsall.bat": ""})
+    for name in programs:
+        (tmp_path / name).chmod(0o755)
+    platforms, env = config.load().platforms, {"PATH": str(tmp_path / "bin"), "KEPT": "1"}
+    windows = platforms["windows-x86_64"]
+    assert hosts.with_compiler(windows, env) == env
+    monkeypatch.setenv("PROGRAMFILES(X86)", str(tmp_path))
+    entered = hosts.with_compiler(windows, env)
+    assert (entered["PATH"], entered["KEPT"]) == ("C:\\VC", "1")
+    assert ".bat x64 -vcvars_ver=14.44.2" in entered["ASKED"]
+    assert hosts.with_compiler(platforms["linux-x86_64"], env) == env
+    assert hosts.with_compiler(windows, {"PATH": str(tmp_path / "own")}) == {"PATH": str(tmp_path / "own")}

@@ -1,7 +1,9 @@
 """What no package can bring: Apple's SDK and Visual Studio."""
 
 import re
+import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -34,6 +36,14 @@ def check(target: Target, host: Platform | None) -> None:
 
 def prepare(target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
     return _SYSTEMS[target.platform.system](target, toolkit, env)
+
+
+def with_compiler(host: Platform | None, env: Mapping[str, str]) -> dict[str, str]:
+    """`env` for programs that run a compiler: on Windows that of Visual Studio, if it is installed and not on PATH."""
+    if host and host.system == "windows" and not shutil.which("cl", path=env.get("PATH", "")):
+        with suppress(KilnError):
+            return {**env, **_enter_visual_studio(None, env).env}
+    return dict(env)
 
 
 def _apple_sdk(target: Target, _: Toolkit | None, env: Mapping[str, str]) -> Host:
@@ -77,11 +87,14 @@ def parse_set_output(text: str) -> dict[str, str]:
 
 
 def _visual_studio(target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
+    return _enter_visual_studio(toolkit.limit("_MSC_VER", target.platform) if toolkit else None, env)
+
+
+def _enter_visual_studio(limit: int | None, env: Mapping[str, str]) -> Host:
     programs = Path(_ambient.env().get("PROGRAMFILES(X86)", "C:/Program Files (x86)"))
     vswhere = programs / "Microsoft Visual Studio/Installer/vswhere.exe"
     query = ["-products", "*", "-requires", _VC_TOOLS, "-property", "installationPath", "-utf8"]
     found = process.run([vswhere, *query], remedy=_GET_VISUAL_STUDIO).stdout.splitlines()
-    limit = toolkit.limit("_MSC_VER", target.platform) if toolkit else None
     home, toolset = choose_toolset([Path(line) for line in found if line], limit)
     # Run from its own folder, the script needs no quoting. "chcp 65001" makes `set` print UTF-8.
     script = f"chcp 65001 >nul && .\\vcvarsall.bat x64 -vcvars_ver={toolset} >nul && set"
