@@ -9,7 +9,7 @@ from torchkiln.build import workspace
 from torchkiln.config import Target
 from torchkiln.core import _ambient, console
 from torchkiln.plan import Profile
-from torchkiln.source import upkeep
+from torchkiln.source import series, upkeep
 
 
 @in_context
@@ -23,8 +23,14 @@ def check_patches(
     verdicts: list[upkeep.Verdict] = []
     for group in by_release.values():
         origin = sources.obtain(source, group[0], ref)
-        verdicts += upkeep.check(origin, group)
-        for remark in upkeep.remarks(origin.release):
+        found = upkeep.check(origin, group)
+        verdicts += found
+        doubts = (verdict.detail for verdict in found if verdict.status == "applies" and verdict.detail)
+        for remark in (
+            *series.load(origin.release).warnings(group[0], origin.kind),
+            *doubts,
+            *upkeep.remarks(origin.release),
+        ):
             console.warn(remark)
     return verdicts
 

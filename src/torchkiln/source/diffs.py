@@ -1,8 +1,9 @@
-"""Reading and writing git-style unified diffs. Lines keep their ending, which is always LF here."""
+"""Reading and writing unified diffs, as git and GNU diff write them. Lines keep their ending."""
 
 import codecs
 import difflib
 import hashlib
+import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,14 +13,29 @@ import msgspec
 from torchkiln.core import files
 from torchkiln.core.archives import is_inside
 from torchkiln.errors import UsageError
+from torchkiln.source import _binary
 
 CONTEXT_LINES = 3
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
-_GIT_NAMES = re.compile(r'diff --git ("a/.*"|a/.*) ("b/.*"|b/.*)')
 _EXTENDED = re.compile(
     r"(index|old mode|new mode|new file mode|deleted file mode|(?:dis)?similarity index"
-    r"|rename from|rename to|copy from|copy to|Binary files|GIT binary) (.*)"
+    r"|rename from|rename to|copy from|copy to) (.*)"
 )
+# Where a commit's message starts in a mailbox, in the output of `git log` or in Mercurial's.
+_MESSAGE = re.compile(r"From[ :]|Subject:|commit [0-9a-f]{7}|[0-9a-f]{7,64} |# HG changeset")
+# Changes that a file mentions and does not hold in a form that we read. Passing over one would lose it.
+_UNREAD = {
+    r"@@ -\d": "this hunk does not follow the names of its file",
+    r"(Binary files|Files|Symbolic links) .* differ$": "the change to this file is not in the patch",
+    r"Submodule .* [0-9a-f]+\.\.+[0-9a-f]+": "a patch cannot move a submodule; patch its files instead",
+    r"diff --(cc|combined) ": "the combined diff of a merge cannot be applied",
+    r"\*{15}( |$)(?=.*\n\*\*\* \d)|\d+(,\d+)?[acd]\d+(,\d+)?\n[<>] ": "this diff is not in the unified format",
+}
+# The time by which `diff -N` marks the side that has no file.
+_EPOCH = re.compile(r"\t(1970-01-01|1969-12-31) ")
+_CONVERTED = re.compile(r"(?m)^(diff --git |@@ -\d).*\r$")
+# Git's names for no file and for an empty one.
+_NOTHING = r"0+|e69de29\w*|473a0f4\w*"
 _NO_FILE = "/dev/null"
 _NO_NEWLINE = "\\ No newline at end of file\n"
 
@@ -46,9 +62,16 @@ class FileDiff(msgspec.Struct, frozen=True):
     """None for a deleted file."""
     hunks: tuple[Hunk, ...]
     executable: bool | None = None
+    copies: bool = False
+    """Whether `old` stays, where it is another file than `new`."""
+    binary: _binary.Binary | None = None
+    commit: int = 0
+    """Which of the patch's commits this belongs to."""
 
     def reverse(self) -> "FileDiff":
-        return FileDiff(self.new, self.old, tuple(hunk.reverse() for hunk in self.hunks))
+        hunks = tuple(hunk.reverse() for hunk in self.hunks)
+        old = self.new if self.copies else self.old
+        return FileDiff(self.new, old, hunks, binary=self.binary and self.binary.reverse(), commit=self.commit)
 
 
 class Patch(msgspec.Struct, frozen=True):
@@ -56,6 +79,8 @@ class Patch(msgspec.Struct, frozen=True):
     sha256: str
     header: str
     diffs: tuple[FileDiff, ...]
+    unwritten: tuple[str, ...] = ()
+    """Files that ``diff -r`` found on one side only, and did not write out."""
 
     @property
     def paths(self) -> list[str]:
@@ -67,34 +92,46 @@ def split_lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-def read(path: Path) -> Patch:
-    return parse(path.name, files.read_text(path))
+def read(path: Path, folder: str = "", strip: int = 1) -> Patch:
+    return parse(path.name, _text_of(path), folder, strip)
 
 
-def parse(name: str, text: str) -> Patch:
+def _text_of(path: Path) -> str:
+    """A patch may quote a file in any encoding and with any line ending, so its bytes are kept where they can be."""
+    raw = path.read_bytes() if path.is_file() and path.stat().st_size <= files.MAX_TEXT_BYTES else b""
+    if b"\n" not in raw or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return files.read_text(path)
+    text = raw.decode("utf-8-sig", "surrogateescape")
+    return text.replace("\r\n", "\n") if _CONVERTED.search(text) else text
+
+
+def parse(name: str, text: str, folder: str = "", strip: int = 1) -> Patch:
+    """Every diff in `text`. Their paths lose `strip` leading folders and are then taken from `folder`."""
     text = text if text.endswith("\n") else f"{text}\n"
-    reader = _Reader(name, split_lines(text))
-    while reader.line and not reader.at_diff():
-        reader.take()
+    reader = _Reader(name, split_lines(text), folder, strip)
+    reader.message()
     header = "".join(reader.lines[: reader.position])
     diffs = []
-    while reader.line and reader.line != "-- \n":  # git format-patch signs off with this line
+    while reader.line:
         if reader.at_diff():
             diffs.append(reader.file_diff())
+        elif reader.at_message():
+            reader.message()
         elif reader.line.strip() and reader.line[0] in "+-@ ":
             raise reader.error("this line lies outside any hunk, so the counts in the @@ line above are wrong")
         else:
-            reader.take()
+            reader.pass_over()
     if not diffs:
         raise UsageError(f"{name} holds no diff", "Write it with `git diff`, or take it out of the series.")
-    return Patch(name, hashlib.sha256(text.encode()).hexdigest(), header, tuple(diffs))
+    digest = hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+    unwritten = tuple(map("/".join, re.findall(r"(?m)^Only in (\S+): (\S+)$", text)))
+    return Patch(name, digest, header, tuple(diffs), unwritten)
 
 
 class _Reader:
-    def __init__(self, name: str, lines: list[str]) -> None:
-        self.name = name
-        self.lines = lines
-        self.position = 0
+    def __init__(self, name: str, lines: list[str], folder: str, strip: int) -> None:
+        self.name, self.lines, self.folder, self.strip = name, lines, folder, strip
+        self.position = self.commit = 0
 
     @property
     def line(self) -> str:
@@ -107,7 +144,7 @@ class _Reader:
         return line
 
     def error(self, reason: str) -> UsageError:
-        remedy = "Write the patch again with `git diff --no-renames` or `torchkiln patches refresh`."
+        remedy = "Write the patch again with `git diff --binary`, `diff -Nru` or `torchkiln patches refresh`."
         return UsageError(f"{self.name}, line {min(self.position + 1, len(self.lines))}: {reason}", remedy)
 
     def at_names(self) -> bool:
@@ -116,8 +153,26 @@ class _Reader:
     def at_diff(self) -> bool:
         return self.line.startswith("diff --git ") or self.at_names()
 
-    def path(self, word: str) -> str | None:
-        """The path in a ``---`` or ``+++`` line, less its first folder."""
+    def at_message(self) -> bool:
+        """A mail's signature starts with two dashes, as a removed line can; but no line of a hunk follows it."""
+        return bool(_MESSAGE.match(self.line) or re.match(r"-- ?\n(\n*$|\n*[^-+ @\n])", self.ahead()))
+
+    def ahead(self) -> str:
+        return "".join(self.lines[self.position : self.position + 2])
+
+    def message(self) -> None:
+        self.commit += 1
+        while self.line and not self.at_diff():
+            self.pass_over()
+
+    def pass_over(self) -> None:
+        for pattern, reason in _UNREAD.items():
+            if re.match(pattern, self.ahead(), re.MULTILINE):
+                raise self.error(reason)
+        self.take()
+
+    def path(self, word: str, strip: int) -> str | None:
+        """The place in the tree of a name in the patch."""
         word = word.rstrip("\n").partition("\t")[0]
         if word.startswith('"'):
             try:
@@ -126,46 +181,69 @@ class _Reader:
                 raise self.error(f"cannot read the name {word}") from None
         if word == _NO_FILE:
             return None
-        path = word.partition("/")[2]
-        if word.startswith("/") or not is_inside(path) or "." in path.split("/"):
+        path = "/".join(part for part in word.split("/")[strip:] if part not in ("", "."))
+        if word.startswith("/") or not is_inside(path) or not path.isprintable():
             raise self.error(f"{word!r} is not a path inside the tree, written as a/PATH or b/PATH")
-        return path
+        return posixpath.join(self.folder, path)
 
     def file_diff(self) -> FileDiff:
-        old = new = None
-        facts: dict[str, str] = {}
-        if not self.at_names():
-            if names := _GIT_NAMES.match(self.line):
-                old, new = self.path(names[1]), self.path(names[2])
-            self.take()
-            facts = self.extended_header()
-            old = None if "new file mode" in facts else old
-            new = None if "deleted file mode" in facts else new
+        old, new, strip, facts = (None, None, self.strip, {}) if self.at_names() else self.git_header()
+        moves = "rename from" in facts or "copy from" in facts
+        absent = [False, False]
         if self.at_names():
-            old = self.path(self.line[4:])
-            self.take()
-            new = self.path(self.line[4:])
-            self.take()
+            absent = [bool(_EPOCH.search(line)) for line in split_lines(self.ahead())]
+            named = [self.path(self.take()[4:], strip) for _ in range(2)]
             if not self.line.startswith("@@"):
                 raise self.error("a hunk should start here")
-            if old and new and "rename from" not in facts:
-                old = new  # as in `diff -u file.orig file`
-        if not (old or new):
-            raise self.error("the diff names no file")
+            if not moves:  # Two names are one file, as in `diff -u file.orig file`.
+                old, new = named[0] and (named[1] or named[0]), named[1]
         hunks = []
         while self.line.startswith("@@"):
             hunks.append(self.hunk())
+        if absent[0] and not any(hunk.old_start for hunk in hunks):
+            old = None
+        if absent[1] and not any(hunk.new_start for hunk in hunks):
+            new = None
+        binary = self.binary(facts.get("index", "")) if self.line == "GIT binary patch\n" else None
         mode = facts.get("new mode") or facts.get("new file mode")
-        return FileDiff(old, new, tuple(hunks), mode.endswith("755") if mode else None)
+        if not (old or new):
+            raise self.error("the diff names no file")
+        ids = re.match(r"(\w+)\.\.(\w+)", facts.get("index", ""))
+        changes_content = ids and not all(re.fullmatch(_NOTHING, name) for name in ids.groups())
+        if not (hunks or binary) and (changes_content or (old == new and not mode)):
+            raise self.error(f"the change to {new or old} is not in the patch")
+        executable = mode.endswith("755") if mode else None
+        return FileDiff(old, new, tuple(hunks), executable, "copy from" in facts, binary, self.commit)
 
-    def extended_header(self) -> dict[str, str]:
+    def git_header(self) -> tuple[str | None, str | None, int, dict[str, str]]:
+        """The two paths, how many folders the names lose, and the lines after ``diff --git``."""
+        names = self.take().removeprefix("diff --git ").strip()
         facts = {}
         while fact := _EXTENDED.match(self.line):
-            if fact[1].startswith(("copy", "Binary", "GIT")) or re.search(r"\b1[26]0000$", fact[2]):
-                raise self.error("a patch can change text files only: no binaries, copies, links or submodules")
+            if re.search(r"(^| )1[26]0000$", fact[2]) and not fact[1].endswith(("from", "to")):
+                raise self.error("a patch can change files only, not symbolic links or submodules")
             facts[fact[1]] = fact[2]
             self.take()
-        return facts
+        # Names may hold spaces, but without a rename the two are the same but for their first folders.
+        same = re.fullmatch(r'("?)(?:[^/]+/)?(.+) (\1(?:[^/]+/)?\2)', names)
+        old, new = (facts.get(f"rename {end}") or facts.get(f"copy {end}") for end in ("from", "to"))
+        if old and new:
+            strip = 0 if names == f"{old} {new}" else self.strip
+            return self.path(old, max(strip - 1, 0)), self.path(new, max(strip - 1, 0)), strip, facts
+        strip = 0 if same and names == f"{same[3]} {same[3]}" else self.strip  # git diff --no-prefix
+        path = self.path(same[3], strip) if same else None
+        return None if "new file mode" in facts else path, None if "deleted file mode" in facts else path, strip, facts
+
+    def binary(self, index: str) -> _binary.Binary:
+        self.take()
+        ids, block = re.match(r"(\w{40,})\.\.(\w{40,})", index), re.match(r"(literal|delta) (\d{1,18})\n", self.take())
+        if not ids or not block:
+            raise self.error("cannot read this binary diff")
+        try:
+            data = _binary.decode(list(iter(lambda: self.take().strip(), "")), int(block[2]))
+        except ValueError as problem:
+            raise self.error(f"cannot read this binary diff: {problem}") from None
+        return _binary.Binary(ids[1], ids[2], data, block[1] == "delta")
 
     def hunk(self) -> Hunk:
         numbers = _HUNK.match(self.line)
@@ -175,7 +253,9 @@ class _Reader:
         old_start, old_left, new_start, new_left = (int(number or 1) for number in numbers.groups())
         lines: list[str] = []
         while old_left or new_left:
-            line = " \n" if self.line == "\n" else self.line  # Editors strip the space of an empty line.
+            line = (
+                f" {self.line}" if self.line in ("\n", "\r\n") else self.line
+            )  # Editors strip the space of an empty line.
             old_left -= line.startswith((" ", "-"))
             new_left -= line.startswith((" ", "+"))
             if not line.startswith((" ", "-", "+")) or min(old_left, new_left) < 0:

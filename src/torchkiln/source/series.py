@@ -1,5 +1,6 @@
 """``patches/<major.minor>/series``: which patches a release takes, in which order, for which targets."""
 
+import posixpath
 import re
 from pathlib import Path
 from typing import get_args
@@ -8,11 +9,14 @@ import msgspec
 
 from torchkiln.config import Backend, Target
 from torchkiln.core import _ambient, files
-from torchkiln.errors import UsageError, unknown
+from torchkiln.core.archives import is_inside
+from torchkiln.errors import UsageError, closest, unknown
+from torchkiln.source import diffs
 from torchkiln.source.origin import Kind
 
 FILE_NAME = "series"
-PATCH_NAME = re.compile(r"\w[\w.+-]*\.patch", re.IGNORECASE)
+PATCH_NAME = re.compile(r"\w[\w.+-]*\.(patch|diff|mbox)", re.IGNORECASE)
+_BUILT_IN = "@builtin"
 # Target names are not checked: a series is shared by folders whose torchkiln.toml files differ.
 SELECTORS: dict[str, tuple[str, ...]] = {
     "target": (),
@@ -26,25 +30,48 @@ SELECTORS: dict[str, tuple[str, ...]] = {
 class Entry(msgspec.Struct, frozen=True):
     path: Path
     selectors: dict[str, tuple[str, ...]]
+    folder: str = ""
+    """Where in the tree the patch applies."""
+    strip: int = 1
+    """How many leading folders its paths lose, as with ``patch -p``."""
 
     @property
     def name(self) -> str:
         return self.path.name
 
+    def read(self) -> diffs.Patch:
+        return diffs.read(self.path, self.folder, self.strip)
+
 
 class Series(msgspec.Struct, frozen=True):
     folder: Path
     entries: tuple[Entry, ...]
+    dropped: tuple[Entry, ...] = ()
+    """The built-in patches that the working folder's series lacks without saying so."""
 
     def select(self, target: Target, kind: str) -> list[Entry]:
-        facts = {
-            "target": target.name,
-            "backend": target.backend,
-            "system": target.platform.system,
-            "machine": target.platform.machine,
-            "source": kind,
-        }
-        return [entry for entry in self.entries if all(facts[key] in values for key, values in entry.selectors.items())]
+        return [entry for entry in self.entries if _is_for(entry, target, kind)]
+
+    def warnings(self, target: Target, kind: str) -> list[str]:
+        lost = [entry.name for entry in self.dropped if _is_for(entry, target, kind)]
+        if not lost:
+            return []
+        names = lost[0] + (f" and {len(lost) - 1} more" if lost[1:] else "")
+        return [
+            f"{self.folder / FILE_NAME} replaces the built-in series, and lacks its {names}. To keep those patches, "
+            f"make {_BUILT_IN} its first line; a line -NAME.patch after that leaves one out"
+        ]
+
+
+def _is_for(entry: Entry, target: Target, kind: str) -> bool:
+    facts = {
+        "target": target.name,
+        "backend": target.backend,
+        "system": target.platform.system,
+        "machine": target.platform.machine,
+        "source": kind,
+    }
+    return all(facts[key] in values for key, values in entry.selectors.items())
 
 
 def own_folder(release: str) -> Path:
@@ -57,27 +84,61 @@ def load(release: str) -> Series:
     own = own_folder(release)
     packaged = files.DATA / "patches"
     built_in = packaged if packaged.is_dir() else Path(__file__).parents[3] / "patches"
-    for folder in (own, built_in / own.name):
-        if (folder / FILE_NAME).is_file():
-            return Series(folder, _read(folder / FILE_NAME))
-    return Series(own, ())
+    ours = built_in / own.name / FILE_NAME
+    base = _read(ours, ()).entries if ours.is_file() else ()
+    if (own / FILE_NAME).is_file() and own.resolve() != ours.parent.resolve():
+        return _read(own / FILE_NAME, base)
+    return Series(ours.parent if ours.is_file() else own, base)
 
 
-def _read(path: Path) -> tuple[Entry, ...]:
+def _read(path: Path, base: tuple[Entry, ...]) -> Series:
+    """`base` is what ``@builtin`` stands for."""
     entries: dict[str, Entry] = {}
+    extends = False
     for number, line in enumerate(files.read_text(path).split("\n"), 1):
         words = re.sub(r" ?([=,]) ?", r"\1", " ".join(line.partition("#")[0].split())).split()
         if not words:
             continue
         name, where = words[0], f"{path}, line {number}"
-        if not PATCH_NAME.fullmatch(name):
-            raise UsageError(f"{where}: {name!r} is not a patch's name", "Write NAME.patch, with no folder.")
-        if name.lower() in entries:
-            raise UsageError(f"{where}: {name} is listed twice", "Keep one line; commas join a selector's values.")
-        if not path.with_name(name).is_file():
-            raise UsageError(f"{where}: {name} does not exist", "Add the file, or remove the line.")
-        entries[name.lower()] = Entry(path.with_name(name), _selectors(words[1:], where))
-    return tuple(entries.values())
+        if name[0] in "@-" and words[1:]:
+            raise UsageError(f"{where}: {name} takes no selectors", "Put it on a line of its own.")
+        if name.startswith("-"):
+            _leave_out(name[1:], entries, where)
+            continue
+        if name.startswith("@") and name.lower() != _BUILT_IN:
+            raise unknown(f"word in {where}:", name, [_BUILT_IN])
+        extends |= name.startswith("@")
+        for entry in base if name.startswith("@") else [_entry(path, words, where)]:
+            if entry.name.lower() in entries:
+                remedy = f"Keep one line; commas join a selector's values, and -{entry.name} drops a built-in patch."
+                raise UsageError(f"{where}: {entry.name} is listed twice", remedy)
+            entries[entry.name.lower()] = entry
+    dropped = () if extends else tuple(entry for entry in base if entry.name.lower() not in entries)
+    return Series(path.parent, tuple(entries.values()), dropped)
+
+
+def _leave_out(name: str, entries: dict[str, Entry], where: str) -> None:
+    if entries.pop(name.lower(), None) is None:
+        guess = closest(name, (entry.name for entry in entries.values()))
+        remedy = f"Did you mean -{guess}?" if guess else f"Put it after {_BUILT_IN}, or remove it."
+        raise UsageError(f"{where}: there is no {name} above this line to leave out", remedy)
+
+
+def _entry(path: Path, words: list[str], where: str) -> Entry:
+    name, folder, strip, rest = words[0], "", 1, []
+    if not PATCH_NAME.fullmatch(name):
+        raise UsageError(f"{where}: {name!r} is not a patch's name", "Write NAME.patch, with no folder.")
+    if not path.with_name(name).is_file():
+        raise UsageError(f"{where}: {name} does not exist", "Add the file, or remove the line.")
+    for word in words[1:]:
+        key, _, value = word.partition("=")
+        if re.fullmatch(r"-p\d", word):
+            strip = int(word[2])
+        elif key.lower() != "folder":
+            rest.append(word)
+        elif folder or not value or not is_inside(folder := posixpath.normpath(value.replace("\\", "/"))):
+            raise UsageError(f"{where}: cannot use {word!r}", "Give one folder, by its path from the top of the tree.")
+    return Entry(path.with_name(name), _selectors(rest, where), "" if folder == "." else folder, strip)
 
 
 def _selectors(words: list[str], where: str) -> dict[str, tuple[str, ...]]:
@@ -85,7 +146,7 @@ def _selectors(words: list[str], where: str) -> dict[str, tuple[str, ...]]:
     for word in words:
         key, _, listed = word.lower().partition("=")
         if key not in SELECTORS:
-            raise unknown(f"selector in {where}:", key, SELECTORS)
+            raise unknown(f"selector in {where}:", key, [*SELECTORS, "folder"])
         values = tuple(listed.split(","))
         if not all(values) or key in selectors:
             raise UsageError(f"{where}: cannot use {word!r}", f"Give {key} once: {key}=VALUE[,VALUE].")

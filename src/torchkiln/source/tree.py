@@ -17,7 +17,7 @@ from torchkiln.core import console, files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.fetch import archives
 from torchkiln.formats.record import PatchRecord, SourceRecord
-from torchkiln.source import _submodules, diffs, series, snapshot
+from torchkiln.source import _submodules, series, snapshot
 from torchkiln.source.origin import Origin
 from torchkiln.source.patching import Changes, Content, Overlay
 from torchkiln.source.snapshot import Seen
@@ -61,7 +61,7 @@ def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
         raise UsageError(f"the source {origin.path} lies in the build's own copy", "Use another --build-dir.")
     overlay = Overlay(origin.path)
     native = _uses_backend(overlay)
-    patches = [diffs.read(entry.path) for entry in series.load(origin.release).select(target, origin.kind)]
+    patches = [entry.read() for entry in series.load(origin.release).select(target, origin.kind)]
     if origin.kind != "mirror":
         created = (diff.new for patch in patches for diff in patch.diffs if diff.new and not diff.old)
         _submodules.check(origin.path, target, created)
@@ -69,10 +69,12 @@ def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
     for patch in applied:
         if patch.status == "upstream":
             console.info(f"{patch.name} is already upstream")
-    if not _uses_backend(overlay):
+    for warning in overlay.warnings.values():
+        console.warn(warning)
+    if not _uses_backend(overlay) and not overlay.read("setup.py"):
         raise KilnError(
-            f"PyTorch {origin.release} does not build with scikit-build-core, and no patch makes it",
-            f"Use 2.14 or later, or a release with a series, or write {series.own_folder(origin.release)}.",
+            f"{origin.path} has no setup.py, and does not build with scikit-build-core either",
+            f"Use a whole PyTorch tree, or check the patches in {series.own_folder(origin.release)}.",
         )
     with files.locked(dest / STATE.with_name("lock"), str(dest)):
         digest = _synchronise(origin, overlay.changes, dest)

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -35,7 +34,8 @@ def check(origin: Origin, targets: Sequence[Target]) -> list[Verdict]:
         overlay = Overlay(origin.path)
         for entry in whole.select(target, origin.kind):
             try:
-                status, detail = overlay.apply(diffs.read(entry.path)).replace("applied", "applies"), ""
+                status = overlay.apply(entry.read()).replace("applied", "applies")
+                detail = overlay.warnings.get(entry.name, "")
             except Conflict as conflict:
                 status, detail = "conflict", conflict.message
             outcomes.setdefault((entry.name, status, detail), []).append(target.name)
@@ -49,26 +49,31 @@ def remarks(release: str) -> Iterator[str]:
     for path in sorted({*whole.folder.glob("*.patch")} - {entry.path for entry in whole.entries}):
         yield f"{path} is not in the series, so it is never applied"
     for entry in whole.entries:
-        if not re.search(r"(?mi)^upstream:", diffs.read(entry.path).header):
+        if not re.search(r"(?mi)^upstream(-status)?:", entry.read().header):
             yield f'{entry.name} has no "Upstream:" line to say whether upstream has it'
 
 
 def refresh(origin: Origin, target: Target, copy: Path, also: Sequence[str], name: str | None) -> list[Path]:
     """Write the edits in the working copy `copy` into the series, and return the patches written.
 
-    With no `name`, an edit goes into the last patch that changes its file, or else into a new patch.
+    With no `name`, an edit goes into the last patch that changes its file, if that can be written again with
+    nothing lost. All else goes into a new patch. The built-in patches change only in torchkiln's own checkout.
     """
     if name is not None and not series.PATCH_NAME.fullmatch(name := name.removesuffix(".patch") + ".patch"):
         raise UsageError(f"{name!r} cannot name a patch", "Use letters, digits, '-' and '_', with no folder.")
     whole, overlay = series.load(origin.release), Overlay(origin.path)
     steps: dict[str, tuple[diffs.Patch, Changes, Changes]] = {}
-    for patch in (diffs.read(entry.path) for entry in whole.select(target, origin.kind)):
+    own, owners = series.own_folder(origin.release), dict[str, str]()
+    for entry in whole.select(target, origin.kind):
+        patch = entry.read()
         before = {path: overlay.read(path) for path in patch.paths}
         if overlay.apply(patch) == "applied":
             steps[patch.name] = patch, before, {path: overlay.read(path) for path in patch.paths}
+            owners = {path: owner for path, owner in owners.items() if path not in before}
+            if name is None and entry.path.parent.resolve() == own.resolve() and _is_plain(entry, *steps[patch.name]):
+                owners |= dict.fromkeys(before, patch.name)
 
     edits = _edits(copy, overlay, also)
-    owners = {path: owner for owner, (patch, _, _) in steps.items() for path in patch.paths if name is None}
     texts = {}
     for owner in dict.fromkeys(owners[path] for path in edits if path in owners):
         patch, before, after = steps[owner]
@@ -79,10 +84,22 @@ def refresh(origin: Origin, target: Target, copy: Path, also: Sequence[str], nam
     added = None
     if rest := {path: content for path, content in edits.items() if path not in owners}:
         added = name or _next_name(whole)
-        if (whole.folder / added).exists():
+        if (own / added).exists() or added in (entry.name for entry in whole.entries):
             raise UsageError(f"{added} exists", "Choose another --name, or leave it out to update the patches.")
         texts[added] = NEW_HEADER + _render({path: overlay.read(path) for path in rest}, rest)
-    return _save(whole, series.own_folder(origin.release), texts, added)
+    return _save(whole, own, texts, added)
+
+
+def _is_plain(entry: series.Entry, patch: diffs.Patch, before: Changes, after: Changes) -> bool:
+    """Whether the patch is one commit of changes to text, at the top of the tree."""
+    contents = filter(None, (*before.values(), *after.values()))
+    return (
+        (entry.folder, entry.strip) == ("", 1)
+        and len({diff.commit for diff in patch.diffs}) == 1
+        and all(diff.old in (None, diff.new) or not diff.new for diff in patch.diffs)
+        and all(_is_text(content) and b"\r" not in content.data for content in contents)
+        and _is_text(Content(patch.header.encode(errors="surrogateescape")))
+    )
 
 
 def _edits(copy: Path, overlay: Overlay, also: Sequence[str]) -> Changes:
@@ -123,20 +140,18 @@ def _render(before: Mapping[str, Content | None], after: Mapping[str, Content | 
 
 
 def _next_name(whole: series.Series) -> str:
-    numbers = [int(match[0]) for path in whole.folder.glob("*.patch") if (match := re.match(r"[0-9]+", path.name))]
+    paths = (*whole.folder.glob("*.patch"), *(entry.path for entry in whole.entries))
+    numbers = [int(match[0]) for path in paths if (match := re.match(r"[0-9]+", path.name))]
     return f"{max(numbers, default=0) + 1:04}-local-changes.patch"
 
 
 def _save(whole: series.Series, own: Path, texts: Mapping[str, str], added: str | None) -> list[Path]:
-    """The built-in series is never changed: the working folder gets a copy, which then takes its place."""
     if not texts:
         return []
-    listing = whole.folder / series.FILE_NAME
-    listed = files.read_text(listing).rstrip("\n") + "\n" if listing.is_file() else ""
-    own.mkdir(parents=True, exist_ok=True)
-    for entry in whole.entries:
-        if not (own / entry.name).exists():
-            shutil.copyfile(entry.path, own / entry.name)
+    listing = own / series.FILE_NAME
+    listed = (
+        files.read_text(listing).rstrip("\n") + "\n" if listing.is_file() else "@builtin\n" if whole.entries else ""
+    )
     for name, text in texts.items():
         files.write_if_changed(own / name, text)
     files.write_if_changed(own / series.FILE_NAME, (listed + (f"{added}\n" if added else "")).lstrip("\n"))
