@@ -167,6 +167,22 @@ def test_version_ranges(soname, cuda, linked, expected):
     assert version_range(nvidia.library_for(soname), soname, cuda, linked) == expected
 
 
+def test_a_sites_libraries_stay_outside_and_are_found_there(tmp_path):
+    lib = tmp_path / "toolchain/lib"
+    inner = small.library(lib / "libopen-pal.so.40", "int inner() { return 40; }")
+    mpi = small.library(lib / "libmpi.so.40", "int inner(); int mpi() { return inner(); }", inner, f"-Wl,-rpath,{lib}")
+    blas = small.library(lib / "libblas.so.3", "int blas() { return 2; }")
+    code = "int mpi(), blas(); int answer() { return mpi() + blas(); }"
+    small.library(tmp_path / "raw/torch/lib/libtorch_cpu.so", code, mpi, blas)
+    spec = replace(small.spec("linux-cpu", tmp_path), outside=(lib / "libmpi*.so*",))
+    wheel = repair_wheel(small.pack(tmp_path / "raw", "linux_x86_64"), tmp_path / "dist", spec)
+    site = small.unpack(wheel, tmp_path / "site")
+    assert wheel.name.endswith("-linux_x86_64.whl")
+    assert sorted(path.name for path in (site / "torch/lib").iterdir()) == ["libblas.so.3", "libtorch_cpu.so"]
+    assert read_binary(site / "torch/lib/libtorch_cpu.so").rpath == ("$ORIGIN", str(lib))
+    assert small.run_python(site, "import ctypes; print(ctypes.CDLL('torch/lib/libtorch_cpu.so').answer())") == "42"
+
+
 def test_a_library_that_cannot_be_found_is_named(tmp_path):
     with pytest.raises(KilnError, match=r"torch/lib/libtorch_cpu\.so needs libgone\.so\.1"):
         repair_one(tmp_path, small.library(tmp_path / "elsewhere/libgone.so.1"))

@@ -36,11 +36,17 @@ class Wheel:
         self.dist_info = next(root.glob("*.dist-info"))
         self.name = self.dist_info.name.partition("-")[0]
         self.torch = root / "torch"
-        self.lib = self.torch / "lib"
+        self.lib = self.torch / "lib" if self.torch.is_dir() else self._extension_lib()
+        """Where bundled libraries go."""
         self.edits: list[str] = []
         """What has been done to the symbols of its binaries."""
         self.components: list[Component] = []
         """What its SBOM is to list."""
+
+    def _extension_lib(self) -> Path:
+        """Windows has no search paths, but looks beside the module that it loads."""
+        modules = sorted(self.root.rglob("*.pyd"))
+        return modules[0].parent if modules else self.root / f"{self.name}.libs"
 
     def metadata(self) -> Message:
         return HeaderParser().parsestr(files.read_text(self.dist_info / "METADATA"))
@@ -115,19 +121,21 @@ def parse_name(path: Path) -> tuple[str, Version, frozenset[Tag]]:
 
 
 @contextmanager
-def unpacked(path: Path, near: Path) -> Iterator[Wheel]:
+def unpacked(path: Path, near: Path, *, is_torch: bool = True) -> Iterator[Wheel]:
     """Unpack inside the folder `near`: the system's temporary folder is often too small for PyTorch."""
     _, version, tags = parse_name(path)
     with opened(path) as archive:
-        _check_contents(set(archive.namelist()), path)
+        _check_contents(set(archive.namelist()), path, is_torch)
     with _scratch.folder(near, "unpacked") as scratch:
         root = scratch.resolve() / "wheel"
         archives.unpack(path, root, lambda name: [name])
         yield Wheel(root, version, tags)
 
 
-def _check_contents(names: set[str], path: Path) -> None:
+def _check_contents(names: set[str], path: Path, is_torch: bool) -> None:
     infos = {top for name in names if (top := name.partition("/")[0]).endswith(".dist-info")}
-    needed = {"torch/__init__.py", *(f"{info}/{name}" for info in infos for name in ("METADATA", "WHEEL"))}
+    needed = {f"{info}/{name}" for info in infos for name in ("METADATA", "WHEEL")}
     if len(infos) != 1 or not needed <= names:
+        raise UsageError(f"{path} is not a complete wheel", _REMEDY)
+    if is_torch and "torch/__init__.py" not in names:
         raise UsageError(f"{path} is not a PyTorch wheel", _REMEDY)

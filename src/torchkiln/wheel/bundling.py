@@ -1,4 +1,4 @@
-"""Copy the libraries that a wheel needs into ``torch/lib``, and theirs in turn."""
+"""Copy the libraries that a wheel needs into it, and theirs in turn."""
 
 import re
 import shutil
@@ -54,12 +54,24 @@ class Contents:
         found = [path for path in self.binaries if self._fold(path.name) == self._fold(file_name(needed))]
         return min(found, key=lambda path: path.parent != self._wheel.lib, default=None)
 
+    def outside(self, needed: str) -> Path | None:
+        """The site's own library that answers a dependency, if it is one that stays outside the wheel."""
+        found = self.find(needed) if self._spec.outside and not self.shipped(needed) else None
+        return found[0] if found and any(found[0].match(str(glob)) for glob in self._spec.outside) else None
+
+    def folder_of(self, needed: str) -> Path | None:
+        """Where a dependency will lie once the wheel is installed, if the wheel or its torch has it."""
+        if found := self.shipped(needed):
+            return found.parent
+        in_torch = self._spec.torch_lib and (self._spec.torch_lib / file_name(needed)).is_file()
+        return self._wheel.torch / "lib" if in_torch else None
+
     def bundle(self, is_external: Callable[[str], bool]) -> None:
         """Add every dependency that is not external, and the libraries that each opens while it runs."""
         queue = list(self.binaries)
         for user in queue:
             for needed in (*dependencies(self.binaries[user]), *self._opened_by(user.name)):
-                if not is_external(needed) and not self.shipped(needed):
+                if not (is_external(needed) or self.folder_of(needed) or self.outside(needed)):
                     queue.append(self._copy(needed, user))
         self._check_cupti()
         self._check_openmp()

@@ -1,5 +1,7 @@
 """Repair a Linux wheel: bundled libraries, NVIDIA's wheels, search paths and the manylinux tag."""
 
+import re
+
 from torchkiln.catalog import manylinux, nvidia
 from torchkiln.errors import KilnError
 from torchkiln.inspect.model import Binary
@@ -12,6 +14,7 @@ from torchkiln.wheel.tables import tables
 
 # Nothing older than the pinned sysroot is promised, even where the symbols would allow it.
 _OLDEST_GLIBC = "GLIBC_2.28"
+_SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
 
 
 def repair(wheel: Wheel, spec: RepairSpec) -> str:
@@ -26,6 +29,7 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
         if library.name in supplied
         for folder in library.lib_folders(_cuda_major(spec))
     ]
+    portable = True
     for path, binary in contents.binaries.items():
         for row in elf.use_older_symbols(path, binary, tables().older_symbols):
             change = f"{row.name}@{row.version} is bound to {row.older_name}@{row.older_version}"
@@ -36,14 +40,18 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
             editor.set_soname(path.name)
         editor.replace_needed(_plain_names(binary))
         editor.add_needed(indirect[path])
-        folders = [found.parent for found in map(contents.shipped, binary.needed) if found]
+        folders = [*filter(None, map(contents.folder_of, binary.needed))]
         # PyTorch's own libraries also open others by name while they run, NVRTC among them.
         if not contents.is_bundled(path) or any(_supplier(name, spec) for name in binary.needed):
-            folders += [wheel.lib, *nvidia_folders]
-        editor.set_rpath(elf.origin_paths(path, folders))
+            folders += [*([wheel.lib] if wheel.lib.is_dir() else []), *nvidia_folders]
+        site = [found.parent for found in map(contents.outside, binary.needed) if found]
+        searched = (str(folder) for folder in dict.fromkeys(site) if not _SYSTEM_FOLDER.fullmatch(str(folder)))
+        editor.set_rpath((*elf.origin_paths(path, folders), *searched))
+        portable &= not site
     repaired = {contents.name(path): binary for path, binary in wheel.binaries().items()}
     _check_pages(repaired, spec.target.platform.page_size)
-    return _tag(repaired, spec.target.platform.machine)
+    machine = spec.target.platform.machine
+    return _tag(repaired, machine) if portable else f"linux_{machine}"
 
 
 def _cuda_major(spec: RepairSpec) -> int:
@@ -79,7 +87,7 @@ def _indirect(binary: Binary, contents: Contents, spec: RepairSpec) -> list[str]
     Those look for one another by DT_RUNPATH, which loses to LD_LIBRARY_PATH. Needed directly, they are found
     through our DT_RPATH first.
     """
-    names = [name for name in binary.needed if _supplier(name, spec)]
+    names = [name for name in binary.needed if _supplier(name, spec) and not contents.outside(name)]
     direct = len(names)
     for name in names:
         found = contents.find(name)
@@ -91,9 +99,10 @@ def _indirect(binary: Binary, contents: Contents, spec: RepairSpec) -> list[str]
 def _supplied(contents: Contents, spec: RepairSpec, indirect: list[str]) -> dict[str, str]:
     """NVIDIA's components that the wheel needs, each with one of its sonames."""
     names = [name for binary in contents.binaries.values() for name in binary.needed] + indirect
-    if spec.target.backend == "cuda":
+    if spec.target.backend == "cuda" and not spec.torch_lib:
         names.insert(0, "libnvrtc.so")  # opened by name for kernels that are compiled at run time
-    return {library.name: name for name in names if (library := _supplier(name, spec)) and not contents.shipped(name)}
+    lacking = (name for name in names if not (contents.folder_of(name) or contents.outside(name)))
+    return {library.name: name for name in lacking if (library := _supplier(name, spec))}
 
 
 def _check_pages(binaries: dict[str, Binary], page_size: int) -> None:

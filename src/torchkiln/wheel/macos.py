@@ -18,14 +18,17 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
     contents.bundle(lambda needed: _system_name(needed) is not None)
     tag = _tag(contents, spec)
     for path, binary in contents.binaries.items():
-        names = {needed: _system_name(needed) or f"@rpath/{file_name(needed)}" for needed in dependencies(binary)}
-        shipped = (contents.shipped(needed) for needed in names if not _system_name(needed))
+        names = {
+            needed: _system_name(needed) or str(contents.outside(needed) or f"@rpath/{file_name(needed)}")
+            for needed in dependencies(binary)
+        }
+        folders = (contents.folder_of(needed) for needed in names if not _system_name(needed))
         macho.edit(
             path,
             binary,
             install_name=f"@rpath/{path.name}" if binary.soname else None,
             needed=names,
-            rpath=origin_paths(path, [found.parent for found in shipped if found], "@loader_path"),
+            rpath=origin_paths(path, filter(None, folders), "@loader_path"),
         )
     return tag
 

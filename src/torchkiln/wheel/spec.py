@@ -38,3 +38,7 @@ class RepairSpec(msgspec.Struct, frozen=True, kw_only=True):
     epoch: int = 0
     """The time of every file in the wheel, in seconds since 1970."""
     provenance: Provenance | None = None
+    outside: tuple[Path, ...] = ()
+    """Patterns for the libraries that a site keeps outside the wheel, where they are loaded from."""
+    torch_lib: Path | None = None
+    """For an extension: ``torch/lib`` of the torch that it is built against."""
