@@ -22,8 +22,8 @@ def stand_in(tmp_path, monkeypatch):
 @pytest.mark.linux
 def test_a_real_torch_passes_and_gpu_probes_never_pass_without_one(kiln):
     python = conda.ensure("torch", ["pytorch 2.* cpu_generic*", "python=3.12", "numpy"]).path / "bin/python"
-    verdicts = probe(kiln, python, "--only=import,after-numpy,libraries,numpy,training,cuda-kernel,mps")
-    assert [status for status, _ in verdicts.values()] == ["passed"] * 5 + ["not run"] * 2
+    verdicts = probe(kiln, python, "--only=import,after-numpy,libraries,cpu-kernels,numpy,training,cuda-kernel,mps")
+    assert [status for status, _ in verdicts.values()] == ["passed"] * 6 + ["not run"] * 2
     verdicts = probe(kiln, python, "--only=features", "--target=linux-cuda", "--require-device=cuda", status=1)
     assert "USE_CUDA is off" in verdicts["features"][1]
     assert verdicts["cuda-kernel"][0] == "failed"
@@ -40,6 +40,15 @@ def test_a_crash_or_a_hang_fails_its_probe(kiln, stand_in, code, limit, said):
     stand_in(code)
     verdict = probe(kiln, sys.executable, "--only=training", f"--timeout={limit}", status=1)["training"]
     assert verdict == ("failed", f"the process {said}")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does the import run in a further process")
+def test_an_import_that_hangs_or_dies_shows_where(kiln, stand_in):
+    words = ("probe", "--python", sys.executable, "--only=import")
+    stand_in("import time\ndef waits_for_ever(): time.sleep(600)\nwaits_for_ever()")
+    assert "waits_for_ever" in kiln(*words, "--timeout=2s", status=1).out
+    stand_in("import signal; signal.raise_signal(signal.SIGILL)")
+    assert "import torch was killed by SIGILL" in kiln(*words, status=1).out
 
 
 def test_probes_that_fail_alike_share_a_traceback(kiln, stand_in):

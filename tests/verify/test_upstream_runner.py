@@ -2,11 +2,14 @@
 
 import json
 import shlex
+import signal
 import sys
 from xml.etree import ElementTree
 
 import pytest
 from support.small_wheels import write
+
+from torchkiln.verify.upstream import pool
 
 TORCH = """
 import os
@@ -20,10 +23,12 @@ def ones(size, device):
 """
 ENDINGS = """
 import os, time, unittest
+def falls_over(): os.abort()
+def waits_for_ever(): time.sleep(600)
 class TestEndings(unittest.TestCase):
-    def test_a_passes(self): pass
-    def test_b_crashes(self): os.abort()
-    def test_c_hangs(self): time.sleep(600)
+    def test_a_passes(self): os.write(2, b"Fatal Python error: only a child's, and as expected\\nTimeout (0:00:01)!\\n")
+    def test_b_crashes(self): falls_over()
+    def test_c_hangs(self): waits_for_ever()
     def test_d_fails(self): self.fail("<b>wrong</b>")
     def test_e_flaky(self):
         if not os.path.exists("tried"):
@@ -84,6 +89,13 @@ def test_every_test_ends_with_an_outcome(run, kiln, tmp_path):
     suite = ElementTree.parse(reports / "junit.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["7", "1", "2"]
     assert "&lt;b&gt;wrong" in (reports / "report.html").read_text(encoding="utf-8")
+    for page in ("report.md", "report.html"):
+        text = (reports / page).read_text(encoding="utf-8")
+        assert ["falls_over" in text, "waits_for_ever" in text, "pluggy" in text.split("d_fails")[0]] == [
+            True,
+            True,
+            False,
+        ]
     again = shlex.split(result["tests"][3]["reproduce"], posix=sys.platform != "win32")
     assert "1 failed" in kiln(*again[1:], status=1).out
     history = json.loads((tmp_path / "dist/other/test-history.json").read_text())
@@ -119,11 +131,23 @@ def test_a_gpu_that_vanishes_midway_fails_the_run(run, monkeypatch):
     assert {case["outcome"] for case in result["tests"] if case["device"] == "cuda"} == {"missing"}
 
 
-def test_shards_merge_and_an_absent_one_is_noticed(run, kiln):
-    for number in "12":
-        assert len(run("devices", f"--shard={number}/2", f"--out=shard-{number}")["tests"]) == 3
-    assert "6 passed" in kiln("test", "--merge", "shard-1/results.json", "shard-2/results.json").out
-    assert "shard 2/2 is absent" in kiln("test", "--merge", "shard-1/results.json", status=1).out
+def test_shards_keep_one_split_and_a_merge_proves_that_it_has_them_all(run, kiln, tmp_path):
+    def merged(*numbers, status=0):
+        return kiln("test", "--merge", *(f"shard-{number}/results.json" for number in numbers), status=status).out
+
+    history = tmp_path / "kept/history.json"
+    first = run("devices", "--shard=1/2", "--out=shard-1", f"--history={history}")["tests"]
+    assert "shard 2/2 is absent" in merged(1, status=1)
+    assert not (tmp_path / "dist/other/test-history.json").exists()
+    durations = json.dumps({"schema": 1, "durations": {first[0]["name"]: 500, first[1]["name"]: 400, "other": 1}})
+    write(tmp_path, {"kept/history.json": durations, "elsewhere/history.json": durations})
+    run("devices", "--shard=2/2", "--out=shard-2", f"--history={history}")
+    assert "6 passed" in merged(1, 2)
+    run("devices", "--shard=2/2", "--out=shard-3", "--history=elsewhere/history.json")
+    assert "divided the tests differently" in merged(1, 3, status=1)
+    write(tmp_path, {"tree/test/helper.py": ""})
+    run("devices", "--shard=2/2", "--out=shard-2", f"--history={history}")
+    assert "different tests or settings" in merged(1, 2, status=1)
 
 
 def test_a_spent_budget_continues(run):
@@ -132,6 +156,40 @@ def test_a_spent_budget_continues(run):
     assert {case["outcome"] for case in begun["tests"]} == {"passed", "pending"}
     done = run("devices")
     assert (done["run_id"], done["status"], done["collected"]) == (begun["run_id"], "passed", 6)
+
+
+def test_a_run_is_not_continued_once_any_of_its_inputs_has_changed(run, kiln, tmp_path, monkeypatch):
+    record = "Name: plug-in\nVersion: 1\n", "plug_in.py,,\n"
+    write(
+        tmp_path / "site",
+        dict(zip(("plug_in-1.dist-info/METADATA", "plug_in-1.dist-info/RECORD"), record, strict=True)),
+    )
+    write(tmp_path, {"torchkiln.toml": SUITES + 'requirements = ["Plug_In"]\n', "site/plug_in.py": "A = 1"})
+    words = ["test", "--python", sys.executable, "--source=tree", "--suite=devices", "--time-budget=0.001s"]
+    changes = {
+        "the tests": lambda: write(tmp_path, {"tree/test/expect/one.expect": "2"}),
+        "torch": lambda: write(tmp_path, {"site/torch/__init__.py": TORCH.replace("One(1)", "One(2)")}),
+        "the installed packages": lambda: write(tmp_path, {"site/plug_in.py": "A = 2"}),
+        "the environment variables": lambda: monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default"),
+        "the time limit": lambda: words.append("--timeout=7m"),
+    }
+    kiln(*words, status=75)
+    for name, change in changes.items():
+        change()
+        assert f"not continued, because of a change in {name}\n" in kiln(*words, status=75).err
+
+
+def test_a_run_that_is_cut_short_leaves_no_earlier_pass(run, kiln, tmp_path, monkeypatch):
+    write(tmp_path, {"out/results.json": '{"schema": 2}'})
+    results = tmp_path / "out/results.json"
+    words = ("test", "--python", sys.executable, "--source=tree", "--suite=devices", "--out=out")
+    assert "Upgrade torchkiln" in kiln(*words, status=2).err
+    results.write_text('{"schema": 1, "runs": []}')
+    kiln(*words, "--suite=misspelt", status=2)
+    assert results.exists()
+    monkeypatch.setattr(pool.Pool, "collect", lambda *_: signal.raise_signal(signal.SIGINT))
+    kiln(*words, status=130)
+    assert not results.exists()
 
 
 def test_another_releases_tests_and_a_damaged_history_are_refused(run, kiln, tmp_path):

@@ -13,7 +13,7 @@ from torchkiln.config import Target
 from torchkiln.core import _ambient
 from torchkiln.errors import unknown
 from torchkiln.formats import record
-from torchkiln.verify import installation, probes
+from torchkiln.verify import _extensions, installation, probes
 from torchkiln.verify.installation import Installation
 
 Device = Literal["cuda", "mps", "none"]
@@ -36,8 +36,17 @@ def subjects(wheel: Path | None, python: str | None, target: Target | None) -> l
     return [*record.last_built(target.name if target else None)]
 
 
-def opened(wheel: Path | None, python: str | None, extras: Sequence[str]) -> AbstractContextManager[Installation]:
-    return installation.of_wheel(wheel, python, extras) if wheel else installation.of_interpreter(python or "")
+def opened(
+    wheel: Path | None, python: str | None, extras: Sequence[str], extensions: Sequence[Path] = ()
+) -> AbstractContextManager[Installation]:
+    if wheel:
+        return installation.of_wheel(wheel, python, extras, extensions)
+    return installation.of_interpreter(python or "")
+
+
+def check_names(names: Sequence[str]) -> None:
+    for name in set(names) - probes.PROBES.keys():
+        raise unknown("probe", name, probes.PROBES)
 
 
 @in_context
@@ -50,17 +59,19 @@ def probe(
     require_device: Device | None = None,
     only: Sequence[str] = (),
     timeout: float = TIMEOUT,
+    extensions: Sequence[Path] = (),
 ) -> ProbeResult:
     """Run the probes on a wheel in a new environment, on the torch that `python` has, or on what was last built.
 
-    `only` names the probes to run, and `timeout` gives each its seconds.
+    `only` names the probes to run, and `timeout` gives each its seconds. `extensions` are further wheels, each of
+    which is installed beside the torch wheel for its Python. The probe ``import`` imports every installed extension.
     """
     named = named_target(ctx.config, target)
-    for name in set(only) - probes.PROBES.keys():
-        raise unknown("probe", name, probes.PROBES)
+    check_names(only)
+    given = [*filter(None, subjects(wheel, python, named)), *map(_ambient.path, extensions)]
     reports = []
-    for subject in subjects(wheel, python, named):
-        with opened(subject, python, probes.REQUIREMENTS) as installed:
+    for subject, beside in _extensions.pair(given).items() if given else [(None, [])]:
+        with opened(subject, python, probes.REQUIREMENTS, beside) as installed:
             policy = policy_for(ctx.config, installed.built, named)
             reports.append(probes.run(installed, policy, require_device or "none", only, timeout))
     return ProbeResult(reports)

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -16,11 +17,14 @@ from torchkiln.core import _ambient, console, files
 from torchkiln.core.units import Shard
 from torchkiln.errors import UsageError
 from torchkiln.formats import record
+from torchkiln.formats._stored import LaterFormat
 from torchkiln.report import document
 from torchkiln.report import tests as report
 from torchkiln.verify import probes
 from torchkiln.verify.installation import Installation
-from torchkiln.verify.upstream import history, merge, results, running, setting, suites
+from torchkiln.verify.upstream import _split, history, merge, results, running, setting, suites
+
+_REPORTS = ("results.json", "junit.xml", "report.md", "report.html")
 
 
 class SuiteRun(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,6 +46,7 @@ class SuiteRun(msgspec.Struct, frozen=True, kw_only=True):
     update_baseline: bool = False
     strict: bool = False
     out: Path | None = None
+    probe_only: Sequence[str] = ()
 
 
 class SuiteResult(msgspec.Struct, frozen=True):
@@ -68,7 +73,7 @@ def test(ctx: Context, wheel: Path | None = None, run: SuiteRun = SuiteRun()) ->
     built = record.beside(wheels[0]) if wheels and wheels[0] else None
     name = target.name if target else built.target if built else None
     out, remembered = _places(run, name, "only" if run.only else run.suite)
-    return _keep(_run(ctx.config, run, target, wheels, history.read(remembered), out), run, out, remembered)
+    return _keep(_run(ctx.config, run, target, wheels, remembered, out), run, out, remembered)
 
 
 @in_context
@@ -90,6 +95,12 @@ def _places(run: SuiteRun, target: str | None, kind: str) -> tuple[Path, Path]:
         raise UsageError("a part of a suite cannot be its baseline", "Use --update-baseline on a whole run or --merge.")
     shard = f"-{run.shard.number}-of-{run.shard.total}" if run.shard else ""
     out = check_folder(run.out or Path("dist", target or "other", f"test-{kind}{shard}"))
+    try:
+        results.read(out / _REPORTS[0])
+    except LaterFormat:
+        raise
+    except UsageError:  # There are no earlier results, or none worth keeping.
+        pass
     return out, _ambient.path(run.history) if run.history else out.parent / history.FILE_NAME
 
 
@@ -102,9 +113,10 @@ def _command(run: SuiteRun, installed: Installation) -> list[str]:
 
 
 def _run(
-    settings: Config, run: SuiteRun, target: Target | None, wheels: list[Path | None], known: history.History, out: Path
+    settings: Config, run: SuiteRun, target: Target | None, wheels: list[Path | None], remembered: Path, out: Path
 ) -> results.Results:
-    suite = suites.load_suite(settings, run.suite)
+    suite, known = suites.load_suite(settings, run.suite), history.read(remembered)
+    _probe.check_names(run.probe_only)
     order = running.Order(
         name=run.suite,
         suite=suite,
@@ -117,8 +129,10 @@ def _run(
         strict=run.strict,
         history=history.History(schema=known.schema, durations=known.durations) if run.update_baseline else known,
         deadline=time.monotonic() + (run.time_budget or math.inf),
+        splits=remembered.parent / _split.FOLDER,
+        on_start=partial(_remove_reports, out),
     )
-    probing = run.probe and (not order.shard or order.shard.number == 1)
+    probing = (run.probe or run.probe_only) and (not order.shard or order.shard.number == 1)
     done = results.Results(runs=[], probes=[])
     for wheel in wheels[:1] if suite.one_python else wheels:
         extras = [*suite.requirements, *(probes.REQUIREMENTS if probing else ())]
@@ -128,9 +142,8 @@ def _run(
             # The source is the same for every target; this one only helps to fetch it.
             origin = setting.origin_for(installed, settings.target("linux-cpu"), run.source, run.ref)
             if probing:
-                done.probes.append(
-                    probes.run(installed, policy_for(settings, installed.built, target), device, (), _probe.TIMEOUT)
-                )
+                policy = policy_for(settings, installed.built, target)
+                done.probes.append(probes.run(installed, policy, device, run.probe_only, _probe.TIMEOUT))
             this = dataclasses.replace(order, device=device, command=_command(run, installed))
             own = target or settings.targets.get(installed.built.target if installed.built else "")
             done.runs.append(running.run(this, installed, own, origin, out))
@@ -140,14 +153,21 @@ def _run(
     return done
 
 
+def _remove_reports(out: Path) -> None:
+    """If this run is stopped, the last one's reports must not be taken for its result."""
+    for name in _REPORTS:
+        (out / name).unlink(missing_ok=True)
+
+
 def _keep(done: results.Results, run: SuiteRun, out: Path, remembered: Path) -> SuiteResult:
     for one in done.runs:
-        if one.status != "incomplete" and not one.shard and not run.only:
+        whole = files.digest(sorted(case.name for case in one.tests)) == one.collection
+        if whole and one.status != "incomplete" and not one.shard and not run.only:
             history.remember(remembered, one, new_baseline=run.update_baseline)
     blocks = report.blocks(done)
-    files.write_if_changed(out / "results.json", console.to_json(done))
-    files.write_if_changed(out / "junit.xml", report.as_junit(done))
-    files.write_if_changed(out / "report.md", document.as_markdown(blocks) + "\n")
-    files.write_if_changed(out / "report.html", document.as_html(blocks, report.TITLE))
+    contents: list[str | bytes] = [console.to_json(done), report.as_junit(done)]
+    contents += [document.as_markdown(blocks) + "\n", document.as_html(blocks, report.TITLE)]
+    for name, content in zip(_REPORTS, contents, strict=True):
+        files.write_if_changed(out / name, content)
     console.step(f"The reports are in {out}")
     return SuiteResult(done, out)

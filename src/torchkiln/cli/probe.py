@@ -21,23 +21,28 @@ def add_subject_options(parser: argparse.ArgumentParser) -> None:
     add("--require-device", type=str.lower, choices=("cuda", "mps", "none"), help="fail without this device")
 
 
+def names(listed: str) -> list[str]:
+    return [name.strip().lower() for name in listed.split(",")]
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_subject_options(parser)
     add = parser.add_argument
-    add("--only", action="append", default=[], metavar="LIST", help=f"of {', '.join(probes.PROBES)}")
+    add("extensions", nargs="*", type=Path, metavar="EXTENSION", help="wheels to install beside torch's and import")
+    add("--only", type=names, action="extend", default=[], metavar="LIST", help=f"of {', '.join(probes.PROBES)}")
     add("--timeout", type=units.parse_duration, default=TIMEOUT, metavar="10m", help="for each probe")
     add_format(parser, "markdown", "html")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    names = [name.strip().lower() for listed in arguments.only for name in listed.split(",")]
     done = api.probe(
         api.load(),
         arguments.artifact,
         python=arguments.python,
         target=arguments.target,
         require_device=arguments.require_device,
-        only=names,
+        only=arguments.only,
+        extensions=arguments.extensions,
         timeout=arguments.timeout,
     )
     if arguments.format == "json":

@@ -1,7 +1,6 @@
 """``torchkiln test``"""
 
 import argparse
-import signal
 from pathlib import Path
 
 from torchkiln import api
@@ -31,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="only the tests with such names; may repeat",
     )
     add("--probe", action="store_true", help="run the probes first; of several shards, the first does")
+    add("--probe-only", type=probe.names, action="extend", default=[], metavar="LIST", help="run these probes first")
     add("--source", metavar="auto|submodule|mirror|PATH", help="for the tests; default: the build's")
     add("--ref", help="the tag or commit to take the tests from")
     add("--shard", type=units.parse_shard, metavar="K/N", help="run one slice, balanced by recorded durations")
@@ -60,7 +60,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.merge:
         done = api.merge_results(ctx, arguments.merge, asked)
     else:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         done = api.test(ctx, arguments.artifact, asked)
     if arguments.format == "json":
         console.print_json(done.results)

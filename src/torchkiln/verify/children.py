@@ -1,7 +1,6 @@
-"""Starting, ending and describing the processes that run code under test."""
+"""The scripts that run code under test, and how their processes ended."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -9,12 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchkiln.core import process
+from torchkiln.verify import _stacks
 
-# A crash states its cause first, and then prints stacks that would push the cause out of any tail.
-_CRASH = re.compile(r"^(terminate called|libc\+\+abi: terminating|Fatal Python error)", re.MULTILINE)
-_CRASH_LINES = 14
 _SEARCHED_BYTES = 500_000
-_TAIL = 6000
 
 
 def script(name: str) -> Path:
@@ -23,7 +19,7 @@ def script(name: str) -> Path:
 
 
 def kill(child: "subprocess.Popen[bytes]") -> None:
-    """End a child that was started in its own session, with whatever it has left running."""
+    """End a child that the caller started in a session of its own, with whatever it has left running."""
     if child.poll() is None:
         process.kill_tree(child.pid)
     if sys.platform != "win32":
@@ -45,7 +41,4 @@ def last_words(log: Path, start: int = 0) -> str:
     """What explains a process's end, out of its log from the offset `start` on."""
     with log.open("rb") as stream:
         stream.seek(max(start, log.stat().st_size - _SEARCHED_BYTES))
-        text = stream.read().decode(errors="replace")
-    if crash := _CRASH.search(text):
-        return "\n".join(line[:400] for line in text[crash.start() :].splitlines()[:_CRASH_LINES]).strip()
-    return text[-_TAIL:].strip()
+        return _stacks.explain(stream.read().decode(errors="replace"))

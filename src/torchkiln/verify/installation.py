@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,13 +10,13 @@ from pathlib import Path
 import msgspec
 
 from torchkiln import config
-from torchkiln.core import _ambient, console, files, process
+from torchkiln.core import _ambient, _scratch, console, files, process
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.fetch import venvs
 from torchkiln.formats import record
 from torchkiln.inspect.claims import machine_of
 from torchkiln.rewrite import wheel as wheels
-from torchkiln.verify import children, emulation
+from torchkiln.verify import _extensions, children, emulation
 
 # These change what is imported, or which tests upstream creates and how it judges them.
 _STEERING = re.compile(r"PYTHON(PATH|HOME|STARTUP|OPTIMIZE|WARNINGS)|PYTEST_\w+|PYTORCH_TEST\w+|CI|IN_CI")
@@ -33,6 +32,9 @@ class Identity(msgspec.Struct, frozen=True):
     folder: str | None
     stamp: int
     distributions: dict[str, str]
+    search: list[str] = []
+    """The folders that the interpreter imports from."""
+    interpreter: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Installation:
     env: Mapping[str, str]
     identity: Identity
     key: str
-    """Changes whenever the torch does."""
+    """The wheel's sha256, or the place, version and time of an installed torch."""
     artifact: Path | None = None
     built: record.BuildRecord | None = None
     emulated: bool = False
@@ -96,27 +98,28 @@ def of_interpreter(name: str) -> Iterator[Installation]:
 
 
 @contextmanager
-def of_wheel(path: Path, interpreter: str | None, extras: Sequence[str]) -> Iterator[Installation]:
-    """The environment is made anew each time, at a path that stays the same for the same wheel."""
-    if not path.is_file() or path.suffix.lower() != ".whl":
-        raise UsageError(f"{path} is not a wheel", "Give a .whl file, or an installed torch with --python.")
-    with wheels.opened(path):
-        tag = min(wheels.parse_name(path)[2], key=str)
+def of_wheel(
+    path: Path, interpreter: str | None, extras: Sequence[str], extensions: Sequence[Path] = ()
+) -> Iterator[Installation]:
+    """The environment is made anew each time, so nothing of an earlier run can be in it."""
+    _extensions.pair([path])
+    tag = min(wheels.parse_name(path)[2], key=str)
     built, digest = record.beside(path), files.sha256(path)
-    version = f"3.{match[1]}" if (match := re.fullmatch(r"cp3(\d+)", tag.interpreter)) else None
-    version = version or venvs.RUNNING_VERSION
+    match = re.fullmatch(r"cp3(\d+)", tag.interpreter)
+    version = f"3.{match[1]}{'t' if tag.abi.endswith('t') else ''}" if match else venvs.RUNNING_VERSION
     host = config.load().host()
     emulated = emulation.serves(host, tag.platform, machine_of(tag.platform))
-    folder = files.cache_dir() / "venvs" / f"{digest[:12]}-{files.digest(interpreter, extras)[:6]}"
-    with files.locked(folder.with_suffix(".lock"), f"the environment of {path.name}"):
+    with _scratch.folder(files.cache_dir() / "venvs", "test") as work:
         console.step(f"Installing {path.name} in a new environment{', under qemu' if emulated else ''}")
-        try:
-            if emulated:
-                python = emulation.install(folder, version, [path.absolute(), *extras])
-            else:
-                python = venvs.create(folder, _program(interpreter) if interpreter else venvs.find_python(version))
-                venvs.install(python, [path.absolute(), *extras])
-            env = _environment(python)
-            yield Installation(python, env, _identify(python, env), digest, path, built, emulated)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        wanted: list[str | Path] = [path.absolute(), *extras, *(wheel.absolute() for wheel in extensions)]
+        if extensions:
+            # An extension that asks for another torch is installed all the same: the probes then say what breaks.
+            files.write_if_changed(work / "overrides.txt", f"torch @ {path.absolute().as_uri()}\n")
+            wanted.append(f"--overrides={(work / 'overrides.txt').as_uri()}")
+        if emulated:
+            python = emulation.install(work / "env", version, wanted)
+        else:
+            python = venvs.create(work / "env", _program(interpreter) if interpreter else venvs.find_python(version))
+            venvs.install(python, wanted)
+        env = _environment(python)
+        yield Installation(python, env, _identify(python, env), digest, path, built, emulated)

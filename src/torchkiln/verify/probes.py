@@ -1,20 +1,21 @@
 """Use a build as its consumers would: each probe in its own process, in an empty folder, with a time limit."""
 
 import json
-import shutil
 import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from torchkiln.audit.model import Policy
-from torchkiln.core import console, files
+from torchkiln.core import _scratch, console, files
+from torchkiln.core._children import Child
 from torchkiln.fetch import venvs
-from torchkiln.verify import children, toolkit
+from torchkiln.verify import _extensions, _stacks, children, toolkit
 from torchkiln.verify.installation import Installation
 
 REQUIREMENTS = ("numpy", "setuptools", "ninja", "cmake<4")
@@ -29,6 +30,7 @@ PROBES = {
     "after-numpy": "loading.after_numpy",
     "features": "runtime.features",
     "libraries": "runtime.libraries",
+    "cpu-kernels": "runtime.kernels",
     "numpy": "runtime.numpy_round_trip",
     "training": "runtime.training",
     "compile": "runtime.compiled",
@@ -40,6 +42,9 @@ PROBES = {
     "cuda-profile": "devices.profile",
     "mps": "devices.mps",
 }
+_IMPORT = "import"
+# A probe ends itself at its time limit. One that cannot even do that is killed this much later.
+_GRACE_SECONDS = 20
 DEVICE_PROBES = {"cuda": "cuda-kernel", "mps": "mps"}
 
 
@@ -71,17 +76,24 @@ def run(installed: Installation, policy: Policy, device: str, names: Sequence[st
         "device": device,
         "emulated": installed.emulated,
         "features": policy.features,
+        "timeout": timeout,
     }
     # A required device is always tried.
     chosen = [name for name in PROBES if not names or name in names or name == DEVICE_PROBES.get(device)]
-    verdicts = []
-    for name in chosen:
+    verdicts: list[Verdict] = []
+
+    def attempt(name: str, function: str, /, **more: object) -> None:
         started = time.monotonic()
-        if name == FIND_PACKAGE:
-            settings["toolkit"] = toolkit.cmake_defines(installed)
-        verdict = _pip_check(installed) if name == PIP_CHECK else _in_child(name, installed, settings, timeout)
+        verdict = _in_child(name, function, installed, settings | more) if function else _pip_check(installed)
         verdicts.append(msgspec.structs.replace(verdict, seconds=round(time.monotonic() - started, 1)))
         console.info(f"probe {name}: {verdict.status}")
+
+    for name in chosen:
+        attempt(name, PROBES[name], toolkit=toolkit.cmake_defines(installed) if name == FIND_PACKAGE else {})
+        # Extensions are not to blame for a torch that does not import.
+        if name == _IMPORT and verdicts[-1].status != "failed":
+            for extension in _extensions.installed(installed.identity.search):
+                attempt(f"{_IMPORT} {extension.name}", "extensions.imports", **msgspec.structs.asdict(extension))
     return Report(installed.name, verdicts)
 
 
@@ -95,40 +107,24 @@ def _pip_check(installed: Installation) -> Verdict:
     return Verdict(PIP_CHECK, "failed" if faults else "passed", "; ".join(faults) or "requirements are met")
 
 
-def _in_child(name: str, installed: Installation, settings: Mapping[str, Any], timeout: float) -> Verdict:
-    folder = Path(tempfile.mkdtemp(prefix="torchkiln-"))
-    env = {
-        **installed.env,
-        "TORCHKILN_PYTHON": str(installed.python),
-        # A cache would let another build's work pass for this one's.
-        "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
-        "PYTORCH_KERNEL_CACHE_PATH": str(folder),
-    }
-    command = [str(installed.python), str(children.script("probe")), PROBES[name], json.dumps(settings)]
-    try:
-        with (folder / "log").open("wb") as log:
-            child = subprocess.Popen(
-                command,
-                cwd=folder,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        try:
-            ending = children.ending(child.wait(timeout))
-        except subprocess.TimeoutExpired:
-            ending = f"did not finish in {timeout:g} s"
-        finally:
-            children.kill(child)
-            child.wait()
-        # A crash at exit fails a probe that had already passed.
-        finished = child.returncode == 0 and (folder / "verdict.json").is_file()
-        status, detail = (
-            json.loads((folder / "verdict.json").read_bytes()) if finished else ("failed", f"the process {ending}")
-        )
-        output = children.last_words(folder / "log") if status == "failed" else ""
-        return Verdict(name, status, detail.strip().partition("\n")[0], log=output)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def _in_child(name: str, function: str, installed: Installation, settings: Mapping[str, Any]) -> Verdict:
+    with _scratch.folder(Path(tempfile.gettempdir()), "torchkiln") as folder:
+        env = {
+            **installed.env,
+            "TORCHKILN_PYTHON": str(installed.python),
+            # A cache would let another build's work pass for this one's.
+            "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+            "PYTORCH_KERNEL_CACHE_PATH": str(folder),
+        }
+        command = [str(installed.python), str(children.script("probe")), function, json.dumps(settings)]
+        code = None
+        with Child(command, cwd=folder, env=env, log=folder / "log") as child, suppress(subprocess.TimeoutExpired):
+            code = child.wait(settings["timeout"] + _GRACE_SECONDS)
+        output, said = children.last_words(folder / "log"), folder / "verdict.json"
+        if code is None or _stacks.timed_out(output):
+            status, detail = "failed", f"the process did not finish in {settings['timeout']:g} s"
+        elif code or not said.is_file():  # A crash at exit fails a probe that had already passed.
+            status, detail = "failed", f"the process {children.ending(code)}"
+        else:
+            status, detail = json.loads(said.read_bytes())
+        return Verdict(name, status, detail.strip().partition("\n")[0], log=output if status == "failed" else "")

@@ -22,6 +22,8 @@ def main() -> None:
         "folder": str(folder) if folder else None,
         "stamp": described.stat().st_mtime_ns if described and text else 0,
         "distributions": {str(d.metadata["Name"]).lower(): str(d.version) for d in reversed(installed)},
+        "search": sys.path[1:],
+        "interpreter": sys.version,
     }
     print(json.dumps(answer))
 

@@ -1,4 +1,5 @@
 """Run one probe. Usage: ``probe.py MODULE.FUNCTION SETTINGS``, in an empty folder.
+At its time limit the process prints its stacks and ends itself.
 
 A probe returns what it saw, raises `NotRun`, or fails. The verdict goes to ``verdict.json``.
 """
@@ -16,11 +17,13 @@ from probe_support import NotRun, Wrong
 
 
 def main() -> None:
+    settings = json.loads(sys.argv[2])
     faulthandler.enable()
+    faulthandler.dump_traceback_later(settings["timeout"], exit=True)
     module, function = sys.argv[1].split(".")
     try:
         probe = getattr(importlib.import_module(f"probe_{module}"), function)
-        verdict = ["passed", probe(json.loads(sys.argv[2]))]
+        verdict = ["passed", probe(settings)]
     except NotRun as reason:
         verdict = ["not run", str(reason)]
     except Wrong as reason:

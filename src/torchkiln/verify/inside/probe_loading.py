@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import importlib
 import importlib.util
 import os
@@ -11,23 +12,28 @@ from pathlib import Path
 
 from probe_support import NotRun, Settings, loaded_libraries, require, run
 
+_HEAD_START_SECONDS = 5
 _OPENMP = re.compile(r"(libgomp|libomp(140)?|libiomp5(md)?|vcomp\d+)[.-]", re.IGNORECASE)
 _CUDA = re.compile(r"(lib(?:cu(?!da\.|rl|ps)|nv(?!idia)|nccl)\w*\.so\.\d+)")
 
 
-def _import_behind(names: set[str]) -> None:
+def _import_behind(names: set[str], settings: Settings) -> None:
     """Import in a new process, with useless files under `names` first on the library path."""
     folder = Path("decoys").absolute()
     folder.mkdir()
     for name in names:
         (folder / name).write_bytes(b"not a library")
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
-    run([os.environ["TORCHKILN_PYTHON"], "-c", "import torch"], {**os.environ, "LD_LIBRARY_PATH": path})
+    # That process gives up before this one does, so that the stacks shown are its own.
+    faulthandler.dump_traceback_later(settings["timeout"] + _HEAD_START_SECONDS, exit=True)
+    watch = f"import faulthandler as f; f.enable(); f.dump_traceback_later({settings['timeout']}, exit=True)"
+    command = [os.environ["TORCHKILN_PYTHON"], "-c", f"{watch}; import torch"]
+    run(command, {**os.environ, "LD_LIBRARY_PATH": path}, "import torch")
 
 
 def without_driver(settings: Settings) -> str:
     if sys.platform == "linux":
-        _import_behind({"libcuda.so.1", "libcuda.so"})
+        _import_behind({"libcuda.so.1", "libcuda.so"}, settings)
     import torch
 
     drivers = [path for path in loaded_libraries() if path.name.lower() == "nvcuda.dll"]
@@ -45,7 +51,7 @@ def with_decoys(settings: Settings) -> str:
     names = {match[1] for path in loaded_libraries() if (match := _CUDA.match(path.name))}
     if not names:
         raise NotRun("the import loads no CUDA library")
-    _import_behind(names)
+    _import_behind(names, settings)
     return f"none of {len(names)} decoys was taken"
 
 

@@ -68,6 +68,19 @@ def libraries(settings: Settings) -> str:
     return ", ".join(used)
 
 
+def kernels(settings: Settings) -> str:
+    """Vectorised kernels, among them the one into which some MSVC versions put AVX-512 code for AVX2 processors."""
+    torch.manual_seed(0)
+    image = torch.randn(2, 3, 9, 9, dtype=torch.float64)
+    unmoved = torch.eye(2, 3, dtype=torch.float64).expand(2, 2, 3)
+    grid = torch.nn.functional.affine_grid(unmoved, list(image.shape), align_corners=True)
+    for dtype in (torch.float64, torch.float32):
+        for mode in ("bilinear", "nearest", "bicubic"):
+            sampled = torch.nn.functional.grid_sample(image.to(dtype), grid.to(dtype), mode, align_corners=True)
+            torch.testing.assert_close(sampled, image.to(dtype), atol=1e-4, rtol=1e-4)
+    return f"grid_sample in double and single precision, with {torch.backends.cpu.get_cpu_capability()} kernels"
+
+
 def numpy_round_trip(settings: Settings) -> str:
     if not importlib.util.find_spec("numpy"):
         raise NotRun("NumPy is not installed")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -27,12 +29,16 @@ def require(holds: object, otherwise: str) -> None:
         raise Wrong(otherwise)
 
 
-def run(command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
+def run(command: Sequence[str], env: Mapping[str, str] | None = None, name: str = "") -> str:
     done = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     output = done.stdout.decode(errors="replace")
     if done.returncode:
         print(output, file=sys.stderr)
-        raise Wrong(f"{' '.join(command[:2])} exited with status {done.returncode}")
+        status = done.returncode
+        ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        last = output.strip().rpartition("\n")[2]
+        cause = f": {last}" if re.match(r"\w*Error: ", last) else ""
+        raise Wrong(f"{name or ' '.join(command[:2])} {ending}{cause}")
     return output
 
 

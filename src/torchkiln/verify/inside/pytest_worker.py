@@ -1,7 +1,8 @@
 """Collect one test file, then run the tests that the supervisor names, reporting each as it ends.
 
-Usage: ``pytest_worker.py FILE DEVICE TIMEOUT``. Requests and replies are lines of JSON on the original
-standard input and output; whatever the tests print goes to standard error.
+Usage: ``pytest_worker.py FILE DEVICE TIMEOUT COLLECTION_TIMEOUT``. Requests and replies are lines of JSON on the
+original standard input and output; whatever the tests print goes to standard error. At a time limit the process
+prints its stacks and ends itself, so it cannot hang on after its supervisor has died.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from typing import Any, TextIO
 import pytest
 
 MAX_DETAIL = 6000
+# In the log, this parts what a test printed from what those before it did.
+NEXT_TEST = b"\n--- the next test starts ---\n"
 PYTEST_OPTIONS = (
     *("-c", os.devnull, "--rootdir=.", "--confcutdir=.", "-qq", "--no-summary", "--tb=native"),
     # What upstream's own pytest.ini asks for; its tests depend on these.
@@ -106,6 +109,7 @@ class Worker:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = {item.nodeid: item for item in session.items}
         self.fault = device_fault(self.device)
+        faulthandler.cancel_dump_traceback_later()
         self.reply(
             tests={name: device_class(item) for name, item in items.items()},
             error=_text("\n".join(self.errors)),
@@ -121,7 +125,8 @@ class Worker:
     def run(self, item: pytest.Item, following: pytest.Item | None) -> None:
         self.reports.clear()
         started, cpu = time.perf_counter(), _cpu_seconds()
-        faulthandler.dump_traceback_later(self.timeout, file=2)
+        os.write(2, NEXT_TEST)
+        faulthandler.dump_traceback_later(self.timeout, file=2, exit=True)
         item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
         outcome, detail = _verdict(self.reports)
         fault = "" if self.fault else device_fault(self.device)
@@ -142,12 +147,13 @@ class Worker:
 
 
 def main() -> None:
-    file, device, timeout = sys.argv[1:]
+    file, device, timeout, collection_timeout = sys.argv[1:]
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable(2)
+    faulthandler.dump_traceback_later(float(collection_timeout), file=2, exit=True)
     # Upstream's helpers parse the command line, and its tests import their neighbours.
     sys.argv[:] = [file]
     sys.path[0] = os.path.abspath(os.curdir)  # noqa: PTH100

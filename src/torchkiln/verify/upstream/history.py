@@ -47,7 +47,7 @@ def compare(history: History, run: Run, collected: Iterable[str]) -> None:
 
 
 def remember(path: Path, run: Run, *, new_baseline: bool) -> None:
-    """For whole runs only: were a shard to change the durations, the next would split the tests differently."""
+    """For a run that has an outcome for every test. Less than that would change the durations between two shards."""
     with files.locked(files.cache_dir() / "locks" / f"history-{files.digest(path.resolve())[:12]}", str(path)):
         history = read(path)
         for case in run.tests:

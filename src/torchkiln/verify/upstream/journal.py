@@ -2,13 +2,14 @@
 
 import threading
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from torchkiln.core import files
+from torchkiln.core import console, files
 
 SCHEMA = 1
 Ending = Literal["passed", "skipped", "xfailed", "failed", "crashed", "timeout", "missing"]
@@ -20,6 +21,8 @@ class Opened(msgspec.Struct, frozen=True, tag="opened"):
     key: str
     """Digest of everything that decides what the run does. Another key starts another run."""
     run_id: str
+    inputs: dict[str, str] = {}
+    """A digest for each kind of input, so that the user can be told which one changed."""
 
 
 class Collected(msgspec.Struct, frozen=True, tag="collected", omit_defaults=True):
@@ -36,6 +39,8 @@ class Assigned(msgspec.Struct, frozen=True, tag="assigned"):
     """A shard's tests, kept so that it continues with the same ones whatever durations are recorded since."""
 
     tests: list[str]
+    split: str = ""
+    """Digest of all the shards' tests."""
 
 
 class Attempt(msgspec.Struct, frozen=True, tag="attempt", omit_defaults=True):
@@ -58,20 +63,28 @@ Entry = Opened | Collected | Assigned | Attempt | Trouble
 
 
 class Journal:
-    """Continues the run at `path` if it has the same `key`, and starts one otherwise."""
+    """Continues the run at `path` if it has the same `key` and `inputs`, and starts one otherwise."""
 
-    def __init__(self, path: Path, key: str) -> None:
+    def __init__(self, path: Path, key: str, inputs: Mapping[str, str] | None = None) -> None:
         self.path = path
         self.files: dict[str, Collected] = {}
         self.assigned: list[str] | None = None
+        self.split = ""
         self.attempts: dict[str, list[Attempt]] = {}
         self.troubles: list[str] = []
         self.run_id = ""
         self._lock = threading.Lock()
         entries = _read(path)
         first = entries[0] if entries else None
-        if not (isinstance(first, Opened) and (first.schema, first.key) == (SCHEMA, key)):
-            entries = [Opened(SCHEMA, key, uuid.uuid4().hex)]
+        new = Opened(SCHEMA, key, uuid.uuid4().hex, dict(inputs or {}))
+        if not isinstance(first, Opened):
+            entries = [new]
+        elif (first.schema, first.key, first.inputs) != (new.schema, new.key, new.inputs):
+            changed = [name for name, digest in new.inputs.items() if first.inputs.get(name) != digest]
+            console.info(
+                f"The stopped run is not continued, because of a change in {', '.join(changed) or 'its inputs'}"
+            )
+            entries = [new]
         for entry in entries:
             self._apply(entry)
         # Writing it again drops a last line that was cut short.
@@ -89,7 +102,7 @@ class Journal:
             case Collected():
                 self.files[entry.file] = entry
             case Assigned():
-                self.assigned = entry.tests
+                self.assigned, self.split = entry.tests, entry.split
             case Attempt():
                 self.attempts.setdefault(entry.test, []).append(entry)
             case Trouble() if entry.message not in self.troubles:

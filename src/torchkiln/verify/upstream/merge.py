@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from torchkiln.core import files
+from torchkiln.verify.upstream._split import FOLDER
 from torchkiln.verify.upstream.results import Run
 
 
 def _faults(shards: Sequence[Run]) -> Iterator[str]:
     if len({run.key for run in shards}) > 1:
-        yield "the shards tested different builds, or with different settings"
+        yield "the shards tested different builds, or with different tests or settings"
     total = max(run.shard[1] if run.shard else 1 for run in shards)
     given = Counter(run.shard or (1, 1) for run in shards)
     for number in range(1, total + 1):
@@ -20,11 +21,11 @@ def _faults(shards: Sequence[Run]) -> Iterator[str]:
     names = sorted(case.name for run in shards for case in run.tests)
     if len({run.collection for run in shards}) > 1:
         yield f"the shards collected different tests: {', '.join(str(run.collected) for run in shards)}"
+    elif len({run.split for run in shards if run.split}) > 1:
+        yield f"the shards divided the tests differently; give each the same history, and the same {FOLDER} beside it"
     elif files.digest(names) != shards[0].collection:
-        yield (
-            f"the shards hold {len(set(names))} of {shards[0].collected} tests, {len(names) - len(set(names))} "
-            "of them twice; every shard must be given the same history"
-        )
+        repeated = len(names) - len(set(names))
+        yield f"the shards hold {len(set(names))} of {shards[0].collected} tests, {repeated} of them twice"
 
 
 def merge(runs: Sequence[Run], *, strict: bool) -> list[Run]:

@@ -53,6 +53,10 @@ class Run(msgspec.Struct, kw_only=True):
     flaky_before: dict[str, int] = {}
     """For this run's flaky tests, in how many earlier runs each was."""
     tests: list[Case] = []
+    split: str = ""
+    """Digest of how the tests were divided among the shards."""
+    sha256: str = ""
+    """Of the wheel that was tested, if a wheel was."""
 
     def settle(self, *, strict: bool, unfinished: bool = False) -> None:
         """Work out `counts` and `status`."""

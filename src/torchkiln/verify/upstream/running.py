@@ -1,23 +1,25 @@
 """One suite against one torch, from collection to a judged result."""
 
 import math
+import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from torchkiln.config import Skip, Suite, Target
-from torchkiln.core import console, files, process, resources, shards
+from torchkiln.core import _own_code, console, files, process, resources
 from torchkiln.core.units import Shard
 from torchkiln.errors import UsageError, closest
 from torchkiln.fetch import archives
 from torchkiln.source import Origin
 from torchkiln.verify.installation import Installation
+from torchkiln.verify.upstream import _inputs, _split, judge, setting
 from torchkiln.verify.upstream import history as histories
-from torchkiln.verify.upstream import judge, setting
 from torchkiln.verify.upstream.journal import Assigned, Attempt, Journal
 from torchkiln.verify.upstream.pool import Pool
 from torchkiln.verify.upstream.results import BAD, Run
@@ -46,6 +48,10 @@ class Order:
     deadline: float = math.inf
     command: Sequence[str] = ()
     """The command line that would run this suite again."""
+    splits: Path | None = None
+    """The folder in which the first shard leaves the division of the tests for the others."""
+    on_start: Callable[[], object] = lambda: None
+    """Called once the run's inputs have been accepted."""
 
 
 class _Progress:
@@ -73,10 +79,10 @@ def run(order: Order, installed: Installation, target: Target | None, origin: Or
     }
     skips = [skip for skip in order.skips if skip.applies(facts)]
     label = f"{order.name} {facts['target'] or installed.identity.version} {python} {order.device}"
-    key = files.digest(installed.key, label, order.suite, order.only, skips)
     path = out / _journal_name(python, order.shard)
     work = files.cache_dir() / "tests" / files.digest(path.resolve())[:12]
-    with files.locked(work.with_suffix(".lock"), str(out)):
+    with files.locked(work.with_suffix(".lock"), str(out)), ExitStack() as cleanup:
+        cleanup.callback(archives.remove_tree, work)
         tests = setting.copy_tests(origin, target, work)
         _check_files(order.suite, tests)
         jobs = order.jobs or resources.workers(BYTES_PER_WORKER)
@@ -85,12 +91,28 @@ def run(order: Order, installed: Installation, target: Target | None, origin: Or
             "TORCHINDUCTOR_CACHE_DIR": str(tests / ".inductor"),
             "TORCH_EXTENSIONS_DIR": str(tests / ".extensions"),
         }
-        journal = Journal(path, key)
+        # The shards of one run agree in these. The machines that they run on may differ in the rest.
+        shared = {
+            "torch": installed.key if installed.artifact else _inputs.of_folder(Path(installed.identity.folder or "")),
+            "the tests": _inputs.of_folder(tests),
+            "torchkiln": _own_code.digest(),
+            "the suite or its skips": files.digest(label, order.suite, order.only, skips),
+        }
+        search = [*filter(None, env.get("PYTHONPATH", "").split(os.pathsep)), *installed.identity.search]
+        own = {
+            "the installed packages": _inputs.of_requirements(["torch", *order.suite.requirements], search),
+            "the interpreter": installed.identity.interpreter,
+            "the environment variables": _inputs.of_variables(installed.env),
+            "the time limit": str(order.timeout),
+        }
+        key = files.digest(shared)
+        order.on_start()
+        journal = Journal(path, key, shared | own)
         launch = Launch(installed.python, tests, env, work / "logs", order.device, order.timeout)
         progress = _Progress()
         result = Run(subject=installed.name, key=key, run_id=journal.run_id, label=label, shard=order.shard)
+        result.sha256 = installed.key if installed.artifact else ""
         _execute(order, skips, Pool(launch, journal, jobs, progress, order.deadline), progress, result)
-        archives.remove_tree(work)
         return result
 
 
@@ -145,7 +167,8 @@ def _execute(order: Order, skips: Sequence[Skip], pool: Pool, progress: _Progres
         return
 
     weights = order.history.weights(tests)
-    mine = _assigned(order.shard, weights, journal)
+    mine = _assigned(order, weights, journal, result)
+    result.split = journal.split
     listed = {test: judge.skip_for(test, skips) for test in mine}
     todo = [test for test, skip in listed.items() if test not in journal.attempts and (not skip or skip.run)]
     progress.total = len(todo)
@@ -168,10 +191,11 @@ def _execute(order: Order, skips: Sequence[Skip], pool: Pool, progress: _Progres
     result.settle(strict=order.strict)
 
 
-def _assigned(shard: Shard | None, weights: Mapping[str, float], journal: Journal) -> list[str]:
-    if shard is None:
+def _assigned(order: Order, weights: Mapping[str, float], journal: Journal, result: Run) -> list[str]:
+    if order.shard is None:
         return list(weights)
     if journal.assigned is None:
-        chosen = set(shards.split(weights, shard.total)[shard.number - 1])
-        journal.add(Assigned([test for test in weights if test in chosen]))
+        slices = _split.slices(order.splits, result.label, result.key, weights, order.shard.total)
+        chosen = set(slices[order.shard.number - 1])
+        journal.add(Assigned([test for test in weights if test in chosen], files.digest(list(map(sorted, slices)))))
     return journal.assigned or []

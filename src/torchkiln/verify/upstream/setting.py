@@ -7,13 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from torchkiln import source
+from torchkiln.catalog._releases import series_of
 from torchkiln.config import Target
 from torchkiln.core import console, files
 from torchkiln.errors import UsageError
 from torchkiln.fetch import archives, venvs
 from torchkiln.source import diffs, series, submodule
+from torchkiln.source.origin import VERSION_FILE
 from torchkiln.source.patching import Overlay
 from torchkiln.verify.installation import Installation
 
@@ -24,15 +27,17 @@ _HARNESS = ("hypothesis", "pytest")
 def origin_for(installed: Installation, target: Target, spec: str | None, ref: str | None) -> source.Origin:
     """The source that the build used if that is known and still there, or else its release."""
     used = installed.built.source if installed.built else None
-    if spec is None and ref is None and used:
+    if used and ref is None and spec in (None, used.kind):
         if used.kind == "mirror":
             spec = used.kind
-        elif used.location and Path(used.location).exists():
+        # A clone without submodules has an empty folder where the build had its source.
+        elif used.location and (Path(used.location).is_file() or Path(used.location, VERSION_FILE).is_file()):
             spec = used.location
         elif used.commit and used.commit != submodule.upstream().commits.get(used.release):
             ref = used.commit
     origin = source.obtain(spec or "auto", replace(target, release=installed.release), ref)
-    if origin.release != installed.release:
+    # Upstream often leaves X.Y.0 in the version file at the tag of X.Y.1.
+    if origin.release not in (installed.release, f"{series_of(installed.release)}.0"):
         raise UsageError(
             f"the source is PyTorch {origin.release}, and {installed.name} is {installed.release}",
             "Give --source or --ref for the same release: another one's tests prove nothing.",
@@ -63,7 +68,8 @@ def copy_tests(origin: source.Origin, target: Target | None, work: Path) -> Path
 
 def _is_met(line: str, installed: Installation) -> bool:
     wanted = Requirement(line)
-    version = installed.identity.distributions.get(wanted.name.lower())
+    found = {canonicalize_name(name): version for name, version in installed.identity.distributions.items()}
+    version = found.get(canonicalize_name(wanted.name))
     # A user's NumPy and SciPy stay, whatever their versions: torch is to be tested with those.
     return version is not None and (wanted.name not in _HARNESS or wanted.specifier.contains(version))
 

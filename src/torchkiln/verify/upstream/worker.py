@@ -1,8 +1,8 @@
 """One pytest process under supervision: its death or silence becomes the outcome of the test it was running."""
 
+import itertools
 import queue
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,13 +12,15 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.verify import children
+from torchkiln.core._children import Child
+from torchkiln.verify import _stacks, children
 from torchkiln.verify.upstream.journal import Attempt, Collected
 
 # Importing a big test file on a busy machine may take longer than any one test is allowed.
 MIN_COLLECTION_SECONDS = 600
-# After the time limit, the worker prints its threads' stacks; this is how long it gets for that.
-STACK_DUMP_SECONDS = 1
+# At the time limit, the worker prints its threads' stacks and ends itself; this is how long it gets for that.
+STACK_DUMP_SECONDS = 10
+_serial = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -37,20 +39,18 @@ class Worker:
     def __init__(self, launch: Launch, file: str) -> None:
         self.launch, self.file = launch, file
         self.usable = True
+        self._collection_limit = max(launch.timeout, MIN_COLLECTION_SECONDS)
+        words = [file, launch.device, str(launch.timeout), str(self._collection_limit)]
         launch.logs.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(
-            dir=launch.logs, prefix=f"{Path(file).stem}-", suffix=".log", delete=False
-        ) as log:
-            self._log = Path(log.name)
-            self._child = subprocess.Popen(
-                [launch.python, children.script("pytest_worker"), file, launch.device, str(launch.timeout)],
-                cwd=launch.tests,
-                env=launch.env,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,
-            )
+        self._log = launch.logs / f"{Path(file).stem}-{next(_serial)}.log"
+        self._child = Child(
+            [launch.python, children.script("pytest_worker"), *words],
+            cwd=launch.tests,
+            env=launch.env,
+            log=self._log,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -74,26 +74,25 @@ class Worker:
                 return b""
         return None
 
-    def _autopsy(self, silent_for: float | None, log_start: int) -> str:
-        if silent_for is None:
+    def _autopsy(self, silent: bool, limit: float) -> tuple[bool, str]:
+        """Whether the process hung, and what there is to say about its end."""
+        if not silent:
             with suppress(subprocess.TimeoutExpired):
                 self._child.wait(5)
         self.close()
-        cause = children.ending(self._child.returncode)
-        if silent_for is not None:
-            cause = f"gave no result in {silent_for:g} s"
-        return f"{children.last_words(self._log, log_start)}\nThe process {cause}".lstrip()
+        said = children.last_words(self._log)
+        hung = silent or _stacks.timed_out(said)
+        cause = f"gave no result in {limit:g} s" if hung else children.ending(self._child.returncode)
+        return hung, f"{said}\nThe process {cause}".lstrip()
 
     def collect(self) -> Collected:
-        limit = max(self.launch.timeout, MIN_COLLECTION_SECONDS)
-        if line := self._reply(limit):
+        if line := self._reply(self._collection_limit + STACK_DUMP_SECONDS):
             return msgspec.convert({"file": self.file, **msgspec.json.decode(line)}, Collected)
-        return Collected(self.file, error=self._autopsy(limit if line is None else None, 0))
+        return Collected(self.file, error=self._autopsy(line is None, self._collection_limit)[1])
 
     def run(self, tests: Sequence[str]) -> Iterator[Attempt]:
         """Attempts in the order of `tests`. They end early when the process is no longer usable."""
         assert self._child.stdin
-        log_start = self._log.stat().st_size
         with suppress(OSError, ValueError):  # a dead process is found out below
             self._child.stdin.write(msgspec.json.encode(tests) + b"\n")
             self._child.stdin.flush()
@@ -102,8 +101,8 @@ class Worker:
             if line := self._reply(self.launch.timeout + STACK_DUMP_SECONDS):
                 attempt = msgspec.json.decode(line, type=Attempt)
             else:
-                seconds, hung = round(time.monotonic() - started, 4), line is None
-                detail = self._autopsy(self.launch.timeout if hung else None, log_start)
+                seconds = round(time.monotonic() - started, 4)
+                hung, detail = self._autopsy(line is None, self.launch.timeout)
                 attempt = Attempt(test, "timeout" if hung else "crashed", seconds, 0, detail, spoiled=True)
             self.usable = not attempt.spoiled
             yield attempt
@@ -112,12 +111,11 @@ class Worker:
 
     def kill(self) -> None:
         """Safe from any thread."""
-        children.kill(self._child)
+        self._child.end()
 
     def close(self) -> None:
         self.usable = False
         self.kill()
-        self._child.wait()
         assert self._child.stdin
         with suppress(OSError):
             self._child.stdin.close()

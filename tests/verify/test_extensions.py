@@ -1,0 +1,78 @@
+"""Extensions with real libraries, which are linked to a small libc10 and found as torchvision finds its own."""
+
+import json
+import zipfile
+
+import pytest
+
+from torchkiln.core import process
+
+TORCH = "import ctypes, os\n__version__ = '9.0.0'\nctypes.CDLL(os.path.dirname(__file__) + '/lib/libc10.so')\n"
+HIDING = """
+import ctypes, os
+try:
+    ctypes.CDLL(os.path.dirname(__file__) + "/_C.so")
+except OSError:
+    {}
+"""
+
+
+def wheel(folder, name, members, requires="", tag="py3-none-any"):
+    info, path = f"{name}-9.0.0.dist-info", folder / f"{name}-9.0.0-{tag}.whl"
+    members = members | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 9.0.0\n{requires}",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
+    }
+    members[f"{info}/RECORD"] = "".join(f"{member},,\n" for member in [*members, f"{info}/RECORD"])
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, data in members.items():
+            archive.writestr(member, data)
+    return path
+
+
+def library(folder, name, code, *needs):
+    (folder / "code.c").write_text(code)
+    flags = [f"-Wl,-soname,{name},--no-as-needed", *(f"./{need}" for need in needs)]
+    process.run(["gcc", "-shared", "-fPIC", "code.c", "-o", name, *flags], cwd=folder)
+    return (folder / name).read_bytes()
+
+
+@pytest.mark.linux
+def test_each_extension_is_imported_and_the_loader_s_error_is_shown(kiln, tmp_path):
+    def extension(name, symbol, init, *more, **options):
+        code = f"int {symbol}(void); int op(void) {{ return {symbol}(); }}"
+        members = {f"{name}/_C.so": library(tmp_path, "_C.so", code, "libc10.so"), f"{name}/__init__.py": init}
+        return wheel(tmp_path, name, members | dict(more), **options)
+
+    c10 = library(tmp_path, "libc10.so", "int of_this_release(void) { return 1; }")
+    torch = wheel(tmp_path, "torch", {"torch/__init__.py": TORCH, "torch/lib/libc10.so": c10})
+    library(tmp_path, "libsox.so", "")
+    optional = ("sound/sox.so", library(tmp_path, "sox.so", "", "libc10.so", "libsox.so"))
+    misleading = HIDING.format("raise RuntimeError('operator nms does not exist')")
+    given = [
+        extension("sound", "of_this_release", misleading, optional),
+        extension("misleading", "of_another_release", misleading, requires="Requires-Dist: torch==8.0.0\n"),
+        extension("silent", "of_another_release", HIDING.format("pass")),
+        extension("lazy", "of_another_release", ""),
+        wheel(tmp_path, "unrelated", {"unrelated.py": "raise ImportError"}),
+    ]
+    report = json.loads(kiln("probe", *given, torch, "--only=import,pip-check", "--format=json", status=1).out)
+    verdicts = {one["name"]: (one["status"], one["detail"]) for one in report["subjects"][0]["probes"]}
+    assert verdicts.pop("import")[0] == verdicts.pop("import sound")[0] == "passed"
+    assert "torch==8.0.0" in verdicts.pop("pip-check")[1]
+    assert verdicts.keys() == {"import misleading", "import silent", "import lazy"}
+    for status, detail in verdicts.values():
+        assert (status, detail.rpartition("/")[2]) == ("failed", "_C.so: undefined symbol: of_another_release")
+
+
+@pytest.mark.parametrize("command", ["probe", "test"])
+def test_an_extension_s_wheel_alone_is_refused_before_anything_is_installed(kiln, tmp_path, command):
+    said = kiln(command, wheel(tmp_path, "torchvision", {}), status=2).err
+    assert "is not torch" in said
+    assert "Installing" not in said
+
+
+def test_an_extension_for_another_python_is_refused(kiln, tmp_path):
+    torch = wheel(tmp_path, "torch", {}, tag="cp312-cp312-linux_x86_64")
+    vision = wheel(tmp_path, "torchvision", {}, tag="cp311-cp311-linux_x86_64")
+    assert "no torch wheel for its Python" in kiln("probe", torch, vision, status=2).err
