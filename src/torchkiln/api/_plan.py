@@ -8,6 +8,7 @@ from torchkiln import plan as planning
 from torchkiln.api._context import Context, in_context
 from torchkiln.config import Target
 from torchkiln.errors import KilnError
+from torchkiln.fetch import venvs
 from torchkiln.plan import Overrides, Plan
 from torchkiln.plan.matrix import Job, Stage, jobs
 
@@ -22,6 +23,19 @@ def plan(ctx: Context, target: str, overrides: Overrides = Overrides()) -> Plan:
     """Check a target with its overrides, and say what would be built. Nothing is downloaded or written."""
     _ = ctx.cache  # Settings that the build would refuse are refused now.
     return planning.make(ctx.config.target(target), ctx.config.host(), overrides)
+
+
+@in_context
+def lacking_here(ctx: Context, plan: Plan) -> list[str]:
+    """What the plan names and this machine does not have. Another machine may, so these are only warnings."""
+    home, host, platform = plan.toolchain.cuda_home, ctx.config.host(), plan.target.platform
+    lacking = [f"--cuda-home {home} does not exist"] if home and not home.exists() else []
+    for version in plan.target.python if host and host.name in (platform.name, *platform.cross_from) else ():
+        try:
+            venvs.find_python(version)
+        except KilnError as problem:
+            lacking.append(problem.message)
+    return [f"{text} on this machine" for text in lacking]
 
 
 def plans_for_this_machine(ctx: Context, overrides: Overrides = Overrides()) -> list[Plan]:

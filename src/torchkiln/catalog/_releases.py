@@ -4,6 +4,8 @@ import re
 from functools import cache
 from typing import Literal
 
+from msgspec.structs import replace
+
 from torchkiln.catalog.manylinux import numbers
 from torchkiln.core import files
 from torchkiln.core._tables import Table, convert, read_toml
@@ -38,11 +40,23 @@ class Cuda(Table, frozen=True, kw_only=True):
     libraries: dict[str, str]
     """What upstream's wheel on PyPI requires. It is built with the toolkit `pypi`."""
     arch_below: str = "99.9"
+    """The first architecture that the release was not made for."""
     arch_suffixes: str
-    """The release's CMake reads architectures below `arch_below`, with these letters after them."""
+    """The letters that its CMake reads after an architecture."""
+    cufile: bool = True
+    """Whether a Linux build links cuFile unless it is told not to."""
+    cupti_on_windows: bool = True
+    static_cupti: bool = True
 
     def allows(self, toolkit: str) -> bool:
         return numbers(self.lowest) <= numbers(toolkit) < numbers(self.below)
+
+
+class Options(Table, frozen=True, kw_only=True):
+    """The CMake options that came and went with a release."""
+
+    gained: tuple[str, ...] = ()
+    lost: tuple[str, ...] = ()
 
 
 class Version(Table, frozen=True, kw_only=True):
@@ -54,6 +68,8 @@ class Version(Table, frozen=True, kw_only=True):
     sha256: str | None = None
     """Of upstream's ``pytorch-vVERSION.tar.gz``."""
     triton: str
+    no_triton_for: tuple[str, ...] = ()
+    """Pythons for which PyPI has no wheel of that Triton, and which no marker can tell from others."""
     torchvision: str
     torchaudio: str
 
@@ -66,6 +82,7 @@ class Row(Table, frozen=True, kw_only=True):
     python: Pythons
     tools: Tools
     triton_platforms: tuple[str, ...]
+    options: Options = Options()
     cuda: Cuda
     versions: dict[str, Version]
 
@@ -84,26 +101,39 @@ class Release(Table, frozen=True, kw_only=True):
     def has_row(self) -> bool:
         return series_of(self.version) == series_of(self.nearest)
 
+    @property
+    def absent_options(self) -> set[str]:
+        """The options that came after this release, or went with it or before it."""
+        return {
+            name
+            for version, row in _rows().items()
+            for name in (row.options.lost if numbers(version) <= numbers(self.nearest) else row.options.gained)
+            if row is not self.row or name in row.options.lost
+        }
+
     def libraries(self, toolkit: str) -> dict[str, str]:
         """The versions on PyPI of the NVIDIA libraries that are not part of the toolkit, such as ``cudnn``."""
         cuda, major = self.row.cuda, numbers(toolkit)[0]
         if toolkit == cuda.pypi:
             return cuda.libraries
-        known = _toolkits().libraries
+        known = toolkits().libraries
         general = known.get(str(major)) or known[min(known)]
         if major != numbers(cuda.pypi)[0]:
             return general
         return cuda.libraries | {name: max(one, cuda.libraries[name], key=numbers) for name, one in general.items()}
 
 
-class _Toolkits(Table, frozen=True, kw_only=True):
+class Toolkits(Table, frozen=True, kw_only=True):
+    """``toolkits.toml``, which explains its keys."""
+
+    published: tuple[str, ...]
     libraries: dict[str, dict[str, str]]
     architectures: dict[str, dict[str, str]]
 
 
 @cache
-def _toolkits() -> _Toolkits:
-    return convert(read_toml(_FOLDER / "toolkits.toml"), _Toolkits, "toolkits.toml")
+def toolkits() -> Toolkits:
+    return convert(read_toml(_FOLDER / "toolkits.toml"), Toolkits, "toolkits.toml")
 
 
 @cache
@@ -123,13 +153,17 @@ def listed() -> list[Release]:
     return [release(version) for version in _rows()]
 
 
+def newest_of_each_series() -> list[str]:
+    return list({series_of(version): version for version in _rows()}.values())
+
+
 def release(version: str) -> Release:
     """The facts of `version`, or else of the newest listed version before it, or else of the oldest."""
     rows = _rows()
     nearest = next((name for name in reversed(rows) if numbers(name) <= numbers(version)), next(iter(rows)))
     pins = rows[nearest].versions[nearest]
     if nearest != version:
-        pins = Version(triton=pins.triton, torchvision=pins.torchvision, torchaudio=pins.torchaudio)
+        pins = replace(pins, proved="planned", commit=None, sha256=None)
     return Release(version=version, nearest=nearest, row=rows[nearest], pins=pins)
 
 

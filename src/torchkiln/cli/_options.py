@@ -12,15 +12,17 @@ from torchkiln.plan._options import parse_assignments
 def add_target_options(parser: argparse.ArgumentParser) -> None:
     """The options that change what a build needs; ``doctor`` takes them too."""
     add = parser.add_argument
+    add("--release", metavar="X.Y|X.Y.Z|latest", help="the PyTorch to build; default: that of the target or the source")
     add("--profile", type=str.lower, choices=get_args(Profile), default="release", help="default: release")
-    add("--python", metavar="LIST", help="such as 3.12,3.13; default: the one that runs torchkiln")
-    add("--cuda", metavar="VERSION", help="the toolkit to install, such as 12.6")
+    add("--python", metavar="LIST", help="such as 3.12,3.13t; default: the one that runs torchkiln")
+    add("--cuda", metavar="VERSION", help="the toolkit to install, such as 12.6; default: the release's")
     add("--cuda-home", type=Path, metavar="DIR", help="use this installed toolkit")
-    add("--arch", metavar="LIST", help="capabilities or GPU names, such as '8.0 9.0+PTX' or h100")
+    add("--arch", metavar="LIST", help="capabilities or GPU names, such as '8.0 9.0+PTX', h100 or native")
     add("--cupti", type=str.lower, choices=get_args(config.CuptiMode), help="how the profiler gets CUPTI")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a CMake option; may repeat")
     add("--source", default="auto", metavar="auto|submodule|mirror|PATH", help="default: auto")
     add("--ref", help="the tag, branch or commit to check the submodule out at")
+    add("--local-version", metavar="LABEL", help="what follows the + in the version; default: cpu, cu126 and so on")
     add("--build-dir", type=Path, metavar="DIR", help="default: a folder in the cache")
 
 

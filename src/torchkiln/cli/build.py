@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torchkiln import api
 from torchkiln.api._build import out_of
+from torchkiln.api._plan import lacking_here
 from torchkiln.cli import _options, add_format, positive
 from torchkiln.core import console, units
 from torchkiln.report import _plan
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     plan = api.plan(ctx, arguments.target, _options.overrides(arguments))
     asked = api.Run(**{name: getattr(arguments, name) for name in api.Run.__struct_fields__})
     if arguments.dry_run:
-        for warning in plan.warnings:
+        for warning in (*plan.warnings, *lacking_here(ctx, plan)):
             console.warn(warning)
         if arguments.format == "json":
             console.print_json(_plan.as_json(plan, out_of(plan, asked)))

@@ -65,6 +65,8 @@ class Config(msgspec.Struct, frozen=True):
 
     def target(self, name: str) -> Target:
         if name.lower() not in self.targets:
+            if _targets.ROCM.search(name):
+                raise _targets.no_rocm(f"the target {name!r}")
             raise unknown("target", name, self.targets)
         return self.targets[name.lower()]
 

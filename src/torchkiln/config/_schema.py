@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from torchkiln.config import CacheSettings, CiSettings, Skip, Suite, Table, Target
+from torchkiln.config._targets import COMPUTED
 from torchkiln.core import console
 
 # Where the file may say more, or less, than the finished target holds.
@@ -12,8 +13,8 @@ _AS_WRITTEN: dict[str, Any] = {"extends": str, "platform": str, "python": str | 
 
 
 def schema() -> dict[str, Any]:
-    kinds = {field.name: field.type for field in msgspec.structs.fields(Target) if field.name != "name"} | _AS_WRITTEN
-    target = _table("TargetTable", kinds)
+    kinds = {field.name: field.type for field in msgspec.structs.fields(Target) if field.name not in COMPUTED}
+    target = _table("TargetTable", kinds | _AS_WRITTEN)
     sections = {
         "targets": dict[str, target],  # type: ignore[valid-type]
         "cache": CacheSettings,

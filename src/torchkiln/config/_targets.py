@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
+from torchkiln.catalog import _architectures, _releases
 from torchkiln.core import files
 from torchkiln.core._tables import Table, convert, fold_keys, plain_keys, read_toml
 from torchkiln.errors import UsageError, unknown
@@ -16,6 +18,10 @@ CuptiMode = Literal["shared", "bundled", "static", "off"]
 Flag = bool | int | str
 
 IF_AVAILABLE = "if-available"
+CUFILE = "USE_CUFILE"
+ROCM = re.compile(r"(?<![a-z])(rocm|hip|amd)(?![a-z]|64)", re.IGNORECASE)
+# The fields of a target that its table does not hold.
+COMPUTED = ("name", "defaulted")
 _TARGET_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 _CASELESS_VALUES = ("backend", "cupti", "platform", "blas", "extends")
 _SWITCH_VALUES = {"ON": ("on", "1", "true", "yes", "y"), "OFF": ("off", "0", "false", "no", "n")}
@@ -48,7 +54,7 @@ class Target(Table, frozen=True, kw_only=True):
     platform: Platform
     backend: Backend
     description: str = ""
-    release: str = "2.6.0"
+    release: str = _releases.DEFAULT
     python: tuple[str, ...] = ()
     """Empty means the interpreter that runs torchkiln."""
     cuda: str | None = None
@@ -58,6 +64,33 @@ class Target(Table, frozen=True, kw_only=True):
     deployment_target: str | None = None
     flags: dict[str, Flag] = {}
     waivers: tuple[Waiver, ...] = ()
+    local_version: str | None = None
+    """What follows the ``+`` in the wheel's version. By default it names the back end, as ``cpu`` and ``cu126`` do."""
+    defaulted: tuple[str, ...] = ()
+    """Those of `cuda`, `arch` and `cupti` that nobody chose, and which therefore change with the release."""
+
+    @property
+    def fixed_arch(self) -> tuple[str, ...]:
+        """`arch`, unless it holds a word such as ``native``, whose meaning only a plan settles."""
+        return () if _architectures.is_open(self.arch) else self.arch
+
+
+def cuda_defaults(platform: Platform, release: str, cuda: str | None = None) -> dict[str, Any]:
+    """The `cuda`, `arch` and `cupti` of a CUDA target that does not state them."""
+    facts = _releases.release(release).row.cuda
+    cuda = cuda or facts.default
+    return {
+        "cuda": cuda,
+        "arch": tuple(map(str, _architectures.default(platform.name, facts, cuda))),
+        "cupti": "bundled" if platform.system == "windows" and facts.cupti_on_windows else "off",
+    }
+
+
+def no_rocm(what: str) -> UsageError:
+    return UsageError(
+        f"{what} asks for ROCm, and torchkiln builds for CPUs, CUDA and MPS only",
+        "Take a ROCm wheel from the PyTorch project or from AMD.",
+    )
 
 
 def switch(value: str) -> str | None:
@@ -68,7 +101,8 @@ def switch(value: str) -> str | None:
 def built_in_flags() -> set[str]:
     """The options that the built-in targets name."""
     tables = read_toml(files.DATA / "targets.toml")
-    return {name for row in (tables["defaults"], *tables["targets"].values()) for name in row.get("flags", {})}
+    rows = (tables["defaults"], *tables["targets"].values())
+    return {CUFILE, *(name for row in rows for name in row.get("flags", {}))}
 
 
 def read(section: object, path: Path) -> tuple[dict[str, Target], dict[str, Platform]]:
@@ -88,7 +122,7 @@ def read(section: object, path: Path) -> tuple[dict[str, Target], dict[str, Plat
 def _normalise(row: Mapping[str, Any], where: str) -> dict[str, Any]:
     """One user's target table, with the spellings that mean the same made the same."""
     clean = plain_keys(row, where)
-    known = {*Target.__struct_fields__, "extends"} - {"name"}
+    known = {*Target.__struct_fields__, "extends"} - set(COMPUTED)
     for key in clean.keys() - known:
         raise unknown(f"key in {where}:", key, known)
     for key, value in clean.items():
@@ -140,9 +174,17 @@ def _target(name: str, row: dict[str, Any], platforms: Mapping[str, Platform], p
     if str(row["platform"]) not in platforms:
         raise unknown(f"platform in {where}:", str(row["platform"]), platforms)
     row = {**row, "name": name, "platform": msgspec.to_builtins(platforms[row["platform"]])}
+    if ROCM.fullmatch(str(row.get("backend"))):
+        raise no_rocm(where)
     target = convert(row, Target, where)
-    if not re.fullmatch(r"\d+\.\d+\.\d+", target.release):
-        raise UsageError(f"{where}: release {target.release!r} is not a version", 'Write it in full: "2.6.0".')
+    try:
+        target = replace(target, release=_releases.resolve(target.release))
+    except UsageError as problem:
+        raise UsageError(f"{where}: {problem.message}", problem.remedy) from problem
+    if target.backend == "cuda":
+        defaults = cuda_defaults(target.platform, target.release, target.cuda)
+        unstated = {key: value for key, value in defaults.items() if key not in row}
+        target = replace(target, **unstated, defaulted=tuple(unstated))
     for waiver in target.waivers:
         if not waiver.reason.strip():
             raise UsageError(f"{where}: the waiver for {waiver.check} has no reason", "Say why it is acceptable.")

@@ -1,26 +1,75 @@
-"""Whether a target's settings fit together, and fit its release."""
+"""Whether a target's Pythons, label and platform settings are sound."""
 
 import re
 
-from msgspec.structs import replace
-
-from torchkiln.catalog import gpus
+from torchkiln.catalog import _releases
 from torchkiln.catalog.manylinux import numbers
-from torchkiln.catalog.toolchains import tables
 from torchkiln.config import Target
 from torchkiln.errors import UsageError
-from torchkiln.plan._model import Overrides
-from torchkiln.toolchain import architectures
+from torchkiln.plan._draft import Conflict, Draft
+
+MAX_LABEL_LENGTH = 64
 
 
-def pythons(spelled: tuple[str, ...], running: str) -> tuple[str, ...]:
-    versions = [word for text in spelled for word in re.split(r"[,;\s]+", text) if word]
+def pythons(spelled: tuple[str, ...], running: str, draft: Draft) -> tuple[str, ...]:
+    words = (word for text in spelled for word in re.split(r"[,;\s]+", text.lower()) if word)
+    versions = tuple(dict.fromkeys(words)) or (running,)
     for version in versions:
-        if not re.fullmatch(r"3\.(9|[1-9][0-9])", version):
+        if not re.fullmatch(r"3\.(9|[1-9][0-9])t?", version):
             raise UsageError(
                 f"{version!r} is not a Python that PyTorch supports", "Give 3.9 or later: --python 3.12,3.13"
             )
-    return tuple(dict.fromkeys(versions)) or (running,)
+        if version.endswith("t") and numbers(version) < (3, 13):
+            raise UsageError(f"there is no free-threaded Python {version[:-1]}", "Give 3.13t or later.")
+    if draft.is_sure:
+        _check_range(versions, draft)
+    if draft.cross and len(versions) > 1:
+        raise UsageError("a cross build is for one Python", "Run it once for each, with its own --out.")
+    return versions
+
+
+def _check_range(versions: tuple[str, ...], draft: Draft) -> None:
+    release, listed = draft.release.version, draft.release.row.python
+    stated = draft.tree.lowest_python()
+    if stated and stated != listed.lowest and draft.release.has_row:
+        draft.warnings.append(f"the tree needs Python {stated}, which holds; {release} is listed with {listed.lowest}")
+    lowest = stated or (listed.lowest if draft.holds("lower") else "3.9")
+    for version in versions:
+        if numbers(version) < numbers(lowest):
+            kept = [one for one in versions if numbers(one) >= numbers(lowest)]
+            raise Conflict(
+                f"PyTorch {release} needs Python {lowest} or later, not {version}",
+                "Choose a later Python or an older release.",
+                [{"python": ",".join(kept or [lowest])}],
+                draft.other_releases(),
+            )
+        if numbers(version) > numbers(listed.highest) or (
+            version.endswith("t") and version not in listed.free_threaded
+        ):
+            draft.warnings.append(
+                f"PyTorch {draft.release.nearest} supports Python up to {listed.highest}, "
+                f"so the build for {version} may fail"
+            )
+
+
+def unlisted_warning(release: _releases.Release) -> str | None:
+    if release.nearest == release.version:
+        return None
+    return f"torchkiln has no facts for PyTorch {release.version}, and takes those of {release.nearest}"
+
+
+def local_version(target: Target) -> str:
+    """In the normal form of PEP 440, which is how installers spell it."""
+    label = target.local_version
+    if label is None:
+        return f"cu{target.cuda.replace('.', '')}" if target.cuda else target.backend
+    parts = re.split(r"[-_.]", label.strip().removeprefix("+").lower())
+    if len(label) > MAX_LABEL_LENGTH or not all(part.isascii() and part.isalnum() for part in parts):
+        raise UsageError(
+            f"{label[: MAX_LABEL_LENGTH + 1]!r} cannot be a local version",
+            f"Use letters and digits with single dots between them, {MAX_LABEL_LENGTH} at most: cu126.acme1",
+        )
+    return ".".join(str(int(part)) if part.isdigit() else part for part in parts)
 
 
 def without_cuda(target: Target) -> Target:
@@ -33,46 +82,6 @@ def without_cuda(target: Target) -> Target:
     if target.backend == "mps" and target.platform.system != "darwin":
         raise UsageError(f"{target.name}: MPS exists on macOS only", 'Set platform = "macos-arm64".')
     return target
-
-
-def with_cuda(target: Target, overrides: Overrides, cross: bool, warnings: list[str]) -> Target:
-    system, cuda = target.platform.system, target.cuda or ""
-    if system == "darwin":
-        raise UsageError(f"{target.name}: there is no CUDA for macOS", 'Set backend = "mps".')
-    if not re.fullmatch(r"[1-9][0-9]\.[0-9]", cuda):
-        raise UsageError(f"{cuda!r} is not a CUDA version", "Give major and minor: --cuda 12.6")
-    limits = tables().release(target.release)
-    if (row := tables().nearest_release(target.release)) != target.release.rpartition(".")[0]:
-        warnings.append(f"torchkiln has no facts for PyTorch {target.release}, and holds it to those of {row}")
-    if not numbers(limits.cuda_from) <= numbers(cuda) < numbers(limits.cuda_below or "99.9"):
-        below = f" and below {limits.cuda_below}" if limits.cuda_below else ""
-        raise UsageError(
-            f"PyTorch {target.release} cannot be built with CUDA {cuda}",
-            f"Use a toolkit from {limits.cuda_from}{below}.",
-        )
-    if numbers(cuda) < (12, 0) and not overrides.cuda_home:
-        raise UsageError(f"conda-forge has no nvcc for CUDA {cuda}", "Install it, and give --cuda-home DIR.")
-    if cross and target.cupti == "static" and not overrides.cuda_home:
-        raise UsageError("NVIDIA's wheels, which a cross build links, have no static CUPTI", "Use another --cupti.")
-    if system == "windows" and target.cupti != "off":
-        _check_windows_cupti(target)
-    archs = gpus.parse_archs(target.arch)
-    if not archs:
-        raise UsageError(f"{target.name} names no architecture", "Give some: --arch '8.0 9.0+PTX'")
-    if overrides.profile == "quick" and len(archs) > 1:
-        if overrides.arch is not None:
-            raise UsageError("profile quick builds one architecture", f"Give one: --arch {archs[-1]}")
-        archs = archs[-1:]
-    architectures.check_toolkit(archs, cuda, architectures.known_to(cuda))
-    warnings += filter(None, [architectures.ptx_warning(archs)])
-    return replace(target, arch=tuple(map(str, archs)))
-
-
-def _check_windows_cupti(target: Target) -> None:
-    if numbers(target.release) < (2, 7):
-        raise UsageError(f"PyTorch {target.release} compiles CUPTI out under MSVC", "Use --cupti off.")
-    if target.cupti != "bundled":
-        raise UsageError(f"CUPTI cannot be {target.cupti} on Windows", "Use --cupti bundled or off.")
 
 
 def check_deployment(target: Target) -> None:

@@ -1,64 +1,89 @@
 """The steps of planning, in order."""
 
+from functools import partial
 from typing import Any, get_args
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from torchkiln import source
 from torchkiln.audit import policy
-from torchkiln.catalog.toolchains import tables
+from torchkiln.catalog import _releases
 from torchkiln.config import CuptiMode, Platform, Target
+from torchkiln.config._targets import cuda_defaults
 from torchkiln.core import _ambient
 from torchkiln.errors import UsageError, unknown
 from torchkiln.fetch import venvs
-from torchkiln.plan import _checks, _options
+from torchkiln.plan import _checks, _cuda, _options, _release, _remedies, _requirements
+from torchkiln.plan._draft import Conflict, Draft
 from torchkiln.plan._model import Overrides, Plan, Profile, SourceSpec
 from torchkiln.toolchain import _spec, cuda, environment
-
-_TRITON = ("cuda", "linux-x86_64")
 
 
 def make(target: Target, host: Platform | None, overrides: Overrides, fetched: SourceSpec | None = None) -> Plan:
     """`fetched` is the source as it turned out to be. Without it, the plan is for the source that is expected."""
-    warnings = list(filter(None, [environment.stray_warning(_ambient.env())]))
     if overrides.cuda_home:
         overrides = replace(overrides, cuda_home=_ambient.path(overrides.cuda_home).absolute())
+
+    def attempt(changed: Overrides) -> Plan:
+        same_source = (changed.source, changed.ref) == (overrides.source, overrides.ref)
+        return _plan(target, host, changed, fetched if same_source else None)
+
+    try:
+        return attempt(overrides)
+    except Conflict as conflict:
+        raise _remedies.with_commands(conflict, target.name, overrides, attempt) from conflict
+
+
+def _plan(target: Target, host: Platform | None, overrides: Overrides, fetched: SourceSpec | None) -> Plan:
     target = overridden(target, overrides)
-    tree = fetched or SourceSpec(**asdict(source.describe(overrides.source, target, overrides.ref)))
-    target = replace(target, release=tree.release, python=_checks.pythons(target.python, venvs.RUNNING_VERSION))
-    cross = host is not None and host.name in target.platform.cross_from
-    if target.backend == "cuda":
-        target = _checks.with_cuda(target, overrides, cross, warnings)
-    else:
-        target = _checks.without_cuda(target)
+    tree, is_sure = _release.settle(target, overrides, fetched)
+    target = replace(target, release=tree.release)
+    release = _releases.release(tree.release)
+    guess = f"the release is known once the source is fetched; until then the plan is that of {tree.release}"
+    remarks = (environment.stray_warning(_ambient.env()), _checks.unlisted_warning(release) if is_sure else guess)
+    draft = Draft(
+        overrides=overrides,
+        release=release,
+        is_sure=is_sure,
+        tree=_release.facts(target, overrides, tree),
+        cross=host is not None and host.name in target.platform.cross_from,
+        warnings=list(filter(None, remarks)),
+    )
+    target = replace(target, python=_checks.pythons(target.python, venvs.RUNNING_VERSION, draft))
+    target = _cuda.settle(target, draft) if target.backend == "cuda" else _checks.without_cuda(target)
     _checks.check_deployment(target)
-    if cross and len(target.python) > 1:
-        raise UsageError("a cross build is for one Python", "Run it once for each, with its own --out.")
-    options = _options.requested(target, overrides.profile)
-    label = f"cu{target.cuda.replace('.', '')}" if target.cuda else target.backend
-    triton = tables().release(tree.release).triton if (target.backend, target.platform.name) == _TRITON else None
+    options = _options.requested(target, draft)
+    triton = _requirements.triton(target, draft)
     return Plan(
         target=target,
         overrides=overrides,
-        version=f"{tree.release}+{label}{'.quick' if overrides.profile == 'quick' else ''}",
+        version=f"{tree.release}+{_checks.local_version(target)}{'.quick' if overrides.profile == 'quick' else ''}",
         source=tree,
         toolchain=_spec.choose(
-            target, options, profile=overrides.profile, source=tree.kind, cross=cross, cuda_home=overrides.cuda_home
+            target,
+            options,
+            profile=overrides.profile,
+            source=tree.kind,
+            cross=draft.cross,
+            cuda_home=overrides.cuda_home,
         ),
         options=options,
         policy=policy.of_target(target),
-        extra_requirements=(triton,) if triton else (),
-        warnings=tuple(warnings),
+        extra_requirements=triton,
+        warnings=tuple(draft.warnings),
+        requirements=(*_requirements.nvidia_libraries(target, options, draft), *triton),
     )
 
 
 def overridden(target: Target, overrides: Overrides) -> Target:
+    """The target with what the overrides state. The defaults that follow the release are left for later."""
     for kind, value, known in (("profile", overrides.profile, Profile), ("CUPTI mode", overrides.cupti, CuptiMode)):
         if value is not None and value not in get_args(known):
             raise unknown(kind, value, get_args(known))
     changes: dict[str, Any] = {"flags": target.flags | overrides.options}
     changes |= {key: (value,) for key in ("python", "arch") if (value := getattr(overrides, key)) is not None}
-    changes |= {key: value for key in ("cuda", "cupti") if (value := getattr(overrides, key)) is not None}
+    changes |= {k: value for k in ("cuda", "cupti", "local_version") if (value := getattr(overrides, k)) is not None}
+    if overrides.release is not None:
+        changes["release"] = _releases.resolve(overrides.release)
     home = overrides.cuda_home
     if home and target.backend != "cuda":
         raise UsageError(f"--cuda-home is given, but {target.name} is not a CUDA target", "Leave it out.")
@@ -66,5 +91,15 @@ def overridden(target: Target, overrides: Overrides) -> Target:
     if home and home.exists():
         changes["cuda"] = cuda.read_toolkit(home).version
         if overrides.cuda not in (None, changes["cuda"]):
-            raise UsageError(f"{home} holds CUDA {changes['cuda']}, not {overrides.cuda}", "Leave --cuda out.")
-    return replace(target, **changes)
+            message = f"{home} holds CUDA {changes['cuda']}, not {overrides.cuda}"
+            raise Conflict(message, "Leave --cuda out.", [{"cuda": None}])
+    changes["defaulted"] = tuple(key for key in _still_defaulted(target) if key not in changes)
+    return _options.adopt_settings(replace(target, **changes), overrides.arch is not None)
+
+
+def _still_defaulted(target: Target) -> list[str]:
+    """A program may have changed a target's field since it was loaded, and that is a choice too."""
+    defaults = partial(cuda_defaults, target.platform, target.release)
+    return [
+        key for key in target.defaulted if getattr(target, key) == defaults(None if key == "cuda" else target.cuda)[key]
+    ]

@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from torchkiln.audit.model import Policy
+from torchkiln.catalog import _releases
+from torchkiln.catalog._releases import Release
 from torchkiln.config import CuptiMode, Flag, Target
 from torchkiln.core.units import Shard
 from torchkiln.source import Origin
@@ -30,6 +32,9 @@ class Overrides(Struct, frozen=True, kw_only=True):
     source: str = "auto"
     """``auto``, ``submodule``, ``mirror``, or the path of a tree or a tarball."""
     ref: str | None = None
+    release: str | None = None
+    """``2.9.1``, ``2.9`` for its newest, or ``latest``."""
+    local_version: str | None = None
 
 
 class SourceSpec(Struct, frozen=True, kw_only=True):
@@ -63,6 +68,13 @@ class Plan(Struct, frozen=True, kw_only=True):
     extra_requirements: tuple[str, ...]
     """What the wheel requires beside the tree's own list."""
     warnings: tuple[str, ...]
+    requirements: tuple[str, ...] = ()
+    """The wheel's Requires-Dist lines that are known before the build, `extra_requirements` among them."""
+
+    @property
+    def release(self) -> Release:
+        """The facts that the plan was held to."""
+        return _releases.release(self.target.release)
 
     @property
     def profile(self) -> Profile:

@@ -1,22 +1,28 @@
 """The CMake options that a target asks for, each in one spelling."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from torchkiln.catalog.toolchains import tables
-from torchkiln.config import IF_AVAILABLE, Flag, Target, switch
-from torchkiln.errors import UsageError, unknown
-from torchkiln.plan._model import Profile
+from torchkiln.config import IF_AVAILABLE, Flag, Target, built_in_flags, switch
+from torchkiln.config._targets import CUFILE, no_rocm
+from torchkiln.errors import KilnError, UsageError, unknown
+from torchkiln.plan._draft import Conflict, Draft
 
 WITHDRAWN = "default"
 ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 ATTENTION = ("USE_FLASH_ATTENTION", "USE_MEM_EFF_ATTENTION")
 _SWITCH = re.compile(r"(USE|BUILD|INSTALL)_\w+|LIBKINETO_NO\w+")
 # These have names like switches and take text.
-_NOT_SWITCHES = ("USE_CUSTOM_DEBINFO", "BUILD_ENVIRONMENT")
+_TEXT = re.compile(
+    r"USE_(CUSTOM_DEBINFO|LLVM|NIGHTLY|SANITIZER)|BUILD_ENVIRONMENT|\w+_(DIR|PATH|PREFIX|ROOT|TYPE|VERSION)"
+)
 # Options that follow from a setting of the target, and how to change that setting.
 _DERIVED = {
     "BLAS": "blas in torchkiln.toml",
+    "PYTORCH_BUILD_VERSION": "--release and --local-version",
     "LIBKINETO_NOCUPTI": "--cupti",
     ARCH_LIST: "--arch",
     "USE_CUDA": "another target",
@@ -43,10 +49,12 @@ def _value(name: str, value: Flag) -> str:
         raise UsageError(f"the value of {name} holds a control character", "Keep it to one line of text.")
     if (word := text.lower().replace("_", "-")) in (IF_AVAILABLE, WITHDRAWN):
         return word
-    if not _SWITCH.fullmatch(name) or name in _NOT_SWITCHES:
+    if not _SWITCH.fullmatch(name) or _TEXT.fullmatch(name):
         return text.upper() if word in ("on", "off") else text
     if spelled := switch(text):
         return spelled
+    if re.search(r"[/\\]", text) and name not in built_in_flags():  # Like USE_LLVM, it may take a folder.
+        return text
     raise UsageError(
         f"{name} is a switch, and CMake would read {text!r} as {'ON' if text else 'OFF'}",
         f"Write ON, OFF, {IF_AVAILABLE}, or {WITHDRAWN} to leave it to upstream.",
@@ -65,21 +73,72 @@ def _derived(target: Target) -> dict[str, str]:
     return options
 
 
-def requested(target: Target, profile: Profile) -> dict[str, str]:
+def adopt_settings(target: Target, arch_is_given: bool) -> Target:
+    """Take upstream's ``BLAS`` and ``TORCH_CUDA_ARCH_LIST`` options as the target's `blas` and `arch`."""
+    flags = dict(target.flags)
+    if "BLAS" in flags:
+        word = str(flags.pop("BLAS")).lower()
+        named = (name for name, row in tables().blas.items() if row.option.lower() == word)
+        target = replace(target, blas=next(named, word))
+    if ARCH_LIST in flags and target.backend == "cuda" and not arch_is_given:
+        defaulted = tuple(key for key in target.defaulted if key != "arch")
+        target = replace(target, arch=(str(flags.pop(ARCH_LIST)),), defaulted=defaulted)
+    return replace(target, flags=flags)
+
+
+def requested(target: Target, draft: Draft) -> dict[str, str]:
     flags = {name: _value(name, value) for name, value in target.flags.items()}
+    if flags.get("USE_ROCM") == "ON":
+        raise no_rocm("USE_ROCM=ON")
     derived = _derived(target)
     for name in flags.keys() & _DERIVED.keys():
         if flags[name] != derived.get(name):
             raise UsageError(f"{name}={flags[name]} contradicts {target.name}", f"Use {_DERIVED[name]}.")
     options = {"USE_MPS": "ON" if target.backend == "mps" else "OFF", **flags, **derived}
-    if profile == "quick" and target.backend == "cuda":
-        options |= dict.fromkeys(ATTENTION, "OFF")
+    if target.backend == "cuda":
+        if draft.overrides.profile == "quick":
+            options |= dict.fromkeys(ATTENTION, "OFF")
+        if target.platform.system == "linux" and draft.release.row.cuda.cufile and draft.tree.mentions(CUFILE, True):
+            options.setdefault(CUFILE, IF_AVAILABLE)
     if options.get("USE_KINETO") == "OFF":
         if target.cupti != "off":
-            raise UsageError("CUPTI is used by Kineto alone, and USE_KINETO is OFF", "Add --cupti off.")
+            message = "CUPTI is used by Kineto alone, and USE_KINETO is OFF"
+            raise Conflict(message, "Add --cupti off.", [{"cupti": "off"}])
         options.pop("LIBKINETO_NOCUPTI", None)
-    return _sorted_without_withdrawn(options)
+    options = {name: options[name] for name in sorted(options) if options[name] != WITHDRAWN}
+    if draft.is_sure:
+        options = _for_the_release(options, draft)
+    _check_folders(options, draft)
+    return options
 
 
-def _sorted_without_withdrawn(options: Mapping[str, str]) -> dict[str, str]:
-    return {name: options[name] for name in sorted(options) if options[name] != WITHDRAWN}
+def _for_the_release(options: dict[str, str], draft: Draft) -> dict[str, str]:
+    """Without the options that the release lacks. One that is insisted on is a conflict."""
+    version = draft.release.version
+    absent = {name for name in draft.release.absent_options if not draft.tree.mentions(name, False)}
+    for name in sorted(absent):
+        if options.get(name, "OFF") in ("OFF", IF_AVAILABLE):
+            continue
+        if name == "LIBKINETO_NOCUPTI":
+            raise Conflict(
+                f"PyTorch {version} has no option {name}, so its Kineto always links CUPTI",
+                "Keep CUPTI, or leave Kineto out as well.",
+                [{"cupti": "shared"}, {"cupti": "bundled"}],
+                [draft.setting("USE_KINETO", "OFF")],
+            )
+        raise Conflict(
+            f"PyTorch {version} has no option {name}",
+            "Withdraw the option, or build another release.",
+            [draft.setting(name, WITHDRAWN)],
+            draft.other_releases(),
+        )
+    return {name: value for name, value in options.items() if name not in absent}
+
+
+def _check_folders(options: dict[str, str], draft: Draft) -> None:
+    for name, folder in tables().needs_source.items():
+        if options.get(name) == "ON" and draft.tree.lacks(folder):
+            raise KilnError(
+                f"{name} is ON, and this source has no {folder}",
+                f"Build from a checkout with its submodules, or --set {name}=OFF.",
+            )

@@ -35,6 +35,7 @@ def as_json(plan: Plan, out: Path) -> dict[str, Any]:
         **_summary(plan, out),
         "source": {key: getattr(plan.source, key) for key in ("kind", "release", "patches", "present")},
         "toolchain": _packages(plan),
+        "requirements": plan.requirements,
         "requested": plan.options,
         "defines": configure.defines_for(plan.options, defines),
         "environment": env,
@@ -49,6 +50,8 @@ def as_text(plan: Plan, out: Path) -> str:
         "toolchain": {name: ", ".join(specs) for name, specs in _packages(plan).items()},
     }
     blocks = [console.table((title, ""), list(rows.items())).replace("\n", "\n  ") for title, rows in sections.items()]
+    if plan.requirements:
+        blocks.append("\n  ".join(["requirements", *plan.requirements]))
     for title, values in (("options", plan.options), ("toolchain settings", defines | env)):
         blocks.append("\n  ".join([title, *(f"{name}={value}" for name, value in values.items())]))
     return "\n\n".join(blocks)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from torchkiln.catalog.gpus import Arch, parse_archs
-from torchkiln.catalog.manylinux import numbers
+from torchkiln.catalog import _architectures
+from torchkiln.catalog.gpus import Arch
 from torchkiln.catalog.toolchains import tables
 from torchkiln.core import files
 from torchkiln.errors import UsageError
@@ -14,11 +14,7 @@ _TREE_PARSER = "cmake/Modules_CUDA_fix/upstream/FindCUDA/select_compute_arch.cma
 
 
 def known_to(cuda: str) -> set[Arch]:
-    archs: set[Arch] = set()
-    for step in tables().toolkits:
-        if numbers(step.since) <= numbers(cuda):
-            archs = archs.union(parse_archs(step.adds)).difference(parse_archs(step.drops))
-    return archs
+    return _architectures.known_to(cuda)
 
 
 def check_toolkit(archs: Sequence[Arch], cuda: str, supported: Collection[Arch]) -> None:
@@ -33,15 +29,19 @@ def check_toolkit(archs: Sequence[Arch], cuda: str, supported: Collection[Arch])
 
 
 def check_tree(archs: Sequence[Arch], tree: Path, release: str) -> None:
-    """Try each architecture on the pattern by which the tree reads them."""
     text = files.read_text(tree / _TREE_PARSER) if (tree / _TREE_PARSER).is_file() else ""
-    found = re.search(r'arch_name MATCHES "(\^\(\[0-9\][^"]+)"', text)
-    for arch in archs:
-        if found and not re.search(found[1].replace("\\\\", "\\"), str(arch.with_ptx(False))):
-            raise UsageError(
-                f"PyTorch {release} does not know architecture {arch.with_ptx(False)}",
-                "Build a newer release, or reach that GPU through +PTX on the newest that this one knows.",
-            )
+    for arch in _unread(archs, text):
+        raise UsageError(
+            f"PyTorch {release} does not know architecture {arch}",
+            "Build a newer release, or reach that GPU through +PTX on the newest that this one knows.",
+        )
+
+
+def _unread(archs: Sequence[Arch], parser: str) -> list[Arch]:
+    """Try each architecture on the pattern by which `parser`, a tree's CMake file, reads them."""
+    found = re.search(r'arch_name MATCHES "(\^\(\[0-9\][^"]+)"', parser)
+    plain = (arch.with_ptx(False) for arch in archs)
+    return [arch for arch in plain if found and not re.search(found[1].replace("\\\\", "\\"), str(arch))]
 
 
 def ptx_warning(archs: Sequence[Arch]) -> str | None:

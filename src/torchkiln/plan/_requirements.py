@@ -1,0 +1,52 @@
+"""What the wheel will require beside the tree's own list, as far as that is known before the build."""
+
+from collections.abc import Mapping
+
+from packaging.requirements import Requirement
+
+from torchkiln.catalog import nvidia
+from torchkiln.config import Target
+from torchkiln.config._targets import CUFILE
+from torchkiln.plan._draft import Draft
+from torchkiln.wheel.requirements import version_range
+
+
+def triton(target: Target, draft: Draft) -> tuple[str, ...]:
+    release = draft.release
+    if target.backend != "cuda" or target.platform.name not in release.row.triton_platforms:
+        return ()
+    wanted, _, marker = release.pins.triton.partition("; ")
+    stated = draft.tree.triton()
+    if stated and not Requirement(wanted).specifier.contains(stated):
+        draft.warnings.append(
+            f"the tree pins Triton {stated}, which is taken; {release.nearest} is listed with {wanted}"
+        )
+        wanted, marker = f"triton=={stated}", ""
+    markers = [marker] if marker else []
+    for python in (python for python in target.python if python in release.pins.no_triton_for):
+        markers.append(f'python_version != "{python.removesuffix("t")}"')
+        draft.warnings.append(
+            f"PyPI has no {wanted} for Python {python}, so this build's wheels for {python.removesuffix('t')} "
+            "do not require it, and torch.compile cannot use the GPU there"
+        )
+    return (f"{wanted}; {' and '.join(markers)}" if markers else wanted,)
+
+
+def nvidia_libraries(target: Target, options: Mapping[str, str], draft: Draft) -> list[str]:
+    """The ranges of cuBLAS and the like depend on the copy that is linked, and so does that of cuFile."""
+    if not target.cuda or target.platform.system != "linux":
+        return []
+    versions = draft.release.libraries(target.cuda)
+    linked = {
+        "cudart": True,
+        "cupti": target.cupti == "shared",
+        "cudnn": options.get("USE_CUDNN") == "ON",
+        "nccl": options.get("USE_NCCL") == "ON" and options.get("USE_DISTRIBUTED") != "OFF",
+        "cufile": options.get(CUFILE, "OFF") != "OFF",
+    }
+    return sorted(
+        library.distribution(int(target.cuda.partition(".")[0]))
+        + ("" if library.name == "cufile" else version_range(library, "", target.cuda, versions.get(library.name)))
+        for library in nvidia.libraries()
+        if linked.get(library.name)
+    )

@@ -1,0 +1,75 @@
+"""What a source tree says of itself. Before the tree is on this machine, most answers are not known."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from torchkiln.catalog.gpus import Arch
+from torchkiln.toolchain import architectures
+
+_PYTHON_FLOORS = {
+    "pyproject.toml": r"""^requires-python\s*=\s*["']>=\s*3\.(\d+)""",
+    "setup.py": r"^python_min_version\s*=\s*\(3,\s*(\d+)",
+}
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+
+
+class TreeFacts:
+    """`root` is the unpatched tree. `places` are the folders of an assembled source, which are known without it."""
+
+    def __init__(self, root: Path | None, patches: Sequence[Path], places: Sequence[str] | None = None) -> None:
+        self._root, self._patch_files, self._places = root, patches, places
+
+    @cached_property
+    def _patches(self) -> str:
+        return "\n".join(map(_text, self._patch_files))
+
+    @cached_property
+    def _cmake(self) -> str:
+        paths = (self._root / "CMakeLists.txt", *self._root.glob("cmake/**/*.cmake")) if self._root else ()
+        return "\n".join(map(_text, paths))
+
+    def _read(self, name: str) -> str:
+        """Empty for a file that a patch changes, since its text here is not the one that is built."""
+        return _text(self._root / name) if self._root and not self._is_patched(name) else ""
+
+    def _is_patched(self, name: str) -> bool:
+        return bool(re.search(rf"^\+\+\+ \S*?\b{re.escape(name)}\b", self._patches, re.MULTILINE))
+
+    def mentions(self, option: str, expected: bool) -> bool:
+        """Whether the build files or the patches name `option`; `expected` while there are no build files to read."""
+        word = re.compile(rf"\b{option}\b")
+        return bool(word.search(self._patches) or word.search(self._cmake)) or (expected and not self._cmake)
+
+    def lacks(self, folder: str) -> bool:
+        if self._is_patched(folder):
+            return False
+        if self._root:
+            return not any((self._root / folder).glob("*"))
+        return self._places is not None and not any(f"{place}/".startswith(f"{folder}/") for place in self._places)
+
+    def lowest_python(self) -> str | None:
+        found = (re.search(pattern, self._read(name), re.MULTILINE) for name, pattern in _PYTHON_FLOORS.items())
+        return next((f"3.{match[1]}" for match in found if match), None)
+
+    def triton(self) -> str | None:
+        found = re.match(r"\s*(\d+\.\d+\.\d+)\s*$", self._read(".ci/docker/triton_version.txt"))
+        return found[1] if found else None
+
+    def unread_by_cmake(self, archs: Sequence[Arch], suffixes: str | None) -> list[Arch]:
+        """Without the tree's own pattern, `suffixes` says which letters it takes; None is any."""
+        if parser := self._read(architectures._TREE_PARSER):
+            return architectures._unread(archs, parser)
+        if suffixes is None or self._root or self._is_patched(architectures._TREE_PARSER):
+            return []
+        return [arch.with_ptx(False) for arch in archs if arch.suffix not in suffixes]
+
+    def unknown_to_extensions(self, archs: Sequence[Arch]) -> list[Arch]:
+        """Those that ``torch.utils.cpp_extension`` would refuse."""
+        found = re.search(r"\bsupported_arches\s*=\s*\[([^]]*)]", self._read("torch/utils/cpp_extension.py"))
+        listed = re.findall(r"\d+\.\d[af]?", found[1]) if found else []
+        return [plain for arch in archs if listed and str(plain := arch.with_ptx(False)) not in listed]
