@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from torchkiln import api, config
+from torchkiln.config._toolchain import Supplier
 from torchkiln.plan import Profile
 from torchkiln.plan._options import parse_assignments
 
@@ -19,6 +20,9 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     add("--cuda-home", type=Path, metavar="DIR", help="use this installed toolkit")
     add("--arch", metavar="LIST", help="capabilities or GPU names, such as '8.0 9.0+PTX', h100 or native")
     add("--cupti", type=str.lower, choices=get_args(config.CuptiMode), help="how the profiler gets CUPTI")
+    add(
+        "--toolchain", type=str.lower, choices=get_args(Supplier), help="pinned packages (default) or the machine's own"
+    )
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a CMake option; may repeat")
     add("--source", default="auto", metavar="auto|submodule|mirror|PATH", help="default: auto")
     add("--ref", help="the tag, branch or commit to check the submodule out at")

@@ -19,6 +19,7 @@ from torchkiln.config._targets import (
     built_in_flags,
     switch,
 )
+from torchkiln.config._toolchain import SiteToolchain
 from torchkiln.core import _ambient
 from torchkiln.core._tables import MAX_BYTES, T, Table, convert, fold_keys, read_toml
 from torchkiln.errors import unknown
@@ -35,6 +36,7 @@ __all__ = [
     "CuptiMode",
     "Flag",
     "Platform",
+    "SiteToolchain",
     "Skip",
     "Suite",
     "Table",

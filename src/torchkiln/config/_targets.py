@@ -9,6 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from torchkiln.catalog import _architectures, _releases
+from torchkiln.config import _toolchain
+from torchkiln.config._toolchain import SiteToolchain
 from torchkiln.core import files
 from torchkiln.core._tables import Table, convert, fold_keys, plain_keys, read_toml
 from torchkiln.errors import UsageError, unknown
@@ -68,6 +70,7 @@ class Target(Table, frozen=True, kw_only=True):
     """What follows the ``+`` in the wheel's version. By default it names the back end, as ``cpu`` and ``cu126`` do."""
     defaulted: tuple[str, ...] = ()
     """Those of `cuda`, `arch` and `cupti` that nobody chose, and which therefore change with the release."""
+    toolchain: SiteToolchain = SiteToolchain()
 
     @property
     def fixed_arch(self) -> tuple[str, ...]:
@@ -130,6 +133,8 @@ def _normalise(row: Mapping[str, Any], where: str) -> dict[str, Any]:
             clean[key] = value.strip().lower()
         elif key in ("python", "arch") and isinstance(value, str):
             clean[key] = [value]
+    if "toolchain" in clean:
+        clean["toolchain"] = _toolchain.normalise(clean["toolchain"], f"{where}.toolchain")
     if "flags" in clean:
         flags = convert(clean["flags"], dict[str, Flag], f"{where}.flags")
         clean["flags"] = {
@@ -140,7 +145,7 @@ def _normalise(row: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 
 def _overlay(base: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
-    return {**base, **row, "flags": {**base.get("flags", {}), **row.get("flags", {})}}
+    return {**base, **row, **{key: {**base.get(key, {}), **row.get(key, {})} for key in ("flags", "toolchain")}}
 
 
 def _resolve(

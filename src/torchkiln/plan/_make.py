@@ -40,13 +40,14 @@ def _plan(target: Target, host: Platform | None, overrides: Overrides, fetched: 
     release = _releases.release(tree.release)
     guess = f"the release is known once the source is fetched; until then the plan is that of {tree.release}"
     remarks = (environment.stray_warning(_ambient.env()), _checks.unlisted_warning(release) if is_sure else guess)
+    warnings = list(filter(None, remarks))
     draft = Draft(
         overrides=overrides,
         release=release,
         is_sure=is_sure,
-        tree=_release.facts(target, overrides, tree),
+        tree=_release.facts(target, overrides, tree, warnings),
         cross=host is not None and host.name in target.platform.cross_from,
-        warnings=list(filter(None, remarks)),
+        warnings=warnings,
     )
     target = replace(target, python=_checks.pythons(target.python, venvs.RUNNING_VERSION, draft))
     target = _cuda.settle(target, draft) if target.backend == "cuda" else _checks.without_cuda(target)
@@ -69,7 +70,7 @@ def _plan(target: Target, host: Platform | None, overrides: Overrides, fetched: 
         options=options,
         policy=policy.of_target(target),
         extra_requirements=triton,
-        warnings=tuple(draft.warnings),
+        warnings=tuple(warnings),
         requirements=(*_requirements.nvidia_libraries(target, options, draft), *triton),
     )
 
@@ -82,6 +83,7 @@ def overridden(target: Target, overrides: Overrides) -> Target:
     changes: dict[str, Any] = {"flags": target.flags | overrides.options}
     changes |= {key: (value,) for key in ("python", "arch") if (value := getattr(overrides, key)) is not None}
     changes |= {k: value for k in ("cuda", "cupti", "local_version") if (value := getattr(overrides, k)) is not None}
+    changes["toolchain"] = target.toolchain.chosen(overrides.toolchain)
     if overrides.release is not None:
         changes["release"] = _releases.resolve(overrides.release)
     home = overrides.cuda_home

@@ -35,6 +35,8 @@ class Overrides(Struct, frozen=True, kw_only=True):
     release: str | None = None
     """``2.9.1``, ``2.9`` for its newest, or ``latest``."""
     local_version: str | None = None
+    toolchain: str | None = None
+    """``conda`` for the pinned packages, or ``system`` for the machine's compiler and libraries."""
 
 
 class SourceSpec(Struct, frozen=True, kw_only=True):

@@ -76,10 +76,12 @@ def settle(target: Target, overrides: Overrides, fetched: SourceSpec | None) -> 
     return found, True
 
 
-def facts(target: Target, overrides: Overrides, spec: SourceSpec) -> TreeFacts:
+def facts(target: Target, overrides: Overrides, spec: SourceSpec, warnings: list[str]) -> TreeFacts:
     """`target` has the release of `spec`."""
     kind = "submodule" if spec.kind == "auto" else spec.kind
-    patches = [entry.path for entry in series.load(spec.release).select(target, kind)]
+    patches = series.load(spec.release)
+    entries = patches.select(target, kind)
+    warnings += patches.warnings(target, kind)
     root = _root(overrides, spec)
     if root and (other := next((name for name in _EXTENSIONS if (root / name / "__init__.py").is_file()), None)):
         raise UsageError(
@@ -87,8 +89,8 @@ def facts(target: Target, overrides: Overrides, spec: SourceSpec) -> TreeFacts:
             "Give it to `torchkiln extension`, with the wheel of torch that it is for.",
         )
     if kind == "mirror" and not root and not mirror.refusal(target):
-        return TreeFacts(None, patches, [place for one in mirror.pieces(target).pieces for place in one.take.values()])
-    return TreeFacts(root, patches)
+        return TreeFacts(None, entries, [place for one in mirror.pieces(target).pieces for place in one.take.values()])
+    return TreeFacts(root, entries)
 
 
 def _root(overrides: Overrides, spec: SourceSpec) -> Path | None:

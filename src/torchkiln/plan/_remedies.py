@@ -40,8 +40,8 @@ def _working(way: Sequence[Change], overrides: Overrides, plan: Planner, depth: 
             return changed
     if not (further and depth):
         return None
-    changed, conflict = further[0]
-    kept = [[other for other in more if not other.keys() & way[0].keys()] for more in conflict.ways]
+    changed, following = further[0]
+    kept = [[other for other in more if not other.keys() & way[0].keys()] for more in following.ways]
     return next(filter(None, (_working(more, changed, plan, depth - 1) for more in kept)), None)
 
 

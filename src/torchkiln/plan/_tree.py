@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from torchkiln.catalog.gpus import Arch
+from torchkiln.errors import KilnError
+from torchkiln.source.series import Entry
 from torchkiln.toolchain import architectures
 
 _PYTHON_FLOORS = {
@@ -18,15 +21,27 @@ def _text(path: Path) -> str:
     return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
 
 
+def _is_under(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
 class TreeFacts:
     """`root` is the unpatched tree. `places` are the folders of an assembled source, which are known without it."""
 
-    def __init__(self, root: Path | None, patches: Sequence[Path], places: Sequence[str] | None = None) -> None:
-        self._root, self._patch_files, self._places = root, patches, places
+    def __init__(self, root: Path | None, patches: Sequence[Entry], places: Sequence[str] | None = None) -> None:
+        self._root, self._entries, self._places = root, patches, places
 
     @cached_property
     def _patches(self) -> str:
-        return "\n".join(map(_text, self._patch_files))
+        return "\n".join(_text(entry.path) for entry in self._entries)
+
+    @cached_property
+    def _patched(self) -> list[str]:
+        paths = []
+        for entry in self._entries:
+            with suppress(KilnError):  # Applying the series reports a damaged patch.
+                paths += entry.read().paths
+        return paths
 
     @cached_property
     def _cmake(self) -> str:
@@ -38,7 +53,7 @@ class TreeFacts:
         return _text(self._root / name) if self._root and not self._is_patched(name) else ""
 
     def _is_patched(self, name: str) -> bool:
-        return bool(re.search(rf"^\+\+\+ \S*?\b{re.escape(name)}\b", self._patches, re.MULTILINE))
+        return any(_is_under(path, name) for path in self._patched)
 
     def mentions(self, option: str, expected: bool) -> bool:
         """Whether the build files or the patches name `option`; `expected` while there are no build files to read."""
@@ -50,7 +65,7 @@ class TreeFacts:
             return False
         if self._root:
             return not any((self._root / folder).glob("*"))
-        return self._places is not None and not any(f"{place}/".startswith(f"{folder}/") for place in self._places)
+        return self._places is not None and not any(_is_under(place, folder) for place in self._places)
 
     def lowest_python(self) -> str | None:
         found = (re.search(pattern, self._read(name), re.MULTILINE) for name, pattern in _PYTHON_FLOORS.items())
@@ -64,9 +79,8 @@ class TreeFacts:
         """Without the tree's own pattern, `suffixes` says which letters it takes; None is any."""
         if parser := self._read(architectures._TREE_PARSER):
             return architectures._unread(archs, parser)
-        if suffixes is None or self._root or self._is_patched(architectures._TREE_PARSER):
-            return []
-        return [arch.with_ptx(False) for arch in archs if arch.suffix not in suffixes]
+        unread = [arch.with_ptx(False) for arch in archs if suffixes is not None and arch.suffix not in suffixes]
+        return [] if not unread or self._root or self._is_patched(architectures._TREE_PARSER) else unread
 
     def unknown_to_extensions(self, archs: Sequence[Arch]) -> list[Arch]:
         """Those that ``torch.utils.cpp_extension`` would refuse."""
