@@ -30,6 +30,8 @@ PRINTED = {
     "NVIDIA B300 SXM6 AC": "10.3",
     "NVIDIA A10-24Q": "8.6",
     "Orin (nvgpu)": "8.7",
+    "Kepler+Tesla": "3.7",
+    "Ampere+Tegra": "8.7",
     "NVIDIA Thor": "11.0",
     "NVIDIA GB10": "12.1",
     "GPU 0: NVIDIA L40S (UUID: GPU-5d1c6e3a-0b7e-41c2-9c55-3f1e8a7d2b90)": "8.9",

@@ -44,10 +44,20 @@ def status(outcomes: Sequence[Outcome], strict: bool) -> int:
     return 2 if len(results) < len(outcomes) else int(not all(result.passes(strict) for result in results))
 
 
-def require_pass(paths: Sequence[Path], policy: Policy, out: Path, name: str = "audit") -> None:
-    """Audit what torchkiln has just made, and leave the reports in `out`."""
+def require_pass(
+    paths: Sequence[Path],
+    policy: Policy,
+    out: Path,
+    name: str = "audit",
+    before_reporting: Callable[[bool], object] = bool,
+) -> None:
+    """Audit what torchkiln has just made, and leave the reports in `out`.
+
+    `before_reporting` is given the verdict, so that what passed is in place before a report says so.
+    """
     console.step(f"Auditing {', '.join(path.name for path in paths)}")
     outcomes = audit(paths, lambda _: policy)
+    before_reporting(not status(outcomes, strict=False))
     blocks = report.blocks(outcomes, strict=False)
     named = [(out / path.name, result) for path, result in outcomes]
     files.write_if_changed(out / f"{name}.json", console.to_json(report.as_json(named, strict=False)))

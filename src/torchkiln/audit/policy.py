@@ -26,7 +26,7 @@ def of_target(target: Target) -> Policy:
     return Policy(
         features=_features(target.flags, target.backend),
         cupti=target.cupti,
-        arch=gpus.parse_archs(target.arch),
+        arch=gpus.parse_archs(target.fixed_arch),
         platform=target.platform,
         deployment_target=target.deployment_target,
         waivers=target.waivers,

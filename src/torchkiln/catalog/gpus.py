@@ -19,9 +19,9 @@ _PTX = "+ptx"
 _LONGEST_NAME = 4
 # Words in a product's full name that never change its capability.
 _FILLER = re.compile(
-    r"\b(?:gpu \d+:|mig \dg\.\d+gb\b(?:\+me)?|(?:nvidia|geforce|tesla|quadro|grid|super|laptop|gpu|generation|pcie"
-    r"|nvl\d*|sxm\d?(?: ac)?|hbm\d?e?|\d+gb?|\d+[qc]|with|max q|design|server|workstation|edition|sff|embedded|dgxs)\b)"
-    r"|\([^()]{0,99}\)|(?<=pro \d{3} )blackwell|(?<=pro \d{4} )blackwell"
+    r"\b(?:gpu \d+:|mig \dg\.\d+gb\b(?:\+me)?|(?:nvidia|geforce|(?<!\+)tesla|quadro|grid|super|laptop|gpu|pcie"
+    r"|generation|nvl\d*|sxm\d?(?: ac)?|hbm\d?e?|\d+gb?|\d+[qc]|with|max q|design|server|workstation|edition"
+    r"|sff|embedded|dgxs)\b)|\([^()]{0,99}\)|(?<=pro \d{3} )blackwell|(?<=pro \d{4} )blackwell"
 )
 _AMD = re.compile(r"gfx\w+|mi\d{2,3}[ax]?|amd|radeon|instinct|rocm")
 _FIRST_WITH_SUFFIX = {"": 3, "a": 9, "f": 10}
