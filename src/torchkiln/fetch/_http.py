@@ -13,10 +13,11 @@ from requests.auth import HTTPBasicAuth
 from requests_file import FileAdapter
 
 from torchkiln import __version__
-from torchkiln.core._secrets import without_password
+from torchkiln.core import console
+from torchkiln.core.units import format_duration
 
 _BUSY = (408, 425, 429, 500, 502, 503, 504)
-# A server that asks for a longer pause than this gets this one.
+# A server that asks for a longer pause than this is not asked again.
 _LONGEST_PAUSE_SECONDS = 300
 
 
@@ -24,6 +25,19 @@ class Failed(Exception):
     def __init__(self, reason: object, status: int | None = None) -> None:
         super().__init__(reason)
         self.status = status
+
+
+class _Patient(urllib3.Retry):
+    def sleep_for_retry(self, response: urllib3.BaseHTTPResponse) -> bool:
+        try:
+            seconds = self.get_retry_after(response)
+        except urllib3.exceptions.InvalidHeader:
+            return False
+        if seconds and seconds > _LONGEST_PAUSE_SECONDS:
+            raise Failed(f"the server asks for a pause of {format_duration(seconds)}; try again after it")
+        if seconds:
+            console.info(f"The server is busy, and asks for a pause of {format_duration(seconds)}")
+        return super().sleep_for_retry(response)
 
 
 class _SystemCertificates(HTTPAdapter):
@@ -35,13 +49,7 @@ class _SystemCertificates(HTTPAdapter):
 
 
 def _session(attempts: int) -> requests.Session:
-    retry = urllib3.Retry(
-        attempts - 1,
-        backoff_factor=0.5,
-        status_forcelist=_BUSY,
-        raise_on_status=False,
-        retry_after_max=_LONGEST_PAUSE_SECONDS,
-    )
+    retry = _Patient(attempts - 1, backoff_factor=0.5, status_forcelist=_BUSY, raise_on_status=False)
     session = requests.Session()
     session.headers.update({"User-Agent": f"torchkiln/{__version__}", "Accept-Encoding": "identity"})
     session.mount("http://", HTTPAdapter(max_retries=retry))
@@ -57,10 +65,11 @@ def save(address: str, path: Path, attempts: int, timeout: float) -> str:
         login = (
             HTTPBasicAuth(*map(unquote_to_bytes, (parts.username, parts.password or ""))) if parts.username else None
         )
+        plain = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         with _session(attempts) as session:
             # urllib3 retries until a reply begins. One that breaks off is begun again here.
             for _ in range(attempts):
-                with session.get(without_password(address), auth=login, stream=True, timeout=timeout) as reply:
+                with session.get(plain, auth=login, stream=True, timeout=timeout) as reply:
                     if not reply.ok:
                         raise Failed(f"HTTP {reply.status_code} {reply.reason}", reply.status_code)
                     try:
@@ -70,5 +79,5 @@ def save(address: str, path: Path, attempts: int, timeout: float) -> str:
                         continue
                     return reply.url
     except (requests.RequestException, ValueError) as problem:
-        raise Failed(getattr(problem.args[0], "reason", problem)) from problem
+        raise Failed(getattr(next(iter(problem.args), None), "reason", problem)) from problem
     raise Failed("the connection closed early")

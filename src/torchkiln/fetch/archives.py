@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torchkiln.core import archives, console, files
 from torchkiln.errors import UsageError
+from torchkiln.fetch import _manifest, _use
 
 
 def remove_tree(folder: Path) -> None:
@@ -35,13 +36,46 @@ def staged(folder: Path, scratch: Path) -> Iterator[Path]:
         remove_tree(scratch)
 
 
-def made_once(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """`folder`, filled by `fill` unless an earlier run did that."""
+def made_once(folder: Path, fill: Callable[[Path], None], key: str = "") -> Path:
+    """`folder`, filled by `fill` unless it is still as an earlier run with the same `key` left it.
+
+    `fill` gets an empty folder beside it. A folder that is already there is then mended file by file, so
+    that a build that is using its sound files is not disturbed.
+    """
+    _use.hold(folder)
     with files.locked(folder.with_name(f"{folder.name}.lock"), str(folder)):
+        scratch = folder.with_name(f"{folder.name}.part")
         if not any(folder.glob("*")):
-            with staged(folder, folder.with_name(f"{folder.name}.part")) as scratch:
+            with staged(folder, scratch):
                 fill(scratch)
+        elif fault := _manifest.fault(folder, key, remember=True):
+            console.step(f"Restoring {folder}: {fault}")
+            remove_tree(scratch)
+            scratch.mkdir()
+            try:
+                fill(scratch)
+                _mend(folder, scratch)
+            finally:
+                remove_tree(scratch)
+        else:
+            return folder
+        _manifest.seal(folder, key)
     return folder
+
+
+def _mend(folder: Path, model: Path) -> None:
+    wanted = {name: item.content for name, item in _manifest.scan(model).items()}
+    present = {name: item.content for name, item in _manifest.scan(folder).items()}
+    for name, content in reversed(present.items()):
+        if content == _manifest.FOLDER and wanted.get(name) != content:
+            remove_tree(folder / name)
+        elif content != _manifest.FOLDER and wanted.get(name, _manifest.FOLDER) == _manifest.FOLDER:
+            (folder / name).unlink()
+    for name, content in wanted.items():
+        if content == _manifest.FOLDER:
+            (folder / name).mkdir(exist_ok=True)
+        elif content != present.get(name):
+            (model / name).replace(folder / name)
 
 
 def make_link(path: Path, target: str) -> None:

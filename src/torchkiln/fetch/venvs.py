@@ -3,34 +3,32 @@
 import os
 import shutil
 import sys
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from torchkiln.catalog.manylinux import numbers
-from torchkiln.core import _ambient, process
+from torchkiln.core import _ambient, console, files, process
 from torchkiln.errors import KilnError
+from torchkiln.fetch import _manifest, _rules, _transfer, _use, _uv, _wheels
 
-RUNNING_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
-
-
-def _uv(*arguments: str | Path, remedy: str | None = None) -> str:
-    # The system's certificates serve company mirrors; uv's own list would not.
-    env = {"UV_SYSTEM_CERTS": "1", "UV_PYTHON_DOWNLOADS": "never", **_ambient.env()}
-    if "PIP_INDEX_URL" in env:
-        env.setdefault("UV_DEFAULT_INDEX", env["PIP_INDEX_URL"])
-    return process.run([find_uv_bin(), "--quiet", *arguments], env=env, remedy=remedy).stdout
+_THREADING = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+RUNNING_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}{_THREADING}"
 
 
 def find_python(version: str) -> Path:
-    """An installed CPython of `version`, such as ``3.12``."""
+    """An installed CPython of `version`, such as ``3.12``, or ``3.13t`` for a free-threaded one."""
     if version == RUNNING_VERSION:
         return Path(getattr(sys, "_base_executable", sys.executable))
     pyenv = Path(_ambient.env().get("PYENV_ROOT", Path.home() / ".pyenv"))
-    if found := list(pyenv.glob(f"versions/{version}.*/bin/python{version}")):
-        return max(found, key=lambda path: numbers(path.parents[1].name))
-    result = process.run([find_uv_bin(), "python", "find", "--system", "--no-project", version], check=False)
+    named = pyenv.glob(f"versions/{version.removesuffix('t')}.*/bin/python{version}")
+    # A free-threaded Python also goes by the name without the t.
+    if found := [path for path in named if not path.with_name(f"{path.name}t").exists()]:
+        return max(found, key=lambda path: numbers(path.parents[1].name.removesuffix("t")))
+    request = version if version.endswith("t") else f"{version}+gil"
+    result = process.run([find_uv_bin(), "python", "find", "--system", "--no-project", request], check=False)
     if result.returncode:
         raise KilnError(
             f"Python {version} is not installed",
@@ -49,15 +47,65 @@ def python_in(venv: Path) -> Path:
 
 def create(venv: Path, python: Path) -> Path:
     """Make a new, empty environment at `venv`, replacing any there, and return its interpreter."""
+    _use.hold()
     shutil.rmtree(venv, ignore_errors=True)
-    _uv("venv", "--no-project", "--python", python, venv)
+    _uv.run("venv", "--no-project", "--python", python, venv)
     return python_in(venv)
 
 
 def install(python: Path, arguments: Sequence[str | Path]) -> None:
-    """``pip install`` into the environment of `python`."""
-    remedy = "Check that the package index can be reached; UV_DEFAULT_INDEX or PIP_INDEX_URL selects a mirror."
-    _uv("pip", "install", "--python", python, *arguments, remedy=remedy)
+    """``pip install`` into the environment of `python`. Offline or under a lock, only fetched wheels are used."""
+    _use.hold()
+    lock = _rules.lock()
+    if not (lock or _rules.offline()):
+        _uv.run("pip", "install", "--python", python, *arguments, remedy=_uv.INDEX_REMEDY)
+        return
+    locked = {package.wheel for one in lock.python for package in one.packages} if lock else None
+    usable = [wheel for wheel in _wheels.folder().glob("*.whl") if locked is None or wheel.name in locked]
+    with _transfer.scratch_folder() as scratch:
+        page = scratch / "wheels.html"
+        page.write_text("".join(f'<a href="{wheel.as_uri()}">{wheel.name}</a>\n' for wheel in usable), "utf-8")
+        _install_files(python, "--find-links", page, *arguments)
+
+
+def _install_files(python: Path, *arguments: str | Path) -> None:
+    only_these = ("--offline", "--no-index", "--no-cache")
+    _uv.run("pip", "install", "--python", python, *only_these, *arguments, remedy=_rules.FETCH_REMEDY)
+
+
+def ensure(venv: Path, python: Path, requirements: Sequence[str]) -> Path:
+    """An environment at `venv` with `requirements`, made anew if they changed or it is damaged.
+
+    Return its interpreter. The caller sees to it that no other process is using the environment.
+    """
+    wheels = wheels_for(python, requirements)
+    key = files.digest(venv.absolute(), python, requirements, wheels and list(map(files.sha256, wheels)))
+    fault = _manifest.fault(venv, key, remember=True)
+    if fault or not python_in(venv).exists():
+        if venv.is_dir() and fault:
+            console.step(f"Making {venv} again: {fault}")
+        _manifest.path_of(venv).unlink(missing_ok=True)
+        if wheels:
+            _install_files(create(venv, python), "--no-deps", *wheels)
+        else:  # Hard links would carry damage back into uv's cache.
+            install(create(venv, python), ["--link-mode=copy", "--", *requirements])
+        _manifest.seal(venv, key)
+    for bytecode in list(venv.rglob(_manifest.BYTECODE)):  # No manifest vouches for it.
+        shutil.rmtree(bytecode)
+    return python_in(venv)
+
+
+def wheels_for(python: Path, requirements: Sequence[str]) -> list[Path] | None:
+    """The files that `ensure` installs, fetched and verified.
+
+    None if uv must fetch for itself: it can build a package that has no wheel, and it knows more kinds of login.
+    """
+    try:
+        return _wheels.obtain(_wheels.Wanted(python, tuple(requirements)))
+    except KilnError:
+        if _rules.lock() or _rules.offline():
+            raise
+        return None
 
 
 def check(python: Path) -> list[str]:

@@ -1,0 +1,79 @@
+"""Which folders of the cache are in use, and when each was last used.
+
+Each user of a folder locks a file of its own in ``use/NAME``. The system releases that when the process dies,
+on whichever machine it ran, and the time of ``use/NAME`` is the time of the last use.
+"""
+
+import atexit
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+import filelock
+
+from torchkiln.core import files
+
+ANY = "any"
+"""Held along with everything else. It stands for the parts of the cache that all commands share."""
+
+
+class _Holds(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self.folders: set[Path] = set()
+
+
+_until_exit = _Holds()
+atexit.register(_until_exit.close)
+_holds: ContextVar[_Holds] = ContextVar("holds", default=_until_exit)
+
+
+def _folder(name: str) -> Path:
+    return files.cache_dir() / "use" / name
+
+
+def gate() -> filelock.BaseFileLock:
+    """Nothing comes into use while this is held."""
+    return filelock.FileLock(_folder(".lock"))
+
+
+@contextmanager
+def holding() -> Iterator[None]:
+    """What is held within the outermost such block is released at its end, instead of at the process's."""
+    if _holds.get() is not _until_exit:
+        yield
+        return
+    with _Holds() as holds:
+        token = _holds.set(holds)
+        try:
+            yield
+        finally:
+            _holds.reset(token)
+
+
+def hold(*folders: Path) -> None:
+    """Keep ``cache clean`` from `folders`, and from the shared parts of the cache."""
+    holds = _holds.get()
+    for place in {_folder(name) for name in (ANY, *(folder.name for folder in folders))} - holds.folders:
+        with gate():
+            mine = place / uuid.uuid4().hex
+            holds.callback(mine.unlink, missing_ok=True)
+            holds.enter_context(filelock.FileLock(mine, thread_local=False))
+            holds.folders.add(place)
+
+
+def is_held(name: str) -> bool:
+    """Ask this with the `gate` held."""
+    try:
+        for holder in _folder(name).glob("*"):
+            with filelock.FileLock(holder, timeout=0):
+                pass
+    except filelock.Timeout:
+        return True
+    return False
+
+
+def last_use(name: str) -> float:
+    return _folder(name).stat().st_mtime if _folder(name).is_dir() else 0

@@ -1,0 +1,136 @@
+"""Python packages as files in the cache, so that they can be locked, checked and copied to another machine.
+
+uv chooses them. Its own cache is not used to keep them: it lies elsewhere, and nothing there is verified.
+"""
+
+import tomllib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+from packaging.utils import parse_wheel_filename
+
+from torchkiln.core import _ambient, console, files, process
+from torchkiln.errors import KilnError
+from torchkiln.fetch import _rules, _transfer, _use, _uv
+from torchkiln.formats._lock import PythonPackage
+
+Packages = tuple[PythonPackage, ...]
+_INDEX_VARIABLE = "UV_DEFAULT_INDEX"
+_WITH_LOGINS = (_INDEX_VARIABLE, "PIP_INDEX_URL", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+_DESCRIBE = (
+    "import platform, sys; "
+    "print(sys.implementation.cache_tag + getattr(sys, 'abiflags', ''), sys.platform, platform.machine())"
+)
+
+
+class Wanted(msgspec.Struct, frozen=True):
+    """Requirements that are installed together."""
+
+    python: Path
+    requirements: tuple[str, ...]
+    foreign: tuple[str, ...] = ()
+    """uv's options for another platform or version than that of `python`."""
+
+    def interpreter(self) -> str:
+        return " ".join([process.run([self.python, "-I", "-c", _DESCRIBE]).stdout.strip(), *self.foreign])
+
+
+def folder() -> Path:
+    return files.cache_dir() / "pypi" / "wheels"
+
+
+def packages_of(wanted: Wanted) -> Packages:
+    """The lock's packages, or else those that were first chosen with this cache."""
+    interpreter, requirements = wanted.interpreter(), sorted(set(wanted.requirements))
+    what = f"the Python packages {', '.join(requirements)} for {interpreter}"
+    if lock := _rules.lock():
+        for found in lock.python:
+            if (found.interpreter, sorted(set(found.requirements))) == (interpreter, requirements):
+                return found.packages
+        raise _rules.OutOfDate(f"it lacks {what}")
+    _use.hold()
+    choice = folder().with_name("chosen") / f"{files.digest(interpreter, requirements)[:16]}.json"
+    with files.locked(choice.with_suffix(".lock"), what):
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return msgspec.json.decode(choice.read_bytes(), type=Packages)
+        if _rules.offline():
+            raise _rules.Absent([what])
+        packages = solve(wanted)
+        files.write_if_changed(choice, msgspec.json.encode(packages))
+    return packages
+
+
+def solve(wanted: Wanted) -> Packages:
+    packages = []
+    for package in _compile(wanted, wanted.requirements):
+        name, wheel = max(_files(package).items(), key=lambda item: _fitness(item[0]))
+        sha256 = wheel.get("hashes", {}).get("sha256") or _checksum_of(wheel)
+        packages.append(PythonPackage(name=package["name"], version=package["version"], wheel=name, sha256=sha256))
+    return tuple(packages)
+
+
+def obtain(wanted: Wanted) -> list[Path]:
+    """The wheels for `wanted`, each with its checksum verified."""
+    packages = packages_of(wanted)
+    _use.hold()
+    absent = [one for one in packages if not _transfer.is_intact(folder() / one.wheel, one.sha256)]
+    if absent and _rules.offline():
+        raise _rules.Absent([package.wheel for package in absent])
+    if absent:
+        pins = [f"{package.name}=={package.version}" for package in absent]
+        console.step(f"Downloading {' '.join(pins)}")
+        # uv knows the user's indexes, so it is asked where these very versions are.
+        found = _compile(wanted, pins, "--no-deps")
+        offered = {name: wheel for package in found for name, wheel in _files(package).items()}
+        _transfer.together([partial(_download, package, offered.get(package.wheel)) for package in absent])
+    return [folder() / package.wheel for package in packages]
+
+
+def _compile(wanted: Wanted, requirements: Sequence[str], *options: str) -> list[dict[str, Any]]:
+    """The packages of a PEP 751 lock, with those of their wheels that the interpreter can use."""
+    with _transfer.scratch_folder() as scratch:
+        (scratch / "wanted.in").write_text("\n".join(requirements), encoding="utf-8")
+        given = (f"--python={wanted.python}", *wanted.foreign, "--only-binary=:all:", *options, f"{scratch}/wanted.in")
+        text = _uv.run("pip", "compile", "--format=pylock.toml", "--no-header", *given, remedy=_uv.INDEX_REMEDY)
+    return list(tomllib.loads(text).get("packages", []))
+
+
+def _files(package: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    if not package.get("wheels"):
+        raise KilnError(f"{package['name']} does not come from an index as a wheel", "Require a version that does.")
+    return {unquote(urlsplit(_address(wheel)).path).rpartition("/")[2]: wheel for wheel in package["wheels"]}
+
+
+def _fitness(wheel: str) -> bool:
+    """A wheel with compiled code is preferred to a pure one, as installers do."""
+    return any(tag.platform != "any" for tag in parse_wheel_filename(wheel)[3])
+
+
+def _address(wheel: dict[str, Any]) -> str:
+    if "url" not in wheel:
+        return _ambient.path(wheel["path"]).resolve().as_uri()
+    indexes = [word for name in _WITH_LOGINS for word in _ambient.env().get(name, "").split()]
+    return _transfer.with_login(wheel["url"], indexes)
+
+
+def _checksum_of(wheel: dict[str, Any]) -> str:
+    """A plain folder of wheels states no checksums."""
+    with _transfer.scratch_folder() as scratch:
+        _transfer.get(_address(wheel), scratch / "wheel", _INDEX_VARIABLE)
+        return files.sha256(scratch / "wheel")
+
+
+def _download(package: PythonPackage, wheel: dict[str, Any] | None) -> Path:
+    if wheel is None:
+        raise KilnError(
+            f"the package index does not offer {package.wheel} for this machine",
+            f"Set {_INDEX_VARIABLE} to one that does. Or choose anew: delete {folder().with_name('chosen')}, "
+            "and write any lock again.",
+        )
+    save = partial(_transfer.save, _address(wheel), sha256=package.sha256, variable=_INDEX_VARIABLE)
+    return _transfer.kept(folder() / package.wheel, package.sha256, save)

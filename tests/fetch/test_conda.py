@@ -1,0 +1,93 @@
+import os
+import shutil
+
+import pytest
+from support import indexes
+
+from torchkiln.errors import KilnError
+from torchkiln.fetch import _conda_packages, _rules, conda
+from torchkiln.formats import _lock
+
+TOOL = ("tool", ["tool"])
+
+
+@pytest.fixture(autouse=True)
+def channel(site):
+    site.add_conda("library", "1", {"lib/data": "first"})
+    site.add_conda("tool", "1", {"bin/tool": "a program", "etc/home": indexes.PLACEHOLDER}, ["library"])
+
+
+def lock_of(packages):
+    source = _lock.Source(kind="path", release="2.7.0", sha256="0" * 64)
+    environment = _lock.CondaEnvironment(name="tool", specs=("tool",), packages=packages)
+    return _lock.Lock(host="any", source=source, conda=(environment,), python=())
+
+
+def test_packages_come_with_checksums_and_licences_and_no_login(site, cache, monkeypatch):
+    monkeypatch.setenv("TORCHKILN_CONDA_CHANNEL", site.address.replace("://", "://me:MadeUp1@") + "/channel")
+    prefix = conda.ensure(*TOOL)
+    assert prefix.packages == {"library": "1=0", "tool": "1=0"} and prefix.path == conda.prefix_path(*TOOL)
+    assert prefix.records[1].sha256 == indexes.sha256(site.files["/channel/noarch/tool-1-0.tar.bz2"])
+    assert (prefix.path / _conda_packages.LICENCES / "tool/LICENSE").read_text() == "The licence of tool"
+    assert all(request.login for request in site.requests)
+    assert not [path for path in cache.rglob("*") if path.is_file() and b"MadeUp1" in path.read_bytes()]
+
+
+def test_damage_that_a_hard_link_shares_is_seen_and_repaired_offline(site, cache):
+    program = conda.ensure(*TOOL).path / "bin/tool"
+    assert conda.is_installed(*TOOL) and program.stat().st_nlink > 1
+    os.truncate(program, 2)
+    os.truncate(cache / "conda/packages/library-1-0/info/licenses/LICENSE", 2)
+    assert "bin/tool is cut short" in conda.damage(*TOOL) and not conda.is_installed(*TOOL)
+    site.requests.clear()
+    with _rules.obeying(offline=True):
+        conda.ensure(*TOOL)
+    assert program.read_text() == "a program" and conda.damage(*TOOL) is None and not site.requests
+    assert (program.parents[1] / ".licenses/library/LICENSE").read_text() == "The licence of library"
+
+
+def test_a_prefix_of_an_earlier_version_is_adopted_in_place(site, cache):
+    path = conda.ensure(*TOOL).path
+    for later in path.parent.glob(f"{path.name}.*"):
+        later.unlink()
+    shutil.rmtree(cache / "downloads")
+    site.add_conda("library", "2", {"lib/data": "second"})
+    before = {name: (path / name).stat() for name in (".", "bin/tool", "etc/home")}
+    assert conda.is_installed(*TOOL)
+    (path / "lib/data").unlink()
+    assert "lib/data is missing" in conda.damage(*TOOL)
+    site.requests.clear()
+    conda.ensure(*TOOL)
+    assert (path / "lib/data").read_text() == "first" and not site.requests
+    assert all(os.path.samestat((path / name).stat(), status) for name, status in before.items())
+
+
+def test_a_copied_cache_is_linked_again_for_its_new_place(cache, tmp_path, monkeypatch):
+    conda.ensure(*TOOL)
+    monkeypatch.setenv("TORCHKILN_CACHE", str(shutil.move(cache, tmp_path / "elsewhere")))
+    with _rules.obeying(offline=True):
+        path = conda.ensure(*TOOL).path
+    assert (path / "etc/home").read_text() == path.as_posix()
+
+
+def test_a_lock_is_obeyed_without_solving(site, cache):
+    old = conda.packages_of(*TOOL)
+    site.add_conda("library", "2", {"lib/data": "second"})
+    new = _conda_packages.solve(["tool"], None)
+    shutil.rmtree(cache)
+    site.requests.clear()
+    with _rules.obeying(lock=lock_of(old)):
+        first = conda.ensure(*TOOL).path
+        with pytest.raises(_rules.OutOfDate, match="lacks the conda packages tool=2"):
+            conda.ensure("tool", ["tool=2"])
+    with _rules.obeying(lock=lock_of(new)):
+        second = conda.ensure(*TOOL).path
+    assert first == conda.prefix_path(*TOOL)
+    assert [(path / "lib/data").read_text() for path in (first, second)] == ["first", "second"]
+    assert not [request for request in site.requests if "repodata" in request.path]
+
+
+def test_what_the_channel_lacks_is_an_error_with_a_remedy():
+    with pytest.raises(KilnError, match="cannot install tool=9") as refusal:
+        conda.ensure("tool", ["tool=9"])
+    assert "TORCHKILN_CONDA_CHANNEL" in refusal.value.remedy

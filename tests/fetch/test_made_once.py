@@ -1,0 +1,86 @@
+import os
+import shutil
+
+import psutil
+import pytest
+
+from torchkiln.fetch import _manifest, archives
+
+
+class Folder:
+    def __init__(self, path):
+        self.path, self.fills = path, 0
+
+    def fill(self, into):
+        self.fills += 1
+        (into / "sub" / "empty").mkdir(parents=True)
+        (into / "sub" / "a").write_text("content")
+        (into / "sound").write_text("other")
+        archives.make_link(into / "link", "sub/a")
+
+    def make(self):
+        return archives.made_once(self.path, self.fill)
+
+
+@pytest.fixture
+def folder(cache):
+    made = Folder(cache / "sources" / "tar-01234567")
+    made.make()
+    return made
+
+
+def contents(path):
+    return {name: item.content for name, item in _manifest.scan(path).items()}
+
+
+def overwrite(path, text):
+    before = path.stat()
+    path.write_text(text)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+DAMAGE = {
+    "gone": lambda path: (path / "sub/a").unlink(),
+    "cut short": lambda path: overwrite(path / "sub/a", "con"),
+    "folder gone": lambda path: shutil.rmtree(path / "sub"),
+    "empty folder gone": lambda path: (path / "sub/empty").rmdir(),
+    "file for folder": lambda path: (shutil.rmtree(path / "sub"), (path / "sub").touch()),
+    "folder for file": lambda path: ((path / "sub/a").unlink(), (path / "sub/a/b").mkdir(parents=True)),
+    "link gone": lambda path: (path / "link").unlink(),
+    "other content": lambda path: (path / "sub/a").write_text("\0" * 7) and os.utime(path / "sub/a", (1, 1)),
+    "manifest cut short": lambda path: (os.truncate(_manifest.path_of(path), 9), (path / "sub/a").unlink()),
+    "no manifest": lambda path: (_manifest.path_of(path).unlink(), (path / "stray").touch()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_is_mended_and_sound_files_are_left_alone(folder, damage):
+    whole, sound = contents(folder.path), (folder.path / "sound").stat()
+    DAMAGE[damage](folder.path)
+    assert contents(folder.make()) == whole
+    assert os.path.samestat((folder.path / "sound").stat(), sound)
+    folder.make()
+    assert folder.fills == 2
+
+
+def test_new_times_and_bytecode_are_no_damage(folder):
+    os.utime(folder.path / "sound", (1, 1))
+    (folder.path / "__pycache__").mkdir()
+    folder.make()
+    assert folder.fills == 1
+
+
+def test_after_a_restart_every_file_is_read(folder, monkeypatch):
+    # A power cut changes a file with no change to its times: here the manifest is changed instead.
+    items = _manifest.scan(folder.path)
+    _manifest._write(folder.path, "", items | {"sound": _manifest.Item("5 0 0", items["sound"].stamp)})
+    assert _manifest.fault(folder.path) is None
+    monkeypatch.setattr(psutil, "boot_time", lambda: float("inf"))
+    assert _manifest.fault(folder.path) == "sound is cut short or changed"
+
+
+def test_a_failed_repair_takes_nothing_away(folder):
+    (folder.path / "sub/a").unlink()
+    with pytest.raises(ZeroDivisionError):
+        archives.made_once(folder.path, lambda into: 1 / 0)
+    assert (folder.path / "sound").is_file() and _manifest.fault(folder.path) == "sub/a is missing"

@@ -1,0 +1,97 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from torchkiln.core import process
+from torchkiln.errors import KilnError
+from torchkiln.fetch import _rules, _wheels, venvs
+from torchkiln.formats import _lock
+
+PYTHON = Path(sys.executable)
+WANTED = _wheels.Wanted(PYTHON, ("tool",))
+
+
+@pytest.fixture
+def index(site):
+    site.add_wheel("library", "1.0")
+    site.add_wheel("tool", "1.0", ["library"])
+    return site
+
+
+def library_of(python):
+    return process.run([python, "-c", "import tool, library; print(library.VERSION)"]).stdout.strip()
+
+
+def test_the_newest_python_of_the_right_kind_is_found(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
+    for name in (
+        "3.98.9/bin/python3.98",
+        "3.98.11/bin/python3.98",
+        *(f"3.98.12t/bin/python3.98{t}" for t in ("", "t")),
+    ):
+        (tmp_path / "versions" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "versions" / name).touch()
+    assert venvs.find_python("3.98") == tmp_path / "versions/3.98.11/bin/python3.98"
+    assert venvs.find_python("3.98t") == tmp_path / "versions/3.98.12t/bin/python3.98t"
+
+
+def test_an_environment_is_kept_until_it_is_damaged(index, tmp_path):
+    venv = tmp_path / "venv"
+    assert library_of(venvs.ensure(venv, PYTHON, ["tool"])) == "1.0"
+    (venv / "mark").touch()
+    index.add_wheel("library", "2.0")
+    index.requests.clear()
+    venvs.ensure(venv, PYTHON, ["tool"])
+    assert (venv / "mark").exists()
+    os.truncate(next(venv.rglob("library.py")), 3)
+    assert library_of(venvs.ensure(venv, PYTHON, ["tool"])) == "1.0" and not index.requests
+
+
+def test_a_damaged_wheel_is_named_offline_and_replaced_online(index, tmp_path):
+    os.truncate(_wheels.obtain(WANTED)[0], 30)
+    with _rules.obeying(offline=True), pytest.raises(_rules.Absent, match=r"library-1\.0-py3-none-any\.whl"):
+        venvs.ensure(tmp_path / "venv", PYTHON, ["tool"])
+    assert library_of(venvs.ensure(tmp_path / "venv", PYTHON, ["tool"])) == "1.0"
+
+
+def test_a_copied_cache_serves_any_install_offline(index, cache, tmp_path, monkeypatch):
+    _wheels.obtain(WANTED)
+    index.add_wheel("other", "1.0")
+    index.requests.clear()
+    monkeypatch.setenv("TORCHKILN_CACHE", str(shutil.move(cache, tmp_path / "another place")))
+    with _rules.obeying(offline=True):
+        python = venvs.create(tmp_path / "venv", PYTHON)
+        venvs.install(python, ["tool"])
+        with pytest.raises(KilnError, match="other") as refusal:
+            venvs.install(python, ["other"])
+    assert library_of(python) == "1.0" and "torchkiln fetch" in refusal.value.remedy and not index.requests
+
+
+def test_a_lock_decides_the_version_and_the_bytes(index, cache, tmp_path):
+    locked = _lock.PythonEnvironment(
+        name="build", interpreter=WANTED.interpreter(), requirements=("tool",), packages=_wheels.solve(WANTED)
+    )
+    source = _lock.Source(kind="path", release="2.7.0", sha256="0" * 64)
+    lock = _lock.Lock(host="any", source=source, conda=(), python=(locked,))
+    index.add_wheel("library", "2.0")
+    assert library_of(venvs.ensure(tmp_path / "venv", PYTHON, ["tool"])) == "2.0"
+    with _rules.obeying(lock=lock):
+        assert library_of(venvs.ensure(tmp_path / "venv", PYTHON, ["tool"])) == "1.0"
+        venvs.install(python := venvs.create(tmp_path / "plain", PYTHON), ["tool"])
+        assert library_of(python) == "1.0"
+        shutil.rmtree(_wheels.folder())
+        index.files["/files/library-1.0-py3-none-any.whl"] += b"!"
+        with pytest.raises(KilnError):
+            _wheels.obtain(WANTED)
+
+
+def test_a_plain_folder_of_wheels_can_stand_for_the_index(site, tmp_path, monkeypatch):
+    name = site.add_wheel("tool", "3.0")
+    (tmp_path / "house").mkdir()
+    (tmp_path / "house" / name).write_bytes(site.files[f"/files/{name}"])
+    site.files.clear()
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "house"))
+    assert [path.name for path in _wheels.obtain(WANTED)] == [name]
