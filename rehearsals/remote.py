@@ -4,15 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from torchkiln import config
+from rehearsals import trees
 from torchkiln.core import console, files, process
 from torchkiln.fetch import archives
-from torchkiln.source import diffs, mirror, series
-from torchkiln.source.patching import Overlay
 
-HERE = Path(__file__).parent
 SUPERPROJECT = "pytorch"
 # A fixed author and date give the remote the same commits on every machine.
 _AUTHOR = {"NAME": "torchkiln", "EMAIL": "rehearsal@example.invalid", "DATE": "2025-01-01T00:00:00Z"}
@@ -24,50 +19,24 @@ ALLOW_LOCAL_SUBMODULES = {
 }
 
 
-class Additions(config.Table, frozen=True, kw_only=True):
-    """``source.toml``."""
-
-    nested: tuple[str, ...]
-    patches: tuple[str, ...]
-    files: dict[str, str]
-    stand_ins: dict[str, str]
-    pieces: tuple[mirror.Piece, ...]
-
-
-def additions() -> Additions:
-    return config.convert(config.read_toml(HERE / "source.toml"), Additions, "source.toml")
-
-
 def git(folder: Path, *arguments: str) -> str:
     env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _AUTHOR.items()}
     env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "PATH": os.environ["PATH"]}
     return process.run(["git", "-c", "core.compression=1", *arguments], cwd=folder, env=env).stdout.strip()
 
 
-def ensure(target: config.Target) -> Path:
-    """The superproject's bare repository for `target`. It is assembled once, and kept in the cache."""
-    extra, base = additions(), mirror.pieces(target)
-    recipe = replace(base, pieces=base.pieces + extra.pieces)
-    patches = [diffs.read(series.load(target.release).folder / name) for name in extra.patches]
-    copied = {place: (HERE / "stand_ins" / name).read_bytes() for place, name in extra.files.items()}
-    taken = (place.split("/") for piece in recipe.pieces for place in piece.take.values() if place)
-    submodules = sorted({"/".join(parts[:2]) for parts in taken} | set(extra.nested))
+def ensure(tree: trees.Tree) -> Path:
+    """The superproject's bare repository. It is assembled once, and kept in the cache."""
+    taken = (place.split("/") for piece in tree.recipe.pieces for place in piece.take.values() if place)
+    submodules = sorted({"/".join(parts[:2]) for parts in taken} | set(tree.additions.nested))
 
     def fill(folder: Path) -> None:
-        tree = folder / "tree"
-        mirror.assemble(recipe, tree)
-        overlay = Overlay(tree)
-        for patch in patches:
-            overlay.apply(patch)
-        patched = {name: content.data for name, content in overlay.changes.items() if content}
-        for name, data in (patched | copied).items():
-            files.write_if_changed(tree / name, data)
+        tree.assemble(folder / "tree")
         console.step(f"Making {len(submodules) + 1} git repositories")
-        publish(tree, submodules, folder)
-        shutil.rmtree(tree)
+        publish(folder / "tree", submodules, folder)
+        shutil.rmtree(folder / "tree")
 
-    key = files.digest(recipe, [patch.sha256 for patch in patches], copied, submodules)[:8]
-    return archives.made_once(files.cache_dir() / "rehearsals" / f"remote-{key}", fill) / SUPERPROJECT
+    return archives.made_once(files.cache_dir() / "rehearsals" / f"remote-{tree.key}", fill) / SUPERPROJECT
 
 
 def publish(tree: Path, submodules: list[str], folder: Path, name: str = SUPERPROJECT) -> str:

@@ -4,17 +4,22 @@ Other options go to `torchkiln build`. With `--stop-after configure`, it ends af
 """
 
 import argparse
+import contextlib
 import os
+import tempfile
 from pathlib import Path
 
-from rehearsals import remote
+from rehearsals import remote, trees
 from torchkiln import api, cli
 from torchkiln.build import _graph
 from torchkiln.build.ninja import Ninja
 from torchkiln.core import console, files, process
 from torchkiln.source.git import REMOTE_VARIABLE
 
-TARGET = "linux-cpu"
+_WITHOUT_SCIKIT_BUILD = """@builtin
+-0001-build-with-scikit-build-core.patch
+-0002-install-what-setup-py-packaged.patch
+"""
 
 
 def _check_graph(build: Path, *, compiled: bool) -> None:
@@ -31,15 +36,26 @@ def _check_graph(build: Path, *, compiled: bool) -> None:
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="nox -s rehearse -- source", description=__doc__, allow_abbrev=False)
-    parser.add_argument("--build-dir", type=Path, default=files.builds_dir() / "rehearsal-source", metavar="DIR")
-    parser.add_argument("--out", type=Path, default=Path("dist", "rehearsal-source"), metavar="DIR")
+    parser.add_argument("--build-dir", type=Path, metavar="DIR")
+    parser.add_argument("--out", type=Path, metavar="DIR")
     parser.add_argument("--stop-after", type=str.lower, choices=("source", "configure"))
+    parser.add_argument("--setuptools", action="store_true", help="leave out the patches that bring scikit-build-core")
     own, others = parser.parse_known_args(argv)
+    name = "rehearsal-setuptools" if own.setuptools else "rehearsal-source"
+    own.build_dir = (own.build_dir or files.builds_dir() / name).absolute()
+    own.out = (own.out or Path("dist", name)).absolute()
 
-    repository = remote.ensure(api.load().config.target(TARGET))
-    console.info(console.table(("no source is served for", "stand-in"), list(remote.additions().stand_ins.items())))
+    tree = trees.Tree("source.toml")
+    repository = remote.ensure(tree)
+    tree.show_stand_ins()
     os.environ.update(remote.ALLOW_LOCAL_SUBMODULES | {REMOTE_VARIABLE: repository.as_uri()})
-    build = ["build", TARGET, "--source=submodule", f"--ref={remote.git(repository, 'rev-parse', 'HEAD')}", *others]
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch if own.setuptools else "."):
+        files.write_if_changed(Path(scratch, "patches/2.6/series"), _WITHOUT_SCIKIT_BUILD)
+        return _rehearse(own, [f"--ref={remote.git(repository, 'rev-parse', 'HEAD')}", *others])
+
+
+def _rehearse(own: argparse.Namespace, others: list[str]) -> int:
+    build = ["build", trees.TARGET, "--source=submodule", *others]
     build += [f"--build-dir={own.build_dir}", f"--out={own.out}"]
     if status := cli.main([*build, *([f"--stop-after={own.stop_after}"] if own.stop_after else [])]):
         return status

@@ -1,0 +1,20 @@
+"""Configure PyTorch 1.13.1, the oldest real tree at hand, through the back end for setup.py.
+
+With `rehearse source --setuptools`, it brackets the shape of the releases from 2.7 to 2.13. Options go to the build.
+"""
+
+from rehearsals import trees
+from torchkiln import cli
+from torchkiln.core import files
+from torchkiln.fetch import archives
+
+# This tree has no source for these, or none of its own time.
+_LEFT_OUT = ("USE_FBGEMM", "USE_ITT", "USE_MKLDNN", "USE_NNPACK", "USE_QNNPACK", "USE_TENSORPIPE", "USE_XNNPACK")
+
+
+def main(argv: list[str]) -> int:
+    tree = trees.Tree("older.toml")
+    folder = archives.made_once(files.cache_dir() / "rehearsals" / f"older-{tree.key}", tree.assemble)
+    tree.show_stand_ins()
+    options = ["--stop-after=configure", "--out=dist/rehearsal-older", *(f"--set={name}=OFF" for name in _LEFT_OUT)]
+    return cli.main(["build", trees.TARGET, f"--source={folder}", *options, *argv])
