@@ -14,6 +14,7 @@ from torchkiln.api._package import index, package
 from torchkiln.api._patches import check_patches, refresh_patches
 from torchkiln.api._plan import matrix, plan, plans_for_this_machine, targets
 from torchkiln.api._probe import ProbeResult, probe
+from torchkiln.api._releases import ReleaseInfo, releases
 from torchkiln.api._test import SuiteResult, SuiteRun, merge_results, test
 from torchkiln.core.units import Shard
 from torchkiln.errors import BudgetSpent, KilnError, UsageError
@@ -30,6 +31,7 @@ __all__ = [
     "Overrides",
     "Plan",
     "ProbeResult",
+    "ReleaseInfo",
     "Run",
     "Shard",
     "SuiteResult",
@@ -51,6 +53,7 @@ __all__ = [
     "plans_for_this_machine",
     "probe",
     "refresh_patches",
+    "releases",
     "targets",
     "test",
 ]
