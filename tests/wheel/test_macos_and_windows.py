@@ -1,13 +1,16 @@
 import hashlib
+import json
 import re
 import struct
 
 import pytest
+from msgspec.structs import replace
 from support import artifacts, tools
 from support import small_wheels as small
 
 from torchkiln.core import process
 from torchkiln.errors import KilnError
+from torchkiln.fetch import conda
 from torchkiln.inspect.binaries import read_binary
 from torchkiln.wheel import repair_wheel
 
@@ -34,6 +37,7 @@ def signature_holds(path):
 def mac(tmp_path):
     lib, omp = artifacts.macos(tmp_path / "raw") / "torch/lib", tmp_path / "toolchain/lib/libomp.dylib"
     artifacts.dylib(omp, name=str(omp), min_os="11.0")
+    small.write(tmp_path, {"toolchain/include/omp.h": "int omp_get_thread_num(void);\n"})
     artifacts.dylib(lib / "libc10.dylib", omp, "-rpath", omp.parent)
     return tmp_path
 
@@ -42,6 +46,7 @@ def test_macos_bundles_openmp_relocates_and_signs(mac, kiln):
     wheel, site = repair(mac, "osx-mps")
     c10 = read_binary(site / "torch/lib/libc10.dylib")
     assert (c10.needed, c10.rpath) == (("@rpath/libomp.dylib",), ("@loader_path",))
+    assert "omp_get_thread_num" in (site / "torch/include/omp.h").read_text()
     assert wheel.name.endswith("-macosx_14_0_arm64.whl")
     assert all(map(signature_holds, site.rglob("*.dylib")))
     assert "0 errors, 0 warnings" in kiln("audit", site, "--strict").out
@@ -81,6 +86,31 @@ def test_windows_gathers_dlls_where_the_loader_and_cmake_look(tmp_path, kiln):
     assert "/lib/shm.dll" in (site / "torch" / targets).read_text()
     assert wheel.name.endswith("-win_amd64.whl")
     assert "0 errors, 0 warnings" in kiln("audit", site, "--strict").out
+
+
+def test_windows_refuses_two_runtimes_of_openmp(tmp_path):
+    lib, toolchain = artifacts.windows(tmp_path / "raw") / "torch/lib", tmp_path / "toolchain/lib"
+    artifacts.dll(lib / "shm.dll", artifacts.dll(toolchain / "libomp.dll"), artifacts.dll(toolchain / "libiomp5md.dll"))
+    with pytest.raises(KilnError, match="more than one OpenMP"):
+        repair(tmp_path, "win-cuda")
+
+
+@pytest.mark.slow
+def test_mkl_and_the_forwarder_of_llvms_openmp_are_one_runtime(tmp_path, kiln):
+    prefix = conda.ensure("mkl", ["mkl-devel=2024.2.2", "llvm-openmp"], "win-64").path / "Library"
+    lib = artifacts.windows(tmp_path / "raw") / "torch/lib"
+    imports = [
+        prefix / "lib" / name for name in ("libiomp5md.lib", "mkl_intel_lp64_dll.lib", "mkl_intel_thread_dll.lib")
+    ]
+    calls = ["-include:__imp_omp_get_max_threads", "-include:__imp_mkl_blas_dgemm"]
+    link = [tools.llvm("lld-link"), "-dll", "-noentry", "-nodefaultlib", "-machine:x64", f"-out:{lib}/shm.dll"]
+    process.run([*link, *calls, *imports])
+    assert {"libomp.dll", "mkl_intel_thread.2.dll"} <= set(read_binary(lib / "shm.dll").needed)
+    spec = replace(small.spec("win-cuda", tmp_path), library_dirs=(prefix / "bin",))
+    site = small.unpack(repair_wheel(small.pack(tmp_path / "raw", "any"), tmp_path / "dist", spec), tmp_path / "site")
+    assert {"libomp.dll", "libiomp5md.dll", "mkl_core.2.dll"} <= {path.name for path in (site / "torch/lib").iterdir()}
+    (report,) = json.loads(kiln("audit", site, "--format=json").out)["artifacts"]
+    assert "openmp" not in {finding["check"] for finding in report["findings"]}
 
 
 def test_windows_refuses_a_driver_that_is_not_delay_loaded(tmp_path):

@@ -143,7 +143,11 @@ class Contents:
                 )
 
     def _check_openmp(self) -> None:
+        """A runtime that needs another only forwards to it, as LLVM's libiomp5md.dll does to libomp.dll."""
         runtimes = self._users(_OPENMP.match)
+        for name, path in [(name, self.shipped(name)) for name in runtimes]:
+            if path and any(_OPENMP.match(file_name(needed)) for needed in self.binaries[path].needed):
+                del runtimes[name]
         if len(runtimes) > 1:
             users = "; ".join(f"{user} needs {name}" for name, user in sorted(runtimes.items()))
             raise KilnError(

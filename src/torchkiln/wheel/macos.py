@@ -1,6 +1,9 @@
 """Repair a macOS wheel: bundled libraries, relative install names and one deployment target."""
 
+from pathlib import Path
+
 from torchkiln.catalog.manylinux import numbers
+from torchkiln.core import console, files
 from torchkiln.errors import KilnError
 from torchkiln.rewrite import macho
 from torchkiln.rewrite.elf import origin_paths
@@ -17,6 +20,8 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
     contents = Contents(wheel, spec)
     contents.bundle(lambda needed: _system_name(needed) is not None)
     tag = _tag(contents, spec)
+    if not spec.torch_lib and (openmp := contents.bundled.get("libomp.dylib")):
+        _add_openmp_header(wheel, openmp)
     for path, binary in contents.binaries.items():
         names = {
             needed: _system_name(needed) or str(contents.outside(needed) or f"@rpath/{file_name(needed)}")
@@ -31,6 +36,15 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
             rpath=origin_paths(path, filter(None, folders), "@loader_path"),
         )
     return tag
+
+
+def _add_openmp_header(wheel: Wheel, library: Path) -> None:
+    """The C++ that torch.compile writes includes it, and Apple's clang has none."""
+    header, place = library.parents[1] / "include" / "omp.h", wheel.torch / "include" / "omp.h"
+    if header.is_file():
+        files.write_if_changed(place, header.read_bytes())
+    elif not place.is_file():
+        console.warn(f"{header} is missing, so torch.compile will need the user's own OpenMP")
 
 
 def _system_name(needed: str) -> str | None:
