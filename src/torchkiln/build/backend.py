@@ -1,6 +1,5 @@
 """The tree's build back end, in an environment whose path never changes, so that no build command does."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,11 +15,7 @@ _HEADERS = "import sysconfig as s; print(s.get_path('include')); print(s.get_con
 
 
 def ensure_venv(workspace: Workspace, python: Path) -> None:
-    requirements = _pep517.requirements(workspace.source)
-    stamp, wanted = workspace.venv / "torchkiln-installed", json.dumps([str(python), requirements])
-    if not (stamp.is_file() and files.read_text(stamp) == wanted and venvs.python_in(workspace.venv).exists()):
-        venvs.install(venvs.create(workspace.venv, python), ["--", *requirements])
-        files.write_if_changed(stamp, wanted)
+    venvs.ensure(workspace.venv, python, _pep517.requirements(workspace.source))
 
 
 def include_dir(python: Path) -> tuple[Path, str]:
