@@ -29,9 +29,14 @@ def _build_system(source: Path) -> dict[str, Any]:
     return system
 
 
+def backend_of(source: Path) -> str:
+    """The PEP 517 back end that the tree names, or the one that the standard gives a tree that names none."""
+    return str(_build_system(source).get("build-backend", "setuptools.build_meta:__legacy__"))
+
+
 def uses_scikit_build(source: Path) -> bool:
     """Releases before 2.14 use setuptools, unless a patch has changed that."""
-    return _build_system(source).get("build-backend") == _SCIKIT_BUILD
+    return backend_of(source) == _SCIKIT_BUILD
 
 
 def requirements(source: Path) -> list[str]:
@@ -58,6 +63,6 @@ def call(
     def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         run_logged([cmd[0], "-u", "-s", *cmd[1:]], tree, {**env, **(extra_environ or {})}, log)
 
-    name = _build_system(tree).get("build-backend", "setuptools.build_meta:__legacy__")
-    hooks = BuildBackendHookCaller(str(tree), name, runner=run, python_executable=str(venvs.python_in(workspace.venv)))
+    python = str(venvs.python_in(workspace.venv))
+    hooks = BuildBackendHookCaller(str(tree), backend_of(tree), runner=run, python_executable=python)
     return out / hooks.build_wheel(str(out), settings)
