@@ -64,15 +64,19 @@ def hold(*folders: Path) -> None:
             holds.folders.add(place)
 
 
-def is_held(name: str) -> bool:
-    """Ask this with the `gate` held."""
+def is_locked(path: Path) -> bool:
     try:
-        for holder in _folder(name).glob("*"):
-            with filelock.FileLock(holder, timeout=0):
+        if path.exists():
+            with filelock.FileLock(path, timeout=0):
                 pass
     except filelock.Timeout:
         return True
     return False
+
+
+def is_held(name: str) -> bool:
+    """Ask this with the `gate` held."""
+    return any(map(is_locked, _folder(name).glob("*")))
 
 
 def last_use(name: str) -> float:

@@ -77,7 +77,7 @@ def solve(wanted: Wanted) -> Packages:
 def obtain(wanted: Wanted) -> list[Path]:
     """The wheels for `wanted`, each with its checksum verified."""
     packages = packages_of(wanted)
-    _use.hold()
+    _use.hold(folder())
     absent = [one for one in packages if not _transfer.is_intact(folder() / one.wheel, one.sha256)]
     if absent and _rules.offline():
         raise _rules.Absent([package.wheel for package in absent])

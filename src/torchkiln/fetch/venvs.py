@@ -60,6 +60,7 @@ def install(python: Path, arguments: Sequence[str | Path]) -> None:
     if not (lock or _rules.offline()):
         _uv.run("pip", "install", "--python", python, *arguments, remedy=_uv.INDEX_REMEDY)
         return
+    _use.hold(_wheels.folder())
     locked = {package.wheel for one in lock.python for package in one.packages} if lock else None
     usable = [wheel for wheel in _wheels.folder().glob("*.whl") if locked is None or wheel.name in locked]
     with _transfer.scratch_folder() as scratch:

@@ -1,0 +1,70 @@
+"""Read a lock, and hold a plan's source to it. The fetch layer holds the packages to it."""
+
+from msgspec.structs import replace
+
+from torchkiln import source
+from torchkiln.api._context import Context, in_context
+from torchkiln.errors import UsageError
+from torchkiln.fetch import _rules
+from torchkiln.formats import _lock
+from torchkiln.formats._lock import Lock
+from torchkiln.plan import Overrides, Plan
+from torchkiln.source import mirror
+
+
+@in_context
+def read_lock(ctx: Context, target: str) -> Lock:
+    """What ``torchkiln.lock`` in the working folder holds for `target`."""
+    path, name = ctx.folder / _lock.FILE_NAME, ctx.config.target(target).name
+    if (found := _lock.read(path).get(name)) is None:
+        lack = f"has no entry for {name}" if path.exists() else "does not exist"
+        raise UsageError(f"{path} {lack}", f"Run `torchkiln lock {name}` with the build's options.")
+    return found
+
+
+def host_of(ctx: Context) -> str:
+    host = ctx.config.host()
+    return host.name if host else "an unknown platform"
+
+
+def with_locked_source(ctx: Context, plan: Plan) -> Overrides:
+    """The lock decides what ``--source auto`` means, and which commit a branch or a tag stands for."""
+    asked, lock = plan.overrides, _rules.lock()
+    if lock is None:
+        return asked
+    if lock.host != host_of(ctx):
+        raise _rules.OutOfDate(f"it is for builds on {lock.host}, and this machine is {host_of(ctx)}")
+    locked, is_open = lock.source, asked.source.strip().lower() == "auto"
+    kind = locked.kind if is_open and locked.kind != "path" else plan.source.kind
+    if kind != locked.kind or asked.ref not in (None, locked.ref, locked.commit if kind == "submodule" else None):
+        given = f"--source {'PATH' if locked.kind == 'path' else locked.kind}"
+        raise _rules.OutOfDate(f"it was written with {given}{f' --ref {locked.ref}' if locked.ref else ''}")
+    return replace(asked, source=kind if is_open else asked.source, ref=locked.ref and locked.commit)
+
+
+def source_of(plan: Plan, tree: source.Tree) -> _lock.Source:
+    made = tree.record
+    pieces = mirror.pieces(plan.target).pieces if made.kind == "mirror" else ()
+    return _lock.Source(
+        kind=made.kind,
+        release=made.release,
+        ref=plan.overrides.ref,
+        commit=made.commit,
+        files={piece.file: piece.sha256 for piece in pieces},
+        patches={patch.name: patch.sha256 for patch in made.patches},
+        sha256=made.sha256,
+    )
+
+
+def check_tree(plan: Plan, tree: source.Tree) -> None:
+    """Refuse a source that is not the lock's. The digest decides; the rest says why it differs."""
+    if (lock := _rules.lock()) is None:
+        return
+    locked, found = lock.source, source_of(plan, tree)
+    if locked.release != found.release:
+        raise _rules.OutOfDate(f"it is for PyTorch {locked.release}, and the source is {found.release}")
+    if changed := sorted({name for name, _ in locked.patches.items() ^ found.patches.items()}):
+        raise _rules.OutOfDate(f"these patches were added, changed or removed: {', '.join(changed)}")
+    if locked.sha256 != found.sha256:
+        moved = f", of commit {locked.commit}" if locked.commit and locked.commit != found.commit else ""
+        raise _rules.OutOfDate(f"the files of the patched source are not those that it names{moved}")

@@ -1,0 +1,80 @@
+"""Get what a build needs, under its lock and offline if asked, before anything is compiled."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from torchkiln import plan as planning
+from torchkiln import source
+from torchkiln.api import _locking, _needs
+from torchkiln.api._context import Context
+from torchkiln.core import _scratch, files
+from torchkiln.fetch import _rules, _wheels, conda, venvs
+from torchkiln.plan import Plan, Run
+from torchkiln.source import series
+
+Steps = list[Callable[[], object]]
+
+
+@contextmanager
+def for_build(ctx: Context, plan: Plan, run: Run) -> Iterator[Plan]:
+    """Yield the plan with its source. The block obeys the run's `locked` and `offline`."""
+    lock = _locking.read_lock(ctx, plan.target.name) if run.locked else None
+    with _rules.obeying(offline=run.offline, lock=lock):
+        yield with_source(ctx, plan, lambda plan: [] if run.stop_after == "source" else _conda_for_build(plan))
+
+
+def before_compiling(plan: Plan, run: Run, tree: source.Tree) -> None:
+    """Get all that the rest of a build installs, so that nothing is found absent after hours of work."""
+    _locking.check_tree(plan, tree)
+    if run.stop_after == "source":
+        return
+    wanted = _needs.python_to_build(plan, tree.path)
+    if _rules.lock() or _rules.offline():
+        wheels = wheel_steps(wanted)
+    else:
+        wheels = [partial(venvs.wheels_for, one.python, one.requirements) for one in wanted.values() if not one.foreign]
+    _rules.each([*_conda_for_build(plan), *wheels])
+
+
+def settle(ctx: Context, plan: Plan) -> Plan:
+    """Obtain the plan's source, and return the plan for the tree as it turned out to be."""
+    if plan.source.settled:
+        return plan
+    overrides = _locking.with_locked_source(ctx, plan)
+    origin = source.obtain(overrides.source, plan.target, overrides.ref)
+    patches = tuple(entry.name for entry in series.load(origin.release).select(plan.target, origin.kind))
+    found = replace(plan.source, kind=origin.kind, release=origin.release, patches=patches, present=True, origin=origin)
+    return planning.make(ctx.config.target(plan.target.name), ctx.config.host(), overrides, found)
+
+
+@contextmanager
+def patched(plan: Plan) -> Iterator[source.Tree]:
+    """A patched copy of the plan's source, apart from any build's."""
+    assert plan.source.origin is not None
+    with _scratch.folder(files.cache_dir() / "sources", "patched") as folder:
+        yield source.prepare(plan.source.origin, plan.target, folder / "src")
+
+
+def with_source(ctx: Context, plan: Plan, others: Callable[[Plan], Steps]) -> Plan:
+    """If the source is absent, what `others` lack is named with it."""
+    try:
+        return settle(ctx, plan)
+    except _rules.Absent as problem:
+        absent = list(problem.what)
+    try:
+        with suppress(_rules.OutOfDate):  # Until the source is there, the plan is a guess.
+            _rules.each(others(plan))
+    except _rules.Absent as problem:
+        absent += problem.what
+    raise _rules.Absent(absent)
+
+
+def _conda_for_build(plan: Plan) -> Steps:
+    return [partial(conda.ensure, *one) for one in _needs.conda_to_build(plan)]
+
+
+def wheel_steps(wanted: dict[str, _wheels.Wanted]) -> Steps:
+    return [partial(_wheels.obtain, one) for one in wanted.values()]
