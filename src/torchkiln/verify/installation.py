@@ -16,6 +16,7 @@ from torchkiln.fetch import venvs
 from torchkiln.formats import record
 from torchkiln.inspect.claims import machine_of
 from torchkiln.rewrite import wheel as wheels
+from torchkiln.toolchain import hosts
 from torchkiln.verify import _extensions, children, emulation
 
 # These change what is imported, or which tests upstream creates and how it judges them.
@@ -59,12 +60,13 @@ class Installation:
 
 
 def _environment(python: Path) -> dict[str, str]:
-    """The user's, less the build's toolchain and whatever would steer the tests."""
+    """The user's, less the build's toolchain and whatever would steer the tests, and with a compiler on PATH."""
     env = {name: value for name, value in _ambient.env().items() if not _STEERING.fullmatch(name)}
     toolchains = files.cache_dir() / "toolchains"
     for name in env.keys() & set(_SEARCH_PATHS):
         folders = env[name].split(os.pathsep)
         env[name] = os.pathsep.join(f for f in folders if not Path(f).is_relative_to(toolchains))
+    env = hosts.with_compiler(config.load().host(), env)
     env["PATH"] = os.pathsep.join([str(python.parent), env.get("PATH", os.defpath)])
     return env | {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
 
