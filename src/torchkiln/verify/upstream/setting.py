@@ -15,7 +15,7 @@ from torchkiln.config import Target
 from torchkiln.core import console, files
 from torchkiln.errors import UsageError
 from torchkiln.fetch import archives, venvs
-from torchkiln.source import diffs, series, submodule
+from torchkiln.source import series, submodule
 from torchkiln.source.origin import VERSION_FILE
 from torchkiln.source.patching import Overlay
 from torchkiln.verify.installation import Installation
@@ -55,7 +55,7 @@ def copy_tests(origin: source.Origin, target: Target | None, work: Path) -> Path
     shutil.copytree(origin.path / FOLDER, work / FOLDER, symlinks=True)
     overlay = Overlay(origin.path)
     entries = series.load(origin.release).select(target, origin.kind) if target else []
-    for patch in (diffs.read(entry.path) for entry in entries):
+    for patch in (entry.read() for entry in entries):
         if any((diff.new or diff.old or "").startswith(f"{FOLDER}/") for diff in patch.diffs):
             overlay.apply(patch)
     for name, content in overlay.changes.items():
