@@ -76,3 +76,10 @@ def test_an_extension_for_another_python_is_refused(kiln, tmp_path):
     torch = wheel(tmp_path, "torch", {}, tag="cp312-cp312-linux_x86_64")
     vision = wheel(tmp_path, "torchvision", {}, tag="cp311-cp311-linux_x86_64")
     assert "no torch wheel for its Python" in kiln("probe", torch, vision, status=2).err
+
+
+@pytest.mark.parametrize("command", ["probe", "test"])
+def test_offline_asks_no_index_for_what_the_cache_lacks(kiln, tmp_path, monkeypatch, command):
+    monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
+    said = kiln(command, wheel(tmp_path, "torch", {"torch/__init__.py": ""}), "--offline", status=1).err
+    assert "torchkiln fetch TARGET" in said

@@ -12,6 +12,7 @@ from torchkiln.api._policy import named_target, policy_for
 from torchkiln.config import Target
 from torchkiln.core import _ambient
 from torchkiln.errors import unknown
+from torchkiln.fetch import _rules
 from torchkiln.formats import record
 from torchkiln.verify import _extensions, installation, probes
 from torchkiln.verify.installation import Installation
@@ -60,18 +61,20 @@ def probe(
     only: Sequence[str] = (),
     timeout: float = TIMEOUT,
     extensions: Sequence[Path] = (),
+    offline: bool = False,
 ) -> ProbeResult:
     """Run the probes on a wheel in a new environment, on the torch that `python` has, or on what was last built.
 
     `only` names the probes to run, and `timeout` gives each its seconds. `extensions` are further wheels, each of
     which is installed beside the torch wheel for its Python. The probe ``import`` imports every installed extension.
+    With `offline`, only what `fetch` has put in the cache is used.
     """
     named = named_target(ctx.config, target)
     check_names(only)
     given = [*filter(None, subjects(wheel, python, named)), *map(_ambient.path, extensions)]
     reports = []
     for subject, beside in _extensions.pair(given).items() if given else [(None, [])]:
-        with opened(subject, python, probes.REQUIREMENTS, beside) as installed:
+        with _rules.obeying(offline=offline), opened(subject, python, probes.REQUIREMENTS, beside) as installed:
             policy = policy_for(ctx.config, installed.built, named)
             reports.append(probes.run(installed, policy, require_device or "none", only, timeout))
     return ProbeResult(reports)

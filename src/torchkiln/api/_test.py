@@ -16,6 +16,7 @@ from torchkiln.config import Config, Target
 from torchkiln.core import _ambient, console, files
 from torchkiln.core.units import Shard
 from torchkiln.errors import UsageError
+from torchkiln.fetch import _rules
 from torchkiln.formats import record
 from torchkiln.formats._stored import LaterFormat
 from torchkiln.report import document
@@ -47,6 +48,7 @@ class SuiteRun(msgspec.Struct, frozen=True, kw_only=True):
     strict: bool = False
     out: Path | None = None
     probe_only: Sequence[str] = ()
+    offline: bool = False
 
 
 class SuiteResult(msgspec.Struct, frozen=True):
@@ -73,7 +75,9 @@ def test(ctx: Context, wheel: Path | None = None, run: SuiteRun = SuiteRun()) ->
     built = record.beside(wheels[0]) if wheels and wheels[0] else None
     name = target.name if target else built.target if built else None
     out, remembered = _places(run, name, "only" if run.only else run.suite)
-    return _keep(_run(ctx.config, run, target, wheels, remembered, out), run, out, remembered)
+    with _rules.obeying(offline=run.offline):
+        done = _run(ctx.config, run, target, wheels, remembered, out)
+    return _keep(done, run, out, remembered)
 
 
 @in_context

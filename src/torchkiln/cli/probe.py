@@ -19,6 +19,7 @@ def add_subject_options(parser: argparse.ArgumentParser) -> None:
     add("--python", metavar="EXE", help="use the torch that this has; with a wheel, install it for this")
     add("--target", help="the target that the build is of")
     add("--require-device", type=str.lower, choices=("cuda", "mps", "none"), help="fail without this device")
+    add("--offline", action="store_true", help="use only what `torchkiln fetch` put in the cache")
 
 
 def names(listed: str) -> list[str]:
@@ -44,6 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         only=arguments.only,
         extensions=arguments.extensions,
         timeout=arguments.timeout,
+        offline=arguments.offline,
     )
     if arguments.format == "json":
         console.print_json({"schema": 1, "passed": done.passed, "subjects": done.reports})
