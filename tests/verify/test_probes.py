@@ -5,7 +5,9 @@ import pytest
 from support import artifacts
 from support.small_wheels import write
 
+from torchkiln.core import process
 from torchkiln.fetch import conda
+from torchkiln.verify import children
 
 
 def probe(kiln, python, *words, status=0):
@@ -27,6 +29,9 @@ def test_a_real_torch_passes_and_gpu_probes_never_pass_without_one(kiln):
     verdicts = probe(kiln, python, "--only=features", "--target=linux-cuda", "--require-device=cuda", status=1)
     assert "USE_CUDA is off" in verdicts["features"][1]
     assert verdicts["cuda-kernel"][0] == "failed"
+    # The operations of cuda-libraries and their right answers hold on any device.
+    code = "import probe_devices; print(probe_devices.check_libraries('cpu'))"
+    assert "cuSOLVER" in process.run([python, "-B", "-c", code], cwd=children.script("probe").parent).stdout
 
 
 @pytest.mark.parametrize(

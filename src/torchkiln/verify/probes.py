@@ -37,6 +37,7 @@ PROBES = {
     "extension": "cxx.extension",
     FIND_PACKAGE: "cxx.find_package",
     "cuda-kernel": "devices.kernel",
+    "cuda-libraries": "devices.libraries",
     "cudnn": "devices.cudnn",
     "nvrtc": "devices.nvrtc",
     "cuda-profile": "devices.profile",

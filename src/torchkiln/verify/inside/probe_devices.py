@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from probe_runtime import train
-from probe_support import NotRun, Settings, require
+from probe_support import NotRun, Settings, Wrong, require
+
+# An operation on a square matrix that torch hands to each library. Several are loaded only at their first use.
+_CUDA_LIBRARIES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "cuBLAS": lambda matrix: matrix @ matrix,
+    "cuBLASLt": lambda matrix: torch.nn.functional.linear(matrix, matrix, matrix[0]),
+    "cuFFT": lambda matrix: torch.fft.irfft(torch.fft.rfft(matrix)),
+    "cuSOLVER": lambda matrix: torch.matmul(*torch.linalg.qr(matrix)),
+    "cuSPARSE": lambda matrix: matrix.to_sparse_csr() @ matrix,
+}
 
 
 def _need(device: str, settings: Settings) -> None:
@@ -28,6 +39,27 @@ def kernel(settings: Settings) -> str:
     _need("cuda", settings)
     _agrees_with_cpu("cuda")
     return f"{torch.cuda.get_device_name()}: {train('cuda')}"
+
+
+def libraries(settings: Settings) -> str:
+    _need("cuda", settings)
+    torch.backends.cuda.preferred_linalg_library("cusolver")
+    return check_libraries("cuda")
+
+
+def check_libraries(device: str) -> str:
+    """The right answers need no library, since a build may have no FFT or LAPACK on the CPU."""
+    torch.manual_seed(0)
+    matrix = torch.randn(64, 64)
+    square = (matrix[:, :, None] * matrix).sum(1)
+    right = {"cuBLAS": square, "cuBLASLt": (matrix[:, None] * matrix).sum(2) + matrix[0], "cuSPARSE": square}
+    for name, operation in _CUDA_LIBRARIES.items():
+        try:
+            result = operation(matrix.to(device)).cpu()
+            torch.testing.assert_close(result, right.get(name, matrix), atol=5e-2, rtol=1e-2)
+        except (RuntimeError, AssertionError) as problem:
+            raise Wrong(f"{name}: {problem}") from problem
+    return ", ".join(_CUDA_LIBRARIES)
 
 
 def cudnn(settings: Settings) -> str:
