@@ -8,7 +8,7 @@ import msgspec
 from torchkiln.config import Target
 from torchkiln.core import _ambient, console, files
 from torchkiln.errors import KilnError, UsageError, closest
-from torchkiln.fetch import archives
+from torchkiln.fetch import _rules, archives
 from torchkiln.source import git, mirror, series, submodule
 from torchkiln.source.origin import VERSION_FILE, Origin, release_of
 
@@ -35,9 +35,12 @@ def obtain(spec: str, target: Target, ref: str | None = None) -> Origin:
     try:
         origin = submodule.obtain(checkout)
     except git.Unreachable as problem:
-        if choice == "submodule" or not checkout.is_release:
+        insists, refusal = choice == "submodule" or not checkout.is_release, mirror.refusal(target)
+        if _rules.offline() and (insists or refusal):
+            raise _rules.Absent([f"the checkout of {checkout.ref} in {checkout.folder}"]) from None
+        if insists:
             raise
-        if refusal := mirror.refusal(target):
+        if refusal:
             raise KilnError(f"{problem.message}, and {refusal}", git.UNREACHABLE_REMEDY) from problem
         console.warn(f"Source: the mirror, because {problem.message}. {mirror.differences(target)}")
         return mirror.obtain(target)

@@ -8,6 +8,7 @@ from pathlib import Path
 from torchkiln.core import _ambient, console, process
 from torchkiln.core._secrets import without_password
 from torchkiln.errors import KilnError
+from torchkiln.fetch import _rules
 
 REMOTE_VARIABLE = "TORCHKILN_PYTORCH_REMOTE"
 REACH_SECONDS = 10
@@ -33,6 +34,8 @@ def run(
 ) -> subprocess.CompletedProcess[str]:
     env = {name: value for name, value in _ambient.env().items() if name not in _AMBIENT}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    if _rules.offline():
+        env["GIT_ALLOW_PROTOCOL"] = "none"
     command = ["git", "-c", "core.longpaths=true", *arguments]
     return process.run(command, cwd=folder, env=env, check=check, timeout=timeout, remedy=remedy)
 
@@ -61,6 +64,8 @@ def absent_submodules(folder: Path) -> list[str]:
 
 def reach(remote: str) -> None:
     """Raise `Unreachable` unless `remote` answers. One on the network gets three tries, each longer than the last."""
+    if _rules.offline():
+        raise Unreachable(without_password(f"{remote} is not asked, as --offline is given"), _rules.FETCH_REMEDY)
     if not _ambient.which("git"):
         raise Unreachable(without_password(f"{remote} cannot be reached (git is not installed)"), UNREACHABLE_REMEDY)
     local = remote.startswith("file:") or Path(remote).is_absolute()

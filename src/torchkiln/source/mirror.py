@@ -1,13 +1,12 @@
 """A release put together from checksummed Debian and PyPI packages."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 
 from torchkiln import config
 from torchkiln.config import Target
-from torchkiln.core import _ambient, console, files
+from torchkiln.core import console, files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.fetch import archives, download
 from torchkiln.source import _submodules, submodule
@@ -101,14 +100,10 @@ def obtain(target: Target) -> Origin:
 
 def assemble(recipe: Recipe, folder: Path) -> None:
     console.step(f"Assembling the source from {len(recipe.pieces)} pinned packages")
-    pool = ThreadPoolExecutor(PARALLEL_DOWNLOADS, initializer=_ambient.inherit())
-    try:
-        for piece, archive in zip(recipe.pieces, pool.map(Piece.fetch, recipe.pieces), strict=True):
-            archives.unpack(archive, folder, piece.places)
-            for name, place in piece.take.items():
-                if not (folder / place).exists():
-                    raise KilnError(f"{archive.name} has no {name}", "Correct the mirror's recipe.")
-    finally:
-        pool.shutdown(cancel_futures=True)
+    for piece, archive in zip(recipe.pieces, download.together([one.fetch for one in recipe.pieces]), strict=True):
+        archives.unpack(archive, folder, piece.places)
+        for name, place in piece.take.items():
+            if not (folder / place).exists():
+                raise KilnError(f"{archive.name} has no {name}", "Correct the mirror's recipe.")
     for name in recipe.placeholders:
         files.write_if_changed(folder / name, b"")

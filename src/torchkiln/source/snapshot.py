@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core import files
+from torchkiln.formats import _lock
 from torchkiln.source import git
 
 # A file this young could change again within one tick of a coarse file-system clock, unseen.
@@ -30,8 +31,11 @@ class Seen(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 def source_files(root: Path) -> Iterator[str]:
-    """Relative paths of a tree's source: all that git does not ignore, or all but build output."""
-    return _list(str(root), "")
+    """Relative paths of a tree's source: all that git does not ignore, or all but build output.
+
+    Our lock file is left out, as it records the digest of the others.
+    """
+    return (name for name in _list(str(root), "") if name != _lock.FILE_NAME)
 
 
 def _list(folder: str, prefix: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from torchkiln import config
 from torchkiln.core import _ambient, console, files
 from torchkiln.core._secrets import without_password
 from torchkiln.errors import KilnError
-from torchkiln.fetch import archives
+from torchkiln.fetch import _use, archives
 from torchkiln.source import _submodules, git
 from torchkiln.source.origin import Origin, release_of, short_hash
 
@@ -70,6 +70,7 @@ def _declared_remote(here: Path) -> str | None:
 
 def obtain(checkout: Checkout) -> Origin:
     folder = checkout.folder
+    _use.hold(folder)
     lock = files.cache_dir() / "sources" / f"git-{short_hash(str(folder))}.lock"
     with files.locked(lock, str(folder)):
         if not any(folder.glob("*")):
