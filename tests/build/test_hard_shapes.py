@@ -1,6 +1,8 @@
 """What makes upstream's tree hard: generators built in the tree, downloads, nested submodules, and setup.py."""
 
+import json
 import shutil
+import sys
 
 import pytest
 from support import miniature
@@ -52,3 +54,21 @@ def test_a_download_while_configuring_is_refused_before_it_connects(project, tre
     said = project.torchkiln(*CONFIGURE, "--source", tree, status=1).stderr
     assert "tries to download" in said
     assert "transport 'http' not allowed" in said
+
+
+def test_setup_py_only_packages_and_gives_the_same_files(project, tree, tmp_path, cpu):
+    def files(wheel):
+        listed = process.run([sys.executable, "-m", "zipfile", "--list", wheel]).stdout.splitlines()[1:]
+        return {name for line in listed if (name := line.split()[0]).startswith("torch/")}
+
+    miniature.give_setuptools_shape(tree)
+    project.torchkiln("build", "linux-cpu", "--source", tree, "--set=USE_OBSERVERS=ON")
+    (wheel,) = project.wheels("linux-cpu")
+    assert files(wheel) == files(*cpu.wheels("linux-cpu"))
+    assert json.loads(project.torchkiln("audit", "--strict", "--format=json").stdout)["artifacts"][0]["passed"]
+    python = miniature.install(wheel, tmp_path / "venv")
+    assert process.run([python, "-I", "-c", f"{WORKS}; torch.call('observe', 1)"]).stdout == "10.0 4.0 2.7.0+cpu\n"
+    assert (
+        "Nothing has changed"
+        in project.torchkiln("build", "linux-cpu", "--source", tree, "--set=USE_OBSERVERS=ON").stderr
+    )
