@@ -28,11 +28,15 @@ class BudgetSpent(KilnError):
     exit_code = 75
 
 
+class _DiskFull(KilnError):
+    """What was being written at the time may be cut short."""
+
+
 def _of_system(problem: OSError) -> KilnError:
     """The error for something that the operating system refused."""
-    full = problem.errno in (errno.ENOSPC, errno.EDQUOT)
-    remedy = "Free some disk space" if full else "Check that path and its permissions"
-    return KilnError(str(problem), f"{remedy}, then run the same command.")
+    if problem.errno in (errno.ENOSPC, errno.EDQUOT):
+        return _DiskFull(str(problem), "Free some disk space, then run the same command.")
+    return KilnError(str(problem), "Check that path and its permissions, then run the same command.")
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:

@@ -16,6 +16,7 @@ from torchkiln.errors import KilnError, _of_system
 
 COMMANDS = {
     "targets": "list the targets",
+    "releases": "list the PyTorch releases and what each needs",
     "doctor": "say what a build needs and this machine lacks",
     "build": "build a target's wheel",
     "audit": "check wheels, conda packages, libtorch archives or trees without running them",

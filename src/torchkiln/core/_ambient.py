@@ -7,8 +7,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import partial
+from contextvars import ContextVar, copy_context
 from pathlib import Path
 
 _current: ContextVar[tuple[Path, Mapping[str, str]] | None] = ContextVar("ambient", default=None)
@@ -43,4 +42,5 @@ def using(working_folder: Path, variables: Mapping[str, str]) -> Iterator[None]:
 
 def inherit() -> Callable[[], object]:
     """The initializer of a thread pool whose threads are to see what this thread sees."""
-    return partial(_current.set, _current.get())
+    held = copy_context()
+    return lambda: [variable.set(value) for variable, value in held.items()]

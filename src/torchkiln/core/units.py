@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torchkiln.errors import UsageError
 
 _NUMBER = r"(\d{1,9}(?:\.\d{1,9})?)"
-_DURATION = re.compile(rf"(?:{_NUMBER}h)?(?:{_NUMBER}m(?:in)?)?(?:{_NUMBER}s)?")
+_DURATION = re.compile(rf"(?:{_NUMBER}d)?(?:{_NUMBER}h)?(?:{_NUMBER}m(?:in)?)?(?:{_NUMBER}s)?")
 
 
 class Shard(NamedTuple):
@@ -20,12 +20,12 @@ class Shard(NamedTuple):
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in a duration such as ``5h30m``."""
+    """Seconds in a duration such as ``5h30m`` or ``30d``."""
     match = _DURATION.fullmatch("".join(text.lower().split()))
-    parts = match.groups() if match else (None, None, None)
-    seconds = sum(float(part or 0) * scale for part, scale in zip(parts, (3600, 60, 1), strict=True))
+    parts = match.groups() if match else (None,) * 4
+    seconds = sum(float(part or 0) * scale for part, scale in zip(parts, (86400, 3600, 60, 1), strict=True))
     if seconds <= 0:
-        raise UsageError(f"{text!r} is not a duration", "Give one above zero, with units: 5h30m, 45m or 90s.")
+        raise UsageError(f"{text!r} is not a duration", "Give one above zero, with units: 30d, 5h30m, 45m or 90s.")
     return seconds
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchkiln.errors import KilnError
+from torchkiln.errors import KilnError, _DiskFull
 
 _ERROR = re.compile(
     r"^CMake Error|^ninja: error|^Traceback |\b(fatal )?error( [A-Z]+\d+)? ?:|undefined (reference|symbol)"
@@ -70,14 +70,14 @@ def first_error(output: str) -> str:
 
 def explain(what: str, output: str, log: Path) -> KilnError:
     if _DISK_FULL.search(output):
-        return KilnError(f"the disk filled up during {what}", "Free some space; the same command continues.")
+        return _DiskFull(f"the disk filled up during {what}", "Free some space; the same command continues.")
     where = f" at {name}" if (name := failed_output(output)) else ""
     if out_of_memory(output):
         return KilnError(
             f"{what} ran out of memory{where}",
             "Give the build more memory, or try --no-batch; the same command continues.",
         )
-    batched = "To rule out a clash within this batch, add --no-batch. " if "/batch-" in where else ""
+    batched = "To rule out a clash within this unity group, add --no-batch. " if "/batch-" in where else ""
     return KilnError(
         f"{what} failed{where}:\n{first_error(output)}",
         f"Correct that, and the same command continues. {batched}The full log is {log}.",
