@@ -11,6 +11,7 @@ from torchkiln import source
 from torchkiln.api import _delivery
 from torchkiln.api._context import Context, check_folder, in_context
 from torchkiln.api._fetch import fetch
+from torchkiln.build import _guard
 from torchkiln.build import workspace as workspaces
 from torchkiln.build._pipeline import Build
 from torchkiln.core import _ambient, console, files
@@ -46,11 +47,15 @@ def check_machine(ctx: Context, plan: Plan, run: Run) -> None:
     compiles = run.stop_after != "source"
     if compiles:
         hosts.check(plan.target, ctx.config.host())
-        workspaces.check_path(files.cache_dir(), "TORCHKILN_CACHE")
+        workspaces._check_for_compilers(files.cache_dir(), "TORCHKILN_CACHE", toolchains=True)
     if plan.toolchain.cuda_home:
+        if compiles:
+            workspaces._check_for_compilers(plan.toolchain.cuda_home, "--cuda-home")
         cuda.read_toolkit(plan.toolchain.cuda_home)
     option = "--build-dir" if run.build_dir else "--build-dir or TORCHKILN_BUILDS"
     workspaces.check_path(build_dir_of(plan, run), option, windows=os.name == "nt" and compiles)
+    if compiles:
+        workspaces._check_for_compilers(build_dir_of(plan, run), option)
 
 
 @in_context
@@ -62,6 +67,8 @@ def build(ctx: Context, plan: Plan, run: Run = Run()) -> BuildResult:
     deadline = time.monotonic() + run.time_budget if run.time_budget else None
     out = check_folder(out_of(plan, run))
     check_machine(ctx, plan, run)
+    if run.makes_wheels:
+        _delivery.announce(out)
     for warning in plan.warnings:
         console.warn(warning)
     pythons = {version: venvs.find_python(version) for version in plan.target.python}
@@ -78,7 +85,8 @@ def build(ctx: Context, plan: Plan, run: Run = Run()) -> BuildResult:
             return result
         try:
             clear_out = partial(_delivery.remove_previous_wheels, out)
-            built = Build(plan, run, ctx.cache, workspace, tree, deadline, clear_out).make_wheels(pythons)
+            with _guard.guarded(workspace):
+                built = Build(plan, run, ctx.cache, workspace, tree, deadline, clear_out).make_wheels(pythons)
             if built is None:
                 return result
             wheels = _delivery.deliver(workspace, built, plan.target.platform, out)

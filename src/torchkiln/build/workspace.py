@@ -1,6 +1,7 @@
 """A build's folder: its layout, its lock, and what one run leaves for the next."""
 
 import os
+import platform
 import re
 import time
 from collections.abc import Iterator
@@ -11,12 +12,14 @@ import msgspec
 
 from torchkiln.core import _ambient, _children, _scratch, console, files
 from torchkiln.errors import UsageError
+from torchkiln.fetch import _use
 from torchkiln.formats.record import WheelRecord
 
 MARKER = "TORCHKILN_BUILD_DIR"
 """The variable that tells the programs of a build, such as a compiler launcher, where its folder is."""
 STATE = "torchkiln-state.json"
 _LOCK = "torchkiln.lock"
+_LEDGER = "torchkiln-ledger.msgpack"
 # Windows allows 260 characters, and upstream's deepest object file takes about 200 of them.
 WINDOWS_ROOT_LIMIT = 55
 
@@ -38,6 +41,8 @@ class State(msgspec.Struct):
     """By Python version."""
     timings: dict[str, float] = {}
     peak_memory_bytes: int = 0
+    predates_ledger: bool = True
+    """An earlier torchkiln made the folder, so its files are taken as they are."""
 
 
 class Workspace:
@@ -48,8 +53,9 @@ class Workspace:
         self.venv = root / "venv"
         self.wheels = root / "wheels"
         self.logs = root / "logs"
-        self.state = State()
-        with suppress(FileNotFoundError, msgspec.DecodeError):
+        self.ledger = root / _LEDGER
+        self.state = State(predates_ledger=False)
+        with suppress(FileNotFoundError, ValueError):
             self.state = msgspec.json.decode((root / STATE).read_bytes(), type=State)
 
     def save(self) -> None:
@@ -93,10 +99,27 @@ def check_path(folder: Path, option: str, *, windows: bool = False) -> None:
         )
 
 
+def _check_for_compilers(folder: Path, option: str, *, toolchains: bool = False) -> None:
+    """CMake passes these characters on unquoted, to the shell, to the linker's ``-Wl,`` and into lists of folders.
+
+    conda-forge's compilers for Linux also write their own folder unquoted into every link command.
+    """
+    check_path(folder, option)
+    refused = "" if os.name == "nt" else ",:()\\" + " " * (toolchains and platform.system() == "Linux")
+    if odd := next((character for character in str(folder) if character in refused), None):
+        raise UsageError(
+            f"the compiler and the linker cannot use {folder}, whose path holds {odd!r}",
+            f"Choose another with {option}.",
+        )
+
+
 @contextmanager
 def opened(root: Path) -> Iterator[Workspace]:
-    if root.is_dir() and not (root / _LOCK).exists() and not (root / STATE).exists() and any(root.iterdir()):
-        raise UsageError(f"{root} holds files that are not a build's", "Give --build-dir an empty folder.")
+    ours = any((root / name).exists() for name in (_LOCK, STATE, _LEDGER))
+    if root.is_dir() and not ours and any(root.iterdir()):
+        remedy = "Give --build-dir an empty folder, or delete this one if it is what remains of a build."
+        raise UsageError(f"{root} holds files that are not a build's", remedy)
+    _use.hold(root)
     with files.locked(root / _LOCK, str(root)), _children.noted_in(root / "running") as survivors:
         if survivors:
             console.info("Stopped the processes that an earlier run left behind")

@@ -11,6 +11,8 @@ from torchkiln.formats import _stored
 
 FILE_NAME = "build.json"
 SCHEMA = 1
+_UNFINISHED = "unfinished.txt"
+"""In an output folder from the start of a build until its wheels are delivered."""
 
 
 class PatchRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,6 +41,15 @@ class WheelRecord(msgspec.Struct, frozen=True, kw_only=True):
     bytes: int
     edits: tuple[str, ...] = ()
     """The symbols that repair rebound in the wheel's binaries."""
+
+
+class UsedRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """A compiler or library of the site's own that the build used."""
+
+    name: str
+    version: str | None = None
+    path: str
+    sha256: str
 
 
 class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -71,6 +82,12 @@ class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):
     cache: dict[str, int] = {}
     """The compiler cache's ``hits`` and ``misses`` in the last run."""
     wheels: tuple[WheelRecord, ...] = ()
+    extensions: tuple[WheelRecord, ...] = ()
+    """The wheels in this folder that were built against `wheels`."""
+    site: tuple[UsedRecord, ...] = ()
+    """What came from the machine and not from pinned packages."""
+    outside: tuple[str, ...] = ()
+    """Patterns of the site's libraries that the wheel loads from where they are."""
 
 
 def write(folder: Path, record: BuildRecord) -> None:
@@ -92,13 +109,20 @@ def beside(artifact: Path) -> BuildRecord | None:
 
 
 def last_built(target: str | None = None, dist: Path = Path("dist")) -> list[Path]:
-    """The wheels of the newest build under `dist`, of `target` if one is named."""
+    """The wheels of the newest build under `dist`, of `target` if one is named. That build must have succeeded."""
     dist = _ambient.path(dist)
-    records = [path for path in dist.glob(f"*/{FILE_NAME}") if target in (None, path.parent.name)]
+    found = (path for name in (FILE_NAME, _UNFINISHED) for path in dist.glob(f"*/{name}"))
+    records = [path for path in found if target in (None, path.parent.name)]
     if not records:
         raise UsageError(
             f"nothing has been built in {dist / target if target else dist}",
             f"Name an artifact, or build one: torchkiln build {target or 'TARGET'}",
         )
     newest = max(records, key=lambda path: path.stat().st_mtime_ns)
+    if (newest.parent / _UNFINISHED).exists():
+        earlier = [*newest.parent.glob("*.whl"), *newest.parent.glob("previous/*/*.whl")]
+        raise UsageError(
+            f"the last build in {newest.parent} failed or has not finished",
+            "Run that build again" + (f", or name an earlier wheel, such as {earlier[0]}" if earlier else "."),
+        )
     return [newest.parent / wheel.file for wheel in read(newest).wheels]

@@ -1,0 +1,91 @@
+"""The files of a build folder are written by hand here. Chaos and the last test damage those of real builds."""
+
+import os
+import shutil
+from contextlib import suppress
+
+import pytest
+from support.small_wheels import write
+
+from torchkiln.build import _guard, workspace
+from torchkiln.errors import UsageError
+
+LOG = "# ninja log v7\n1\t2\t3\ta.o\tff\n2\t3\t4\tlib.so\tee\n"
+PRODUCTS = {"build/a.o": "object", "build/lib.so": "library", "build/.ninja_log": LOG, "src/made.h": "generated"}
+
+
+def run(root, products=None, *, cleanly=True):
+    """One run of a build. Returns the state as the guard left it for that run."""
+    with workspace.opened(root) as opened, suppress(OSError), _guard.guarded(opened):
+        found = opened.state.configured
+        write(root, products or {})
+        opened.state.configured = "yes"
+        opened.save()
+        if not cleanly:
+            raise OSError
+    return found
+
+
+def rewrite(path, content):
+    """As a power cut or ``cp -p`` does it: under the old time."""
+    status = path.stat()
+    path.write_text(content)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.fixture
+def root(tmp_path):
+    with workspace.opened(tmp_path / "b"):
+        write(tmp_path / "b", {"src/a.cpp": "source"})
+    run(tmp_path / "b", PRODUCTS)
+    return tmp_path / "b"
+
+
+def test_a_sound_folder_and_a_copy_of_it_are_trusted(root, tmp_path):
+    for folder in (root, shutil.copytree(root, tmp_path / "copy")):
+        assert run(folder) == "yes"
+        assert {name: (folder / name).read_text() for name in PRODUCTS} == PRODUCTS
+
+
+@pytest.mark.parametrize("content", ["obj", "\0" * len("object")])
+def test_a_damaged_object_goes_alone(root, content):
+    rewrite(root / "build/a.o", content)
+    assert run(root) == "yes"
+    assert sorted(os.listdir(root / "build")) == [".ninja_log", "lib.so"]
+
+
+@pytest.mark.parametrize("name", ["build/lib.so", "src/made.h"])
+def test_other_damage_repeats_every_step_but_the_compiles(root, name):
+    rewrite(root / name, "")
+    assert run(root) == ""
+    assert (root / "build/.ninja_log").read_text() == LOG.rpartition("2\t3\t4")[0]
+    assert (root / "build/a.o").exists()
+    assert (root / name).exists() == name.startswith("src")
+
+
+def test_what_an_unclean_run_wrote_is_not_trusted(root):
+    run(root, {"build/b.o": "half", "build/.ninja_log": f"{LOG}3\t4\t5\tb.o\tdd\n"}, cleanly=False)
+    run(root)
+    assert sorted(os.listdir(root / "build")) == [".ninja_log", "a.o", "lib.so"]
+
+
+def test_an_edit_with_an_old_time_becomes_newer_than_its_object(root):
+    (root / "src/a.cpp").write_text("edited")
+    os.utime(root / "src/a.cpp", (1000, 1000))
+    assert run(root) == "yes"
+    assert (root / "src/a.cpp").stat().st_mtime >= (root / "build/a.o").stat().st_mtime
+
+
+def test_a_lost_ledger_is_not_mistaken_for_a_folder_from_before_there_were_ledgers(root, tmp_path):
+    workspace.Workspace(root).ledger.unlink()
+    older = shutil.copytree(root, tmp_path / "older")
+    (older / workspace.STATE).write_text('{"configured": "yes"}')
+    assert (run(older), (older / "build/a.o").exists()) == ("yes", True)
+    assert (run(root), (root / "build/a.o").exists()) == ("", False)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows' tools take these")
+@pytest.mark.parametrize("name", ["a,b", "12:30", "copy (1)", "back\\slash"])
+def test_a_path_that_the_linker_or_the_shell_would_split_is_refused(tmp_path, name):
+    with pytest.raises(UsageError, match="whose path holds"):
+        workspace._check_for_compilers(tmp_path / name, "--build-dir")
