@@ -8,9 +8,8 @@ from pathlib import Path
 import msgspec
 
 from torchkiln import source
-from torchkiln.api import _delivery
+from torchkiln.api import _delivery, _obtain
 from torchkiln.api._context import Context, check_folder, in_context
-from torchkiln.api._fetch import fetch
 from torchkiln.build import _guard
 from torchkiln.build import workspace as workspaces
 from torchkiln.build._pipeline import Build
@@ -71,15 +70,21 @@ def build(ctx: Context, plan: Plan, run: Run = Run()) -> BuildResult:
         _delivery.announce(out)
     for warning in plan.warnings:
         console.warn(warning)
+    with _obtain.for_build(ctx, plan, run) as settled:
+        for warning in (warning for warning in settled.warnings if warning not in plan.warnings):
+            console.warn(warning)
+        return _carry_out(ctx, settled, run, out, deadline)
+
+
+def _carry_out(ctx: Context, plan: Plan, run: Run, out: Path, deadline: float | None) -> BuildResult:
     pythons = {version: venvs.find_python(version) for version in plan.target.python}
-    said, plan = plan.warnings, fetch(ctx, plan)
-    for warning in (warning for warning in plan.warnings if warning not in said):
-        console.warn(warning)
     assert plan.source.origin is not None
     with workspaces.opened(build_dir_of(plan, run)) as workspace:
         result = BuildResult(build_dir=workspace.root, out=out)
         with workspace.timed("source"):
             tree = source.prepare(plan.source.origin, plan.target, workspace.source)
+        with workspace.timed("toolchain"):
+            _obtain.before_compiling(plan, run, tree)
         if run.stop_after == "source":
             console.step(f"The patched source is in {tree.path}")
             return result
