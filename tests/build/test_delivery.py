@@ -33,7 +33,7 @@ def test_the_output_folder_through_a_series_of_builds(project, tmp_path):
     project.torchkiln("build", "linux-cpu", status=1)
     (kept,) = out.glob("previous/*/*.whl")
     assert (files.sha256(kept), (kept.parent / "test-smoke").is_dir()) == (first, True)
-    assert sorted(os.listdir(out)) == ["logs", "previous", "unfinished.txt"]
+    assert sorted(path.name for path in out.iterdir()) == ["logs", "previous", "unfinished.txt"]
     assert kept.name in project.torchkiln("audit", status=2).stderr
 
     # A header of the machine is replaced under its old time, as package managers do.
@@ -43,7 +43,7 @@ def test_the_output_folder_through_a_series_of_builds(project, tmp_path):
     os.utime(header, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert f"{header} has changed" in project.torchkiln("build", "linux-cpu").stderr
     assert b"OTHER_WORD" in zipfile.ZipFile(wheel).read("torch/lib/libc10.so")
-    assert not {"previous", "unfinished.txt", "test-smoke"} & set(os.listdir(out))
+    assert not {"previous", "unfinished.txt", "test-smoke"} & {path.name for path in out.iterdir()}
 
     # Another profile takes the folder, and the release wheel is kept.
     release = files.sha256(wheel)

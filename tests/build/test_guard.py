@@ -51,7 +51,7 @@ def test_a_sound_folder_and_a_copy_of_it_are_trusted(root, tmp_path):
 def test_a_damaged_object_goes_alone(root, content):
     rewrite(root / "build/a.o", content)
     assert run(root) == "yes"
-    assert sorted(os.listdir(root / "build")) == [".ninja_log", "lib.so"]
+    assert sorted(path.name for path in root.glob("build/*")) == [".ninja_log", "lib.so"]
 
 
 @pytest.mark.parametrize("name", ["build/lib.so", "src/made.h"])
@@ -66,7 +66,7 @@ def test_other_damage_repeats_every_step_but_the_compiles(root, name):
 def test_what_an_unclean_run_wrote_is_not_trusted(root):
     run(root, {"build/b.o": "half", "build/.ninja_log": f"{LOG}3\t4\t5\tb.o\tdd\n"}, cleanly=False)
     run(root)
-    assert sorted(os.listdir(root / "build")) == [".ninja_log", "a.o", "lib.so"]
+    assert sorted(path.name for path in root.glob("build/*")) == [".ninja_log", "a.o", "lib.so"]
 
 
 def test_an_edit_with_an_old_time_becomes_newer_than_its_object(root):
