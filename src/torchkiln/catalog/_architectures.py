@@ -9,7 +9,8 @@ from torchkiln.catalog.manylinux import numbers
 from torchkiln.catalog.toolchains import tables
 
 # Upstream's words for whole lists.
-_LISTS = re.compile(r"(?<![\w.-])(all|common|auto)(?![\w.-])", re.IGNORECASE)
+_LISTS = re.compile(r"(?<![\w.-])(all|common)(?![\w.-])", re.IGNORECASE)
+_AUTO = re.compile(r"(?<![\w.-])auto(?![\w.-])", re.IGNORECASE)
 
 
 def known_to(cuda: str) -> set[Arch]:
@@ -32,23 +33,26 @@ def default(platform: str, release: _releases.Cuda, cuda: str) -> list[Arch]:
     return _with_ptx(known_to(cuda).intersection(chosen))
 
 
+def with_native(words: Iterable[str]) -> list[str]:
+    """`words` with this machine's capabilities in place of ``native``, which upstream calls ``Auto``."""
+    return _machine.expand_native(_AUTO.sub("native", word) for word in words)
+
+
 def is_open(words: Iterable[str]) -> bool:
     """Whether a list's meaning depends on the toolkit or on the machine."""
-    return _machine.names_native(words := list(words)) or any(map(_LISTS.search, words))
+    return _machine.names_native(words := list(words)) or any(_LISTS.search(w) or _AUTO.search(w) for w in words)
 
 
 def expand(words: Iterable[str], platform: str, machine: str, release: _releases.Cuda, cuda: str) -> list[str]:
-    """`words` with capabilities in place of ``native`` and of upstream's ``Auto``, ``Common`` and ``All``."""
+    """`words` with capabilities in place of upstream's ``Common`` and ``All``."""
 
     def meaning(match: re.Match[str]) -> str:
-        if match[0].lower() == "auto":
-            return "native"
         if match[0].lower() == "common":
             return ";".join(map(str, default(platform, release, cuda)))
         fitting = (arch for arch in known_to(cuda) if gpu_for(arch).machine in (None, machine))
         return ";".join(map(str, _with_ptx(a for a in fitting if not a.suffix and is_made_for(release, a))))
 
-    return _machine.expand_native(_LISTS.sub(meaning, word) for word in words)
+    return [_LISTS.sub(meaning, word) for word in words]
 
 
 def _with_ptx(archs: Iterable[Arch]) -> list[Arch]:

@@ -4,17 +4,21 @@ from typing import Any
 
 import msgspec
 
-from torchkiln.config import CacheSettings, CiSettings, Skip, Suite, Table, Target
-from torchkiln.config._targets import COMPUTED
-from torchkiln.core import console
+from torchkiln.catalog.toolchains import tables
+from torchkiln.config import CacheSettings, CiSettings, SiteToolchain, Skip, Suite, Table, Target, Waiver, _targets
+from torchkiln.config._toolchain import Supplier
+from torchkiln.core import console, files
+from torchkiln.core._tables import read_toml
 
-# Where the file may say more, or less, than the finished target holds.
-_AS_WRITTEN: dict[str, Any] = {"extends": str, "platform": str, "python": str | list[str], "arch": str | list[str]}
+_ONE_OR_MORE = str | list[str]
 
 
 def schema() -> dict[str, Any]:
-    kinds = {field.name: field.type for field in msgspec.structs.fields(Target) if field.name not in COMPUTED}
-    target = _table("TargetTable", kinds | _AS_WRITTEN)
+    # The file may say more, or less, than the finished target holds.
+    site = _table("Toolchain", _kinds(SiteToolchain) | {"variables": _ONE_OR_MORE, "roots": _ONE_OR_MORE})
+    written = {"extends": str, "platform": str, "python": _ONE_OR_MORE, "arch": _ONE_OR_MORE}
+    kinds = {name: kind for name, kind in _kinds(Target).items() if name not in _targets.COMPUTED}
+    target = _table("Target", kinds | written | {"toolchain": Supplier | site})
     sections = {
         "targets": dict[str, target],  # type: ignore[valid-type]
         "cache": CacheSettings,
@@ -22,7 +26,17 @@ def schema() -> dict[str, Any]:
         "suites": dict[str, Suite],
         "skips": list[Skip],
     }
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(_table("File", sections))}
+    made = msgspec.json.schema(_table("File", sections))
+    keys = {name: table["properties"] for name, table in made["$defs"].items()}
+    keys["Target"]["platform"] = {"enum": list(read_toml(files.DATA / "targets.toml")["platforms"])}
+    keys["Target"]["blas"] = {"enum": sorted(tables().blas)}
+    for name in keys.keys() - {Waiver.__name__}:
+        keys[name] |= {key.replace("_", "-"): value for key, value in keys[name].items()}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **made}
+
+
+def _kinds(model: type[msgspec.Struct]) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(model)}
 
 
 def _table(name: str, kinds: dict[str, Any]) -> type:

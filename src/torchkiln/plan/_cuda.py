@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from torchkiln.catalog import _architectures, _machine, _releases, gpus
+from torchkiln.catalog import _architectures, _releases, gpus
 from torchkiln.catalog.gpus import Arch
 from torchkiln.catalog.manylinux import numbers
 from torchkiln.config import Target, switch
@@ -20,7 +20,7 @@ _OLDEST_PACKAGED = "12.0"
 def settle(target: Target, draft: Draft) -> Target:
     if target.platform.system == "darwin":
         raise UsageError(f"{target.name}: there is no CUDA for macOS", 'Set backend = "mps".')
-    target = _with_defaults(replace(target, arch=tuple(_machine.expand_native(target.arch))), draft)
+    target = _with_defaults(replace(target, arch=tuple(_architectures.with_native(target.arch))), draft)
     cuda, platform = target.cuda or "", target.platform
     _check_toolkit(cuda, draft)
     _check_cupti(target, draft)
