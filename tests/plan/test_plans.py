@@ -26,7 +26,7 @@ def test_every_target_has_a_plan_on_any_host_and_it_writes_nothing(kiln, tmp_pat
         ("linux-cpu --arch 9.0", "not a CUDA target"),
         ("linux-cuda --arch 12.0", "CUDA 12.8 can"),
         ("linux-cuda --arch h1000", "Did you mean H100?"),
-        ("linux-cuda --cuda 13.0", "cannot be built with CUDA 13.0"),
+        ("linux-cuda --cuda 13.4", "cannot be built with CUDA 13.4"),
         ("linux-cuda --profile quick --arch 8.0,9.0", "one architecture"),
         ("linux-cuda --set USE_CUDA=OFF", "contradicts"),
         ("linux-cuda --set USE_KINETO=0", "--cupti off"),

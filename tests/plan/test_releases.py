@@ -90,6 +90,7 @@ def test_what_chooses_the_release_and_the_toolkit(planned, words, version):
     [
         ("linux-cuda", "5.0 6.0 7.0 7.5 8.0 8.6 9.0+PTX"),
         ("linux-cuda --cuda 12.8", "5.0 6.0 7.0 7.5 8.0 8.6 9.0+PTX"),
+        ("linux-cuda --cuda 13.0", "7.5 8.0 8.6 9.0+PTX"),
         ("linux-cuda --release 2.8", "7.0 7.5 8.0 8.6 9.0 10.0 12.0+PTX"),
         ("linux-cuda --release 2.16", "7.5 8.0 8.6 9.0 10.0 12.0+PTX"),
         ("linux-cuda --release 2.16 --cuda 12.6", "5.0 6.0 7.0 7.5 8.0 8.6 9.0+PTX"),
@@ -153,6 +154,27 @@ def test_the_limits_of_a_branch_apply_once_it_is_fetched(tmp_path):
         plan.make(target, None, api.Overrides(ref="main", cuda="12.4"), fetched)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "linux-cuda --cuda 13.5 --python 3.15t",
+        "linux-cuda --cuda 12.0 --python 3.9 --cupti static --set USE_NNPACK=ON",
+        "linux-aarch64-cuda --arch thor,12.0f --set USE_KLEIDIAI=ON",
+        "win-cuda --cupti bundled",
+    ],
+)
+def test_nothing_is_refused_for_a_release_that_only_stands_in(planned, words):
+    assert planned(f"{words} --ref my-branch")["version"].startswith("2.6.0+")
+
+
+@pytest.mark.parametrize("target", ["linux-cpu", "linux-cuda", "win-cuda"])
+def test_a_commit_that_turns_out_to_be_the_default_release_is_planned_as_that(tmp_path, target):
+    target = config.load(tmp_path).target(target)
+    fetched = plan.SourceSpec(kind="submodule", release="2.6.0", patches=(), present=True)
+    by_ref, plain = (plan.make(target, None, api.Overrides(ref=ref), fetched) for ref in ("0f" * 20, None))
+    assert replace(by_ref, overrides=plain.overrides) == plain
+
+
 def test_a_tree_older_than_every_row_takes_the_oldest(planned, tree):
     tree("1.13.0a0", {"setup.py": "python_min_version = (3, 7, 0)\n"})
     made = planned("linux-cpu --source tree --release 1.13.1")
@@ -164,6 +186,8 @@ def test_a_patch_release_whose_tree_keeps_the_first_version(planned, tree, tmp_p
     fetched = plan.SourceSpec(kind="submodule", release="2.9.0", patches=(), present=True)
     for overrides in (api.Overrides(ref="v2.9.1"), api.Overrides(release="2.9")):
         assert plan.make(config.load().target("linux-cpu"), None, overrides, fetched).version == "2.9.1+cpu"
+    for overrides in (api.Overrides(ref="release/2.9"), api.Overrides(ref="ours", release="2.9")):
+        assert plan.make(config.load().target("linux-cpu"), None, overrides, fetched).version == "2.9.0+cpu"
     tree("2.9.0a0")
     assert planned("linux-cpu --source tree --release 2.9")["version"] == "2.9.0+cpu"
 

@@ -27,9 +27,11 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     add("--source", default="auto", metavar="auto|submodule|mirror|PATH", help="default: auto")
     add("--ref", help="the tag, branch or commit to check the submodule out at")
     add("--local-version", metavar="LABEL", help="what follows the + in the version; default: cpu, cu126 and so on")
+    add("--with", action="append", default=[], metavar="LIST", help="also build these: torchvision,torchaudio")
     add("--build-dir", type=Path, metavar="DIR", help="default: a folder in the cache")
 
 
 def overrides(arguments: argparse.Namespace) -> api.Overrides:
     given = {name: value for name, value in vars(arguments).items() if name in api.Overrides.__struct_fields__}
-    return api.Overrides(**given, options=parse_assignments(arguments.set))
+    names = " ".join(getattr(arguments, "with")).lower().replace(",", " ").split()
+    return api.Overrides(**given, options=parse_assignments(arguments.set), extensions=tuple(dict.fromkeys(names)))

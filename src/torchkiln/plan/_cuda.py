@@ -41,8 +41,8 @@ def _with_defaults(target: Target, draft: Draft) -> Target:
     cuda = target.cuda
     if "cuda" in target.defaulted:
         named = () if "arch" in target.defaulted else gpus.parse_archs(target.fixed_arch)
-        able = (toolkit for toolkit in _usual_toolkits(draft.release.row.cuda) if _builds(toolkit, named))
-        cuda = next(able, None)
+        toolkits = (*_usual_toolkits(draft.release.row.cuda), *(() if draft.is_sure else _packaged_toolkits()))
+        cuda = next((toolkit for toolkit in toolkits if _builds(toolkit, named)), None)
     defaults = cuda_defaults(target.platform, target.release, cuda)
     if switch(str(target.flags.get("USE_KINETO"))) == "OFF":
         defaults["cupti"] = "off"
@@ -52,7 +52,11 @@ def _with_defaults(target: Target, draft: Draft) -> Target:
 def _usual_toolkits(release: _releases.Cuda) -> list[str]:
     """The default first. The release's floor serves GPUs that its official toolkits have dropped."""
     toolkits = dict.fromkeys((release.default, *release.official, release.lowest))
-    return [toolkit for toolkit in toolkits if numbers(toolkit) >= numbers(_OLDEST_PACKAGED)]
+    return [toolkit for toolkit in toolkits if toolkit in _packaged_toolkits()]
+
+
+def _packaged_toolkits() -> list[str]:
+    return [toolkit for toolkit in _releases.toolkits().published if numbers(toolkit) >= numbers(_OLDEST_PACKAGED)]
 
 
 def _builds(toolkit: str, archs: Sequence[Arch]) -> bool:

@@ -38,7 +38,7 @@ def _plan(target: Target, host: Platform | None, overrides: Overrides, fetched: 
     tree, is_sure = _release.settle(target, overrides, fetched)
     target = replace(target, release=tree.release)
     release = _releases.release(tree.release)
-    guess = f"the release is known once the source is fetched; until then the plan is that of {tree.release}"
+    guess = f"the plan is made again once the source is fetched; {tree.release} only stands in for its release"
     remarks = (environment.stray_warning(_ambient.env()), _checks.unlisted_warning(release) if is_sure else guess)
     warnings = list(filter(None, remarks))
     draft = Draft(

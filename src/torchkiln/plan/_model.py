@@ -37,6 +37,8 @@ class Overrides(Struct, frozen=True, kw_only=True):
     local_version: str | None = None
     toolchain: str | None = None
     """``conda`` for the pinned packages, or ``system`` for the machine's compiler and libraries."""
+    extensions: tuple[str, ...] = ()
+    """``--with``: the extensions to build against each wheel, such as ``torchvision``."""
 
 
 class SourceSpec(Struct, frozen=True, kw_only=True):
@@ -48,6 +50,8 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     """Whether the source is on this machine already."""
     origin: Origin | None = None
     """The unpatched tree, once it has been fetched."""
+    sought: str | None = None
+    """The release to fetch. A checkout that was moved to another one is still found under this."""
 
     @property
     def settled(self) -> bool:

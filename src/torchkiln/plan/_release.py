@@ -53,18 +53,16 @@ def settle(target: Target, overrides: Overrides, fetched: SourceSpec | None) -> 
     """The source with its release, and whether that release is more than a guess."""
     wanted = asked(overrides)
     is_guess = wanted is None and overrides.ref is not None
-    if is_guess and target.release == _releases.DEFAULT:
-        wanted = _releases.resolve(_releases.LATEST)
     target = replace(target, release=wanted or target.release)
     found = fetched or SourceSpec(**asdict(source.describe(overrides.source, target, overrides.ref)))
+    found = replace(found, sought=target.release)
     if is_guess:
         return found, fetched is not None or found.present
     path = _ambient.path(overrides.source)
     if wanted is None and found.kind == "path":
         return found, fetched is not None or path.is_dir() or found.release in path.name
     # Upstream does not always raise version.txt for a patch release: that of 1.13.1 says 1.13.0.
-    is_exact = found.kind != "path" or (overrides.release or "").count(".") > 1
-    if is_exact and found.release == f"{series_of(target.release)}.0":
+    if _is_exact(overrides, found) and found.release == f"{series_of(target.release)}.0":
         return replace(found, release=target.release), True
     if overrides.release is not None and not _agrees(overrides.release, found.release):
         raise Conflict(
@@ -74,6 +72,13 @@ def settle(target: Target, overrides: Overrides, fetched: SourceSpec | None) -> 
             [{"source": "auto", "ref": f"v{wanted}"}],
         )
     return found, True
+
+
+def _is_exact(overrides: Overrides, found: SourceSpec) -> bool:
+    """Whether the tree is that of one named version. A branch or a folder may be anywhere in its series."""
+    if any((text or "").count(".") > 1 for text in (overrides.release, _of_ref(overrides.ref or ""))):
+        return True
+    return overrides.ref is None and found.kind != "path"
 
 
 def facts(target: Target, overrides: Overrides, spec: SourceSpec, warnings: list[str]) -> TreeFacts:

@@ -56,5 +56,7 @@ def _words(overrides: Overrides) -> Iterator[str]:
         if name == "options":
             for option, value in overrides.options.items():
                 yield from ("--set", f"{option}={value}")
+        elif name == "extensions":
+            yield from ("--with", ",".join(overrides.extensions))
         else:
             yield from (f"--{name.replace('_', '-')}", str(changed[name]))

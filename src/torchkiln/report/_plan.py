@@ -20,6 +20,7 @@ def _summary(plan: Plan, out: Path) -> dict[str, Any]:
         "cuda": target.cuda,
         "arch": target.arch,
         "cupti": target.cupti,
+        "extensions": plan.overrides.extensions,
         "out": str(out),
     }
 
