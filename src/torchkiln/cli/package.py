@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--build-number", type=int, choices=range(100), default=0, metavar="0..99", help="conda only")
     add("--bundle-cupti", action="store_true", help="libtorch only: include CUPTI under its soname")
     add("--cuda-home", type=Path, metavar="DIR", help="take that CUPTI from this toolkit")
+    add("--offline", action="store_true", help="use only what `torchkiln fetch` put in the cache")
     add_format(parser)
 
 
@@ -30,6 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
         build_number=arguments.build_number,
         bundle_cupti=arguments.bundle_cupti,
         cuda_home=arguments.cuda_home,
+        offline=arguments.offline,
     )
     if arguments.format == "json":
         console.print_json({"schema": 1, "path": made, "sha256": files.sha256(made)})

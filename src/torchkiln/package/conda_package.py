@@ -1,30 +1,43 @@
 """A wheel as a ``.conda`` package, in a folder that is a channel."""
 
-import asyncio
 import configparser
 import re
 import shutil
+import sys
 import tarfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import zstandard
 
 from torchkiln.audit.subject import Subject
-from torchkiln.core import console, files, resources
+from torchkiln.core import console, files, process, resources
 from torchkiln.errors import KilnError, UsageError
+from torchkiln.fetch import _rules
 from torchkiln.package import conda_specs
 from torchkiln.rewrite import elf, zips
 from torchkiln.rewrite.wheel import Wheel
+from torchkiln.wheel import _spdx, licences
 
 # conda puts the environment's path in place of this.
 _PREFIX = "/opt/anaconda1anaconda2anaconda3"
 _LEVEL = 9
+# rattler hands its result over from a thread of its own, which is still inside Python when the caller has the result.
+# An interpreter that shuts down under that thread crashes. So this runs in a process that never shuts down.
+_INDEXER = """
+import asyncio, os, sys
+from rattler.index import index_fs
+asyncio.run(index_fs(sys.argv[1], write_zst=False, write_shards=False, force=True))
+os._exit(0)
+"""
 
 
 def make(wheel: Wheel, subject: Subject, build_number: int, epoch: int) -> Path:
     """Returns ``SUBDIR/NAME.conda``, beside the unpacked wheel."""
     index, work = conda_specs.index(subject, build_number, epoch), wheel.root.parent
+    index["license"] = _spdx.stated_by(wheel) or index["license"]
+    if subject.facts.cuda and subject.facts.system == "linux" and not _rules.offline():
+        conda_specs.warn_if_unsolvable(index)
+    licences.copy_texts(_spdx.wheel_texts(wheel), work / "about" / "info" / "licenses")
     windows, prefix = subject.facts.system == "windows", work / "prefix"
     site = prefix / ("Lib" if windows else f"lib/python{conda_specs.python_of(subject)}") / "site-packages"
     if subject.facts.system == "linux":
@@ -54,7 +67,7 @@ def make(wheel: Wheel, subject: Subject, build_number: int, epoch: int) -> Path:
         "about.json": {"home": "https://pytorch.org/", "license": index["license"], "summary": "PyTorch"},
     }
     for name, content in described.items():
-        files.write_if_changed(prefix / "info" / name, console.to_json(content))
+        files.write_if_changed(work / "about" / "info" / name, console.to_json(content))
     files.write_if_changed(work / "metadata.json", b'{"conda_pkg_format_version": 2}')
 
     stem = f"{index['name']}-{index['version']}-{index['build']}"
@@ -62,8 +75,8 @@ def make(wheel: Wheel, subject: Subject, build_number: int, epoch: int) -> Path:
     package.parent.mkdir()
     with zips.writing(package, epoch) as archive:
         archive.add("metadata.json", work / "metadata.json", compress=False)
-        for part, members in (("pkg", names), ("info", [f"info/{name}" for name in described])):
-            _tar(work / "part", prefix, members, epoch)
+        for part, root in (("pkg", prefix), ("info", work / "about")):
+            _tar(work / "part", root, epoch)
             archive.add(f"{part}-{stem}.tar.zst", work / "part", compress=False)
     return package
 
@@ -78,9 +91,7 @@ def _search_the_environment(wheel: Wheel) -> None:
 
 def _drop_requirements(wheel: Wheel) -> None:
     """Or pip would install NVIDIA's libraries a second time, and miss what the package leaves optional."""
-    path = wheel.dist_info / "METADATA"
-    line = rf"(?m)^Requires-Dist: (nvidia-|cuda-toolkit|{conda_specs.OPTIONAL}\b).*\n"
-    path.write_bytes(re.sub(line, "", files.read_text(path)).encode())
+    wheel.edit_metadata(rf"\nRequires-Dist: (nvidia-|cuda-toolkit|{conda_specs.OPTIONAL}\b).*", "")
 
 
 def _write_scripts(wheel: Wheel, prefix: Path, windows: bool) -> list[str]:
@@ -101,10 +112,10 @@ def _write_scripts(wheel: Wheel, prefix: Path, windows: bool) -> list[str]:
     return written
 
 
-def _tar(path: Path, root: Path, names: Sequence[str], epoch: int) -> None:
+def _tar(path: Path, root: Path, epoch: int) -> None:
     compressor = zstandard.ZstdCompressor(level=_LEVEL, threads=resources.cores())
     with compressor.stream_writer(path.open("wb")) as stream, tarfile.open(fileobj=stream, mode="w|") as archive:
-        for name in names:
+        for name in zips.listing(root):
             member = tarfile.TarInfo(name)
             member.size, member.mode, member.mtime = (root / name).stat().st_size, zips.mode_of(root / name), epoch
             with (root / name).open("rb") as content:
@@ -112,10 +123,9 @@ def _tar(path: Path, root: Path, names: Sequence[str], epoch: int) -> None:
 
 
 def index_channel(channel: Path) -> None:
-    from rattler.index import index_fs
-
     (channel / "noarch").mkdir(exist_ok=True)
-    try:
-        asyncio.run(index_fs(channel.resolve(), write_zst=False, write_shards=False, force=True))
-    except Exception as problem:  # rattler's errors share no base class
-        raise KilnError(f"cannot index {channel}: {problem}", "Move damaged packages out of it.") from problem
+    with files.locked(files.cache_dir() / "locks" / f"channel-{files.digest(channel.resolve())[:8]}", str(channel)):
+        done = process.run([sys.executable, "-P", "-c", _INDEXER, channel.resolve()], check=False)
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2]
+        raise KilnError(f"cannot index {channel}: {reason}", "Move damaged packages out of it.")

@@ -1,7 +1,8 @@
 """What a conda package made from a wheel says of itself: its ``index.json``."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import Version
@@ -9,8 +10,9 @@ from packaging.version import Version
 from torchkiln.audit import features
 from torchkiln.audit.subject import Subject
 from torchkiln.catalog import manylinux, nvidia
-from torchkiln.core import files
-from torchkiln.errors import UsageError
+from torchkiln.core import console, files
+from torchkiln.errors import KilnError, UsageError
+from torchkiln.fetch import _conda_packages
 from torchkiln.inspect.claims import Dependency
 
 NAME = "pytorch"
@@ -26,6 +28,8 @@ ACCELERATED_BUILD_OFFSET = 100
 # Only torch.compile needs it. Were it required, a channel without that version would have solvers take the CPU build.
 OPTIONAL = "triton"
 _RENAMED = {"typing-extensions": "typing_extensions", "opt-einsum": "opt_einsum"}
+# Later releases of cuDNN 9 dropped the GPUs before this one.
+_CUDNN_OLDEST_GPU = (7, 5)
 # The first GCC whose libstdc++ has a symbol version.
 _GCC = {(3, 4, 29): 11, (3, 4, 30): 12, (3, 4, 31): 13, (3, 4, 32): 13, (3, 4, 33): 14, (3, 4, 34): 15}
 
@@ -69,7 +73,27 @@ def _cuda_specs(subject: Subject) -> Iterator[str]:
         elif library := nvidia.library_for(name):
             # cuda-version holds the parts of the toolkit together.
             versions = "" if library.abi else stated.get(library.distribution(int(major)), "")
-            yield spec_of(Dependency(library.conda, re.sub(r"^==([\d.]+)$", r"~=\1", versions)))
+            yield spec_of(Dependency(library.conda, _widened(library, versions, subject)))
+
+
+def _widened(library: nvidia.Library, versions: str, subject: Subject) -> str:
+    """For an exact pin, every release that can stand in for it. PyTorch refuses an older cuDNN than its own."""
+    if not (pin := re.fullmatch(r"==(\d+)\.(\d+)[\d.]*", versions)):
+        return versions
+    major, minor = int(pin[1]), int(pin[2])
+    archs = (arch for code in subject.facts.gpu_code.values() for arch in code.sass)
+    old_gpus = any(manylinux.numbers(arch.rstrip("af")) < _CUDNN_OLDEST_GPU for arch in archs)
+    # Before its release 1, a library may change its interface in any minor release.
+    narrow = major == 0 or (library.name == "cudnn" and old_gpus)
+    return f">={major}.{minor},<{f'{major}.{minor + 1}' if narrow else major + 1}"
+
+
+def warn_if_unsolvable(index: Mapping[str, Any]) -> None:
+    """The package is right all the same: its users may have another channel for what conda-forge lacks."""
+    try:
+        _conda_packages.solve([spec for spec in index["depends"] if not spec.startswith("__")], index["subdir"])
+    except KilnError as problem:
+        console.warn(f"a trial solve of the package's dependencies failed: {problem.message}")
 
 
 def _system_specs(subject: Subject) -> Iterator[str]:
@@ -102,11 +126,13 @@ def index(subject: Subject, build_number: int, epoch: int) -> dict[str, object]:
     }
     number = build_number + ACCELERATED_BUILD_OFFSET * bool(cuda or mps)
     backend = f"cuda{(facts.cuda or '').replace('.', '')}" if cuda else "mps" if mps else "cpu"
-    quick = "_quick" if "quick" in (version.local or "") else ""
+    # The local version is the back end alone unless the build was given a label or the quick profile.
+    own = (backend, backend.replace("cuda", "cu"))
+    label = "".join(f"_{part}" for part in (version.local or backend).split(".") if part not in own)
     return {
         "name": NAME,
         "version": version.public,
-        "build": f"{backend}{quick}_py{digits}_h{files.digest(sorted(depends), facts.gpu_code)[:7]}_{number}",
+        "build": f"{backend}{label}_py{digits}_h{files.digest(sorted(depends), facts.gpu_code)[:7]}_{number}",
         "build_number": number,
         "constrains": [spec_of(d) for d in ordinary if d.name == OPTIONAL],
         "depends": sorted(depends),

@@ -9,7 +9,7 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from torchkiln.core import files
+from torchkiln.core import _scratch, files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.formats import record
 from torchkiln.rewrite import wheel as wheels
@@ -64,6 +64,7 @@ def write(found: Sequence[Path], out: Path) -> list[Path]:
         if other != wheel and files.sha256(other) != files.sha256(wheel):
             raise KilnError(f"{other} and {wheel} have one name and different contents", "Index them apart.")
     for place, wheel in places.items():
+        _scratch.sweep(place.parent)
         if not place.exists():
             with files.replacing(place) as scratch:
                 try:

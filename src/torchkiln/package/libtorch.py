@@ -13,7 +13,7 @@ from torchkiln.inspect.binaries import read_binary, stem
 from torchkiln.rewrite import elf, zips
 from torchkiln.rewrite.wheel import Wheel
 from torchkiln.toolchain import cuda
-from torchkiln.wheel import licences
+from torchkiln.wheel import _spdx, licences
 
 _KEPT = ("include", "lib", "share")
 
@@ -32,9 +32,8 @@ def make(wheel: Wheel, subject: Subject, epoch: int) -> Path:
             elf.Editor(path, binary, elf.page_size_of(binary)).set_rpath(("$ORIGIN",))
 
     members = {f"{top}/{name}": wheel.torch / top / name for top in _KEPT for name in zips.listing(wheel.torch / top)}
-    for name in zips.listing(wheel.dist_info):
-        if name.upper().startswith(("LICEN", "NOTICE")):
-            members[f"licenses/{name.removeprefix('licenses/')}"] = wheel.dist_info / name
+    members |= {f"licenses/{name}": path for name, path in _spdx.wheel_texts(wheel).items()}
+    members |= {f"sboms/{path.name}": path for path in wheel.dist_info.glob("sboms/*.json")}
     stated = {"build-version": str(wheel.version), "build-hash": subject.claims.version_py.get("git_version") or ""}
     for name, text in stated.items():
         members[name] = wheel.root / name

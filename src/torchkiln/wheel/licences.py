@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core import _ambient, console, files, process
+from torchkiln.fetch import _conda_packages
 from torchkiln.formats._sbom import Component, Role, purl
 from torchkiln.rewrite.wheel import Wheel
 from torchkiln.wheel import _spdx
@@ -79,10 +80,10 @@ def _from_conda(library: Path) -> _Package | None:
         if wanted not in record.files:
             continue
         texts = {Path(name).name: prefix / name for name in record.files if "share/licenses/" in name}
-        # The recorded folder is gone if the cache has been copied to another machine.
-        for unpacked in (record.extracted_package_dir, files.cache_dir() / "conda" / "packages" / path.stem):
-            if unpacked and (store := Path(unpacked, "info", "licenses")).is_dir():
-                texts |= {text.relative_to(store).as_posix(): text for text in store.rglob("*")}
+        store = prefix / _conda_packages.LICENCES / record.name
+        if not store.is_dir() and record.extracted_package_dir:  # The user's own environment.
+            store = Path(record.extracted_package_dir, "info", "licenses")
+        texts |= {text.relative_to(store).as_posix(): text for text in store.rglob("*")}
         return _Package(
             texts={name: text for name, text in texts.items() if text.is_file()},
             label=f"conda package {record.name} {record.version}",
