@@ -9,31 +9,54 @@ from torchkiln.config import Platform
 from torchkiln.core import files
 from torchkiln.fetch import conda, venvs
 
+_QEMU = ("qemu", ("qemu-execve-aarch64",), None)
+_SYSROOT = "aarch64-conda-linux-gnu/sysroot"
+# It has no extension of ARMv8.0. qemu's default has them all, and would run code that real machines cannot.
+_PROCESSOR = "cortex-a53"
+# Every manylinux system has these, and the sysroot does not.
+_RUNTIME = ("libgcc_s.so.1", "libstdc++.so.6", "libz.so.1")
+
 
 def serves(host: Platform | None, platform_tag: str, machine: str | None) -> bool:
     return host is not None and host.name == "linux-x86_64" and "linux" in platform_tag and machine == "aarch64"
 
 
-def command() -> list[str]:
-    """What goes in front of an aarch64 program. It gets glibc 2.34."""
-    prefix = conda.ensure("qemu", ["qemu-execve-aarch64"]).path
-    return [str(prefix / "bin/qemu-execve-aarch64"), "-L", str(prefix / "aarch64-conda-linux-gnu/sysroot")]
+def environments(version: str) -> list[tuple[str, Sequence[str], str | None]]:
+    """The label, the specs and the platform of the conda packages that emulate Python `version`."""
+    threading = ["python-freethreading"] if version.endswith("t") else []
+    return [_QEMU, ("python", [f"python={version.removesuffix('t')}", "libstdcxx", *threading], "linux-aarch64")]
+
+
+def uv_options(version: str) -> tuple[str, ...]:
+    """What makes uv choose wheels for the emulated Python."""
+    return ("--python-platform", "aarch64-manylinux_2_34", "--python-version", version)
+
+
+def command(root: Path | None = None) -> list[str]:
+    """What goes in front of an aarch64 program. It gets glibc 2.34, or the system that is in `root`."""
+    prefix = conda.ensure(*_QEMU).path
+    return [str(prefix / "bin/qemu-execve-aarch64"), "-cpu", _PROCESSOR, "-L", str(root or prefix / _SYSROOT)]
 
 
 def install(folder: Path, version: str, requirements: Sequence[str | Path]) -> Path:
     """Install `requirements` in `folder`, and return a script that stands in for the interpreter."""
-    prefix = conda.ensure("python", [f"python={version}", "libstdcxx"], "linux-aarch64").path
+    qemu, prefix = (conda.ensure(*one).path for one in environments(version))
     shutil.rmtree(folder, ignore_errors=True)
-    foreign = [
-        "--python-platform",
-        "aarch64-manylinux_2_34",
-        "--python-version",
-        version,
-        "--only-binary=:all:",
-    ]
-    venvs.install(venvs.find_python(venvs.RUNNING_VERSION), ["--target", folder / "site", *foreign, *requirements])
-    words = [*command(), "-E", f"PYTHONPATH={folder / 'site'}", str(prefix / f"bin/python{version}")]
+    options = ["--target", str(folder / "site"), *uv_options(version), "--only-binary=:all:"]
+    venvs.install(venvs.find_python(venvs.RUNNING_VERSION), [*options, *requirements])
+    root = _lay_system(folder / "root", qemu / _SYSROOT, prefix)
+    words = [*command(root), "-E", f"PYTHONPATH={folder / 'site'}", str(prefix / f"bin/python{version}")]
     script = folder / "bin" / "python"
     files.write_if_changed(script, f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     script.chmod(0o755)
     return script
+
+
+def _lay_system(root: Path, sysroot: Path, prefix: Path) -> Path:
+    """The C++ runtime goes where the loader looks last, as on a real machine, so that no search path can hide it."""
+    (root / "lib64").mkdir(parents=True)
+    (root / "lib").symlink_to("lib64")
+    (root / "usr").symlink_to(sysroot / "usr")
+    for library in (*sysroot.glob("lib64/*"), *(prefix / "lib" / name for name in _RUNTIME)):
+        (root / "lib64" / library.name).symlink_to(library)
+    return root
