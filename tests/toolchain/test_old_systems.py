@@ -58,11 +58,11 @@ def test_the_wheel_imports_with_glibc_2_28_and_the_runtime_of_gcc_7(tmp_path_fac
         archive.extractall(tmp_path)
     python = conda.ensure("python", [f"python={venvs.RUNNING_VERSION}"]).path / "bin/python"
     code = (
-        "import os, torch; print(os.confstr('CS_GNU_LIBC_VERSION'), torch.call('sum_up_to', 4));"
+        "import os, torch; print(os.confstr('CS_GNU_LIBC_VERSION'), torch.call('digits', 1234));"
         "print(*{line.split('/')[-1] for line in open('/proc/self/maps') if 'libstdc++' in line})"
     )
     said = process.run([*tools.old_system(), python, "-c", code], cwd=tmp_path).stdout
-    assert said.split() == ["glibc", "2.28", "10.0", "libstdc++.so.6.0.24"]
+    assert said.split() == ["glibc", "2.28", "4.0", "libstdc++.so.6.0.24"]
 
 
 def test_the_record_names_what_was_asked_for_and_not_what_the_tools_run_on(toolchain):

@@ -4,10 +4,12 @@ import re
 import tomllib
 from collections.abc import Mapping
 from functools import cache
+from itertools import starmap
 
 import msgspec
+from msgspec.structs import replace
 
-from torchkiln.catalog.manylinux import numbers
+from torchkiln.catalog import _releases
 from torchkiln.core import files
 from torchkiln.core._tables import Table
 
@@ -32,16 +34,17 @@ class Component(Table, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     libstdcxx: str | None = None
     subdir: str | None = None
+    unless: dict[str, Fact | list[str]] = {}
+    """Conditions like those of `when`, which exclude the component if they all hold."""
 
     def applies(self, facts: Mapping[str, Fact], requested: Mapping[str, str]) -> bool:
-        for key, wanted in self.when.items():
+        def holds(key: str, wanted: Fact | list[str]) -> bool:
             if key == "flag":
-                holds = requested.get(str(wanted), "OFF") != "OFF"
-            else:
-                holds = facts[key] in wanted if isinstance(wanted, list) else facts[key] == wanted
-            if not holds:
-                return False
-        return True
+                return requested.get(str(wanted), "OFF") != "OFF"
+            return facts.get(key) in wanted if isinstance(wanted, list) else facts.get(key) == wanted
+
+        excluded = self.unless and all(starmap(holds, self.unless.items()))
+        return all(starmap(holds, self.when.items())) and not excluded
 
 
 class ToolkitStep(Table, frozen=True, kw_only=True):
@@ -69,18 +72,16 @@ class Tables(Table, frozen=True, kw_only=True):
     needs_source: dict[str, str]
     parts: tuple[Component, ...] = msgspec.field(name="components")
 
-    def nearest_release(self, version: str) -> str:
-        """The newest row that is not after `version`, or else the oldest."""
-        names = sorted(self.releases, key=numbers)
-        return next((name for name in reversed(names) if numbers(name) <= numbers(version)[:2]), names[0])
-
     def release(self, version: str) -> Release:
-        return self.releases[self.nearest_release(version)]
+        found = _releases.release(version)
+        return Release(cuda_from=found.row.cuda.lowest, cuda_below=found.row.cuda.below, triton=found.pins.triton)
 
 
 @cache
 def tables() -> Tables:
-    return msgspec.convert(tomllib.loads(files.read_text(files.DATA / "toolchains.toml")), Tables)
+    read = msgspec.convert(tomllib.loads(files.read_text(files.DATA / "toolchains.toml")) | {"releases": {}}, Tables)
+    releases = {_releases.series_of(one.version): read.release(one.version) for one in _releases.listed()}
+    return replace(read, releases=releases)
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
@@ -90,6 +91,6 @@ def fill(template: str, values: Mapping[str, str]) -> str:
 
 def toolkit_specs(version: str, system: str) -> list[str]:
     """The packages of the CUDA toolkit that a native build installs."""
-    facts: dict[str, Fact] = {"backend": "cuda", "own_toolkit": False, "cross": False, "cupti": "shared"}
+    facts: dict[str, Fact] = {"backend": "cuda", "own_toolkit": False, "cross": False, "cuda": version}
     chosen = (p for p in tables().parts if p.name == "toolkit" and p.applies(facts | {"system": system}, {}))
     return [fill(spec, {"cuda_version": version}) for component in chosen for spec in component.packages]

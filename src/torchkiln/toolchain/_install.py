@@ -12,7 +12,7 @@ from torchkiln.config import Target
 from torchkiln.core import _ambient, process
 from torchkiln.errors import KilnError
 from torchkiln.fetch import conda
-from torchkiln.toolchain import _cxx_runtime, architectures, cross_toolkit, cuda, hosts
+from torchkiln.toolchain import _cxx_runtime, _nvidia_wheels, architectures, cross_toolkit, cuda, hosts
 from torchkiln.toolchain._spec import ToolchainSpec
 
 _LINKER_FLAGS = tuple(f"CMAKE_{kind}_LINKER_FLAGS" for kind in ("EXE", "MODULE", "SHARED"))
@@ -88,10 +88,13 @@ def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], bas
     own = {name: find_program(name, package) for name, package in required_programs(spec).items()}
     folders, versions = _install(spec)
     versions |= {name: process.run([path, "-dumpfullversion"]).stdout.strip() for name, path in own.items()}
-    if wheels := [fill(line, spec.words) for component in spec.components for line in component.wheels]:
-        cuda_home = cross_toolkit.ensure(folders["toolkit"], wheels, target.platform.machine)
-        versions |= cross_toolkit.versions(cuda_home, target.cuda or "")
+    for name, lines in spec.wheels.items():
+        folders[name] = _nvidia_wheels.ensure(name, lines, target.platform.machine)
+        versions |= _nvidia_wheels.versions(folders[name], target.cuda or "")
     words = spec.words | {name: folder.as_posix() for name, folder in folders.items()}
+    if lines := spec.wheels.get("toolkit_wheels", ()):
+        compiler = cmake_settings(spec, words)[0]["CMAKE_C_COMPILER"]
+        cuda_home = cross_toolkit.ensure(folders["toolkit"], lines, target.platform.machine, compiler)
     for component in spec.components:
         if component.libstdcxx:
             given = (component.defines["CMAKE_CXX_COMPILER"], component.libstdcxx, _OLDEST_RUNTIME)
@@ -113,6 +116,8 @@ def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], bas
     cupti = None
     if toolkit:
         library_dirs += toolkit.library_dirs(target.platform)
+        if cub := toolkit.cub_apart(target.platform):
+            defines["CUB_INCLUDE_DIR"] = cub.as_posix()
         if target.cupti != "off":
             found = _chosen_cupti(options) or cuda.find_cupti(toolkit, target.cupti, target.platform)
             cupti = found.library

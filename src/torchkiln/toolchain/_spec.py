@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from torchkiln.catalog import _releases
 from torchkiln.catalog.toolchains import Component, Fact, fill, tables
 from torchkiln.config import Target
 
@@ -26,21 +27,37 @@ class ToolchainSpec(msgspec.Struct, frozen=True, kw_only=True):
     cuda_home: Path | None = None
     """The user's own CUDA toolkit."""
 
+    @property
+    def wheels(self) -> dict[str, tuple[str, ...]]:
+        """NVIDIA's wheels, by the name of the folder that they go into."""
+        found: dict[str, tuple[str, ...]] = {}
+        for one in (one for one in self.components if one.wheels):
+            found[one.name] = (*found.get(one.name, ()), *(fill(line, self.words) for line in one.wheels))
+        return found
+
+    def summary(self) -> dict[str, list[str]]:
+        """What each component is taken from."""
+        conda = {name: [one for one in group.specs if not one.startswith("!")] for name, group in self.packages.items()}
+        return conda | {name: list(lines) for name, lines in self.wheels.items()}
+
 
 def choose(
     target: Target, options: Mapping[str, str], *, profile: str, source: str, cross: bool, cuda_home: Path | None
 ) -> ToolchainSpec:
     platform = target.platform
+    libraries = _releases.release(target.release).libraries(target.cuda) if target.cuda else {}
     facts: dict[str, Fact] = {
         "system": platform.system,
         "platform": platform.name,
         "backend": target.backend,
         "blas": target.blas,
         "cuda": target.cuda or "",
+        "cudnn": ".".join(libraries.get("cudnn", "").split(".")[:2]),
         "cupti": target.cupti,
         "profile": profile,
         "release": target.release.rpartition(".")[0],
         "source": source,
+        "free_threaded": target.python[0].endswith("t"),
         "cross": cross,
         "own_toolkit": cuda_home is not None,
     }
@@ -54,6 +71,8 @@ def choose(
         "deployment_target": target.deployment_target or "",
         "python": target.python[0],
         "python_digits": target.python[0].replace(".", ""),
+        "python_number": target.python[0].removesuffix("t"),
+        **{f"{name}_version": version for name, version in libraries.items()},
     }
     packages: dict[str, Packages] = {}
     for one in (one for one in components if one.packages):

@@ -1,6 +1,8 @@
-"""A CUDA toolkit for another processor: this machine's nvcc and headers, with the libraries of NVIDIA's wheels."""
+"""One CUDA toolkit out of conda-forge's and NVIDIA's wheels.
 
-import importlib.metadata
+The wheels fill the gaps in this machine's toolkit. For another processor they are all of its libraries.
+"""
+
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +10,12 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from torchkiln.catalog import nvidia
-from torchkiln.core import console, files, process
-from torchkiln.fetch import archives, venvs
+from torchkiln.core import files, process
+from torchkiln.fetch import archives
+from torchkiln.toolchain import _nvidia_wheels, cuda
+from torchkiln.toolchain._nvidia_wheels import link_all, versions
+
+__all__ = ["ensure", "versions"]
 
 _PROGRAMS = ("bin2c", "crt", "cudafe++", "fatbinary", "nvlink", "ptxas")
 _PROFILE = """\
@@ -21,51 +26,41 @@ PATH += $(CICC_PATH):$(_HERE_):
 INCLUDES += "-I$(TOP)/include" $(_SPACE_)
 LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64/stubs" "-L$(TOP)/lib64"
 """
+_CCCL = 'SYSTEM_INCLUDES += "-isystem" "$(TOP)/include/cccl" $(_SPACE_)\n'
 _EMPTY_ARCHIVE = b"!<arch>\n"
 
 
-def ensure(native: Path, wheels: Sequence[str], machine: str) -> Path:
-    """`native` is the conda prefix of this machine's toolkit. The result has the layout of NVIDIA's installer."""
-    folder = native.with_name(f"toolkit-{machine}-{files.digest(native.name, wheels)[:8]}")
-    return archives.made_once(folder, lambda into: _assemble(native, wheels, machine, into))
+def ensure(native: Path, wheels: Sequence[str], machine: str, compiler: str | None = None) -> Path:
+    """The result has the layout of NVIDIA's installer.
+
+    `native` is the conda prefix of this machine's toolkit, and `compiler` a C compiler for `machine`.
+    """
+    laid = _nvidia_wheels.ensure("toolkit_wheels", wheels, machine)
+    folder = native.with_name(f"toolkit-{machine}-{files.digest(native, laid)[:8]}")
+    compiler = compiler or f"{machine}-linux-gnu-gcc"
+    return archives.made_once(folder, lambda into: _assemble(native, laid, machine, compiler, into))
 
 
-def versions(home: Path, cuda: str) -> dict[str, str]:
-    """The versions of the libraries in such a toolkit, under their conda names."""
-    installed = {found.name: found.version for found in importlib.metadata.distributions(path=[str(home / "wheels")])}
-    names = {library.distribution(int(cuda.partition(".")[0])): library.conda for library in nvidia.libraries()}
-    return {names[name]: version for name, version in installed.items() if name in names}
-
-
-def _assemble(native: Path, wheels: Sequence[str], machine: str, home: Path) -> None:
-    console.step(f"Installing for {machine}: {' '.join(wheels)}")
-    foreign = ["--python-platform", f"{machine}-manylinux_2_34", "--only-binary=:all:"]
-    venvs.install(venvs.find_python(venvs.RUNNING_VERSION), ["--target", home / "wheels", *foreign, "--", *wheels])
-    own = native / "targets" / "x86_64-linux"
-    for name in ("bin", "include", "lib64/stubs"):
-        (home / name).mkdir(parents=True)
+def _assemble(native: Path, laid: Path, machine: str, compiler: str, home: Path) -> None:
+    own = next(native.glob("targets/*/include/cuda.h")).parents[1]
+    link_all(home, (native / "nvvm", laid / "wheels"), home)
+    link_all(home / "bin", (native / "bin" / program for program in _PROGRAMS), home)
     shutil.copy(native / "bin" / "nvcc", home / "bin")  # It looks for the rest beside its real path.
-    (home / "bin" / "nvcc.profile").write_text(_PROFILE, encoding="utf-8")
-    for name in ("nvvm", *(f"bin/{program}" for program in _PROGRAMS)):
-        (home / name).symlink_to(native / name)
+    (home / "bin" / "nvcc.profile").write_text(_PROFILE + _CCCL * (own / "include/cccl").is_dir(), encoding="utf-8")
+    link_all(home / "include", (*own.glob("include/*"), *laid.glob("include/*")), home)
 
-    for header in (*own.glob("include/*"), *home.glob("wheels/nvidia/*/include/*.h")):
-        _link(home / "include" / header.name, header, home)
-    for library in sorted(home.glob("wheels/nvidia/*/lib/lib*.so.*")):
-        for name in (library.name, f"{library.name.partition('.so.')[0]}.so"):
-            _link(home / "lib64" / name, library, home)
-    # CMake links this into everything. Only kernels that launch kernels use it, and the wheels lack it.
-    (home / "lib64" / "libcudadevrt.a").write_bytes(_EMPTY_ARCHIVE)
-    _stub(own / "lib/stubs/libcuda.so", home / "lib64/stubs/libcuda.so", machine)
-
-
-def _link(link: Path, target: Path, home: Path) -> None:
-    """The first file of a name wins. Links inside `home` are relative, as it is renamed when complete."""
-    if not link.is_symlink():
-        link.symlink_to(Path("..", target.relative_to(home)) if target.is_relative_to(home) else target)
+    cross = own.name not in cuda.TARGET_FOLDERS[machine]
+    for source in (laid,) if cross else (own, laid):
+        link_all(home / "lib64", source.glob("lib/lib*"), home)
+        link_all(home / "lib64/stubs", source.glob("lib/stubs/lib*"), home)
+    if cross:
+        # CMake links this into everything. Only kernels that launch kernels use it, and the wheels may lack it.
+        if not (runtime := home / "lib64/libcudadevrt.a").exists():
+            runtime.write_bytes(_EMPTY_ARCHIVE)
+        _stub(own / "lib/stubs/libcuda.so", home / "lib64/stubs/libcuda.so", compiler)
 
 
-def _stub(original: Path, stub: Path, machine: str) -> None:
+def _stub(original: Path, stub: Path, compiler: str) -> None:
     """A library with the driver's names, to link against."""
     with original.open("rb") as stream:
         table = ELFFile(stream).get_section_by_name(".dynsym")
@@ -73,5 +68,6 @@ def _stub(original: Path, stub: Path, machine: str) -> None:
         names = [symbol.name for symbol in symbols if symbol.name.startswith("cu")]
     code = stub.with_suffix(".c")
     code.write_text("".join(f"void {name}(void) {{}}\n" for name in names), encoding="utf-8")
-    process.run([f"{machine}-linux-gnu-gcc", "-shared", "-fPIC", f"-Wl,-soname,{stub.name}.1", "-o", stub, code])
+    stub.unlink(missing_ok=True)
+    process.run([compiler, "-shared", "-fPIC", f"-Wl,-soname,{stub.name}.1", "-o", stub, code])
     code.unlink()

@@ -12,7 +12,7 @@ from torchkiln.config import CuptiMode, Platform
 from torchkiln.core import files, process
 from torchkiln.errors import KilnError, UsageError
 
-_TARGET_FOLDERS = {"x86_64": ("x86_64-linux",), "aarch64": ("sbsa-linux", "aarch64-linux")}
+TARGET_FOLDERS = {"x86_64": ("x86_64-linux",), "aarch64": ("sbsa-linux", "aarch64-linux")}
 _LIB_FOLDERS = ("lib", "lib64", "lib/x64", "bin", "bin/x64")
 
 
@@ -29,12 +29,12 @@ class Toolkit(msgspec.Struct, frozen=True):
 
     def root(self, platform: Platform) -> Path:
         """The folder whose ``include`` and ``lib`` are for `platform`. conda has them under ``targets`` only."""
-        nested = [self.home / "targets" / name for name in _TARGET_FOLDERS[platform.machine]]
+        nested = [self.home / "targets" / name for name in TARGET_FOLDERS[platform.machine]]
         return next((path for path in (self.home, *nested) if (path / "include/cuda.h").is_file()), self.home)
 
     def places(self, platform: Platform) -> list[Path]:
         """Every folder that may hold a component's ``include`` and ``lib``."""
-        nested = [self.home / "targets" / name for name in _TARGET_FOLDERS[platform.machine]]
+        nested = [self.home / "targets" / name for name in TARGET_FOLDERS[platform.machine]]
         wheels = [
             *self.home.glob("nvidia/*"),
             *self.home.parent.glob("cuda_cupti"),
@@ -45,6 +45,12 @@ class Toolkit(msgspec.Struct, frozen=True):
     def library_dirs(self, platform: Platform) -> list[Path]:
         folders = (place / name for place in self.places(platform) for name in _LIB_FOLDERS)
         return [folder for folder in folders if folder.is_dir()]
+
+    def cub_apart(self, platform: Platform) -> Path | None:
+        """CUB's folder, if it is not the main one: in CUDA 13, and in conda-forge's toolkits for Windows."""
+        include = self.root(platform) / "include"
+        folders = (include / name for name in ("cccl", "targets/x64", "targets/x64/cccl"))
+        return next((folder for folder in folders if (folder / "cub/cub.cuh").is_file()), None)
 
     def architectures(self) -> set[Arch]:
         """nvcc does not list the ``a`` and ``f`` forms."""

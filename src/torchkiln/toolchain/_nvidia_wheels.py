@@ -1,0 +1,51 @@
+"""NVIDIA's wheels, laid out as ``include`` and ``lib`` so that a build can link them."""
+
+import importlib.metadata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from torchkiln.catalog import nvidia
+from torchkiln.core import console, files
+from torchkiln.fetch import archives, venvs
+
+
+def installer_options(requirements: Sequence[str], machine: str) -> tuple[str, ...]:
+    """``cuda-toolkit[...]`` is nothing but its dependencies. Those of the others are in the toolkit already."""
+    alone = () if any("[" in line for line in requirements) else ("--no-deps",)
+    return ("--python-platform", f"{machine}-manylinux_2_34", *alone)
+
+
+def folder_of(label: str, requirements: Sequence[str], machine: str) -> Path:
+    return files.cache_dir() / "toolchains" / f"{label}-{files.digest(requirements, machine)[:8]}"
+
+
+def ensure(label: str, requirements: Sequence[str], machine: str) -> Path:
+    return archives.made_once(folder_of(label, requirements, machine), lambda into: _lay(requirements, machine, into))
+
+
+def _lay(requirements: Sequence[str], machine: str, home: Path) -> None:
+    console.step(f"Installing NVIDIA's wheels for {machine}: {' '.join(requirements)}")
+    options = ["--target", home / "wheels", *installer_options(requirements, machine), "--only-binary=:all:"]
+    venvs.install(venvs.find_python(venvs.RUNNING_VERSION), [*options, "--", *requirements])
+    link_all(home / "include", home.glob("wheels/nvidia/*/include/[!_]*"), home)
+    link_all(home / "lib", home.glob("wheels/nvidia/*/lib/lib*"), home)
+    link_all(home / "lib/stubs", home.glob("wheels/nvidia/*/lib/stubs/lib*"), home)
+    for library in sorted(home.glob("lib/lib*.so.*")):
+        if not (plain := library.with_name(f"{library.name.partition('.so.')[0]}.so")).exists():
+            plain.symlink_to(library.name)
+
+
+def link_all(folder: Path, targets: Iterable[Path], home: Path) -> None:
+    """The first file of a name wins. Links inside `home` are relative, as it is renamed when complete."""
+    folder.mkdir(parents=True, exist_ok=True)
+    way_up = [".."] * len(folder.relative_to(home).parts)
+    for target in targets:
+        if not (link := folder / target.name).is_symlink():
+            link.symlink_to(Path(*way_up, target.relative_to(home)) if target.is_relative_to(home) else target)
+
+
+def versions(home: Path, cuda: str) -> dict[str, str]:
+    """The versions of the libraries in such a folder, under their conda names."""
+    installed = {found.name: found.version for found in importlib.metadata.distributions(path=[str(home / "wheels")])}
+    names = {library.distribution(int(cuda.partition(".")[0])): library.conda for library in nvidia.libraries()}
+    return {names[name]: version for name, version in installed.items() if name in names}
