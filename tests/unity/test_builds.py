@@ -5,7 +5,8 @@ from support import miniature
 
 from torchkiln import unity
 from torchkiln.core import process
-from torchkiln.unity import refusals
+from torchkiln.unity import _automatic, refusals
+from torchkiln.unity.layout import Batch, Layout
 
 pytestmark = pytest.mark.linux
 NATIVE = "aten/src/ATen/native"
@@ -87,6 +88,40 @@ def test_a_unit_that_only_the_assembler_refuses_is_parted(project, tmp_path):
     assert "message.cc on its own" in said
     assert "wire.cc on its own" in said
     assert len(project.wheels("linux-cpu")) == 1
+
+
+def test_a_large_tree_with_nothing_stored_finds_its_own_groups_and_keeps_them(project, tmp_path):
+    root = tmp_path / "work"
+
+    def configure():
+        said = project.torchkiln("build", "linux-cpu", "--build-dir", root, "--stop-after=configure").stderr
+        return "Finding unity groups" in said, sorted(
+            sorted(path.name for path in paths) for paths in unity.members(root / "build").values()
+        )
+
+    project.torchkiln("build", "linux-cpu", "--build-dir", root, "--stop-after=source")
+    for number in range(_automatic.FEWEST_SOURCES):
+        (project.tree / NATIVE / f"Filler{number}.cpp").write_text(f"int filler_{number};\n")
+    analysed, groups = configure()
+    assert analysed
+    assert sum(map(len, groups)) > _automatic.FEWEST_SOURCES
+    assert not any({"Scale.cpp", "Shift.cpp"} <= set(group) for group in groups)
+
+    (project.tree / NATIVE / "Added.cpp").write_text("int added;\n")
+    assert configure() == (False, groups)
+
+    (project.tree / NATIVE / "Added.cpp").unlink()
+    (root / "batches-2.7.0.json").write_text("{")
+    assert configure() == (True, groups)
+
+
+def test_a_new_release_inherits_the_times_of_sources_and_of_groups_that_are_the_same():
+    before = Layout(
+        batches=[Batch("c10-1", ["a.cpp", "b.cpp"]), Batch("c10-2", ["c.cpp", "d.cpp"])],
+        seconds={"build/batch-c10-1.cpp": 9.0, "build/batch-c10-2.cpp": 5.0, "src/xnn/batch-matmul.c": 2.0},
+    )
+    after = Layout(batches=[Batch("c10-1", ["a.cpp", "e.cpp"]), Batch("c10-3", ["d.cpp", "c.cpp"])])
+    assert _automatic._times(before, after) == {"build/batch-c10-3.cpp": 5.0, "src/xnn/batch-matmul.c": 2.0}
 
 
 def test_an_error_that_names_no_member_makes_all_of_them_suspects():

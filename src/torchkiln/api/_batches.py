@@ -8,7 +8,7 @@ from torchkiln.api._context import Context, in_context
 from torchkiln.core import _ambient
 from torchkiln.errors import UsageError
 from torchkiln.source.origin import release_of
-from torchkiln.unity import cost, pack, refusals
+from torchkiln.unity import _automatic, cost, pack, refusals
 from torchkiln.unity import layout as layouts
 from torchkiln.unity.script import facts_cache
 
@@ -38,7 +38,7 @@ def batches(
         )
     release = release_of(root / "src")
     out = _ambient.path(out) if out else layouts.local_path(release)
-    existing = out if out.is_file() else layouts.find(release)
+    existing = out if out.is_file() else _automatic.find(release, root)
     before = layouts.load(existing) if existing else layouts.Layout()
     if afresh:
         before = layouts.Layout(excluded=before.excluded)

@@ -31,6 +31,8 @@ from torchkiln.formats import record
 from torchkiln.plan import Plan, Run
 from torchkiln.rewrite import zips
 from torchkiln.toolchain import _install, architectures, environment
+from torchkiln.unity import _automatic
+from torchkiln.unity.script import facts_cache
 from torchkiln.wheel import RepairSpec, repair_with_edits
 
 _SIX = "PYTHON_SIX_SOURCE_DIR"
@@ -38,7 +40,7 @@ _ORDERED = "generators-in-cmake-order"
 
 
 class _GraphChanged(Exception):
-    """The tree has to be configured again, with the order that CMake gives its generators."""
+    """The tree has to be configured again: with unity groups, or with the order that CMake gives its generators."""
 
 
 class Build:
@@ -130,6 +132,7 @@ class Build:
             option_check.differences(self.given, effective, log, self.known.conditions)
         )
         _say_left_out(left_out)
+        self._find_groups()
         ninja = Ninja(self.toolchain.tool("ninja"), workspace.build, env)
         self._check_graph(ninja)
         if run.stop_after:
@@ -166,6 +169,16 @@ class Build:
             packages = "Lib/site-packages" if os.name == "nt" else f"lib/python{version}/site-packages"
             defines[_SIX] = (self.workspace.venv / packages).as_posix()
         return defines
+
+    def _find_groups(self) -> None:
+        release = self.plan.target.release
+        with self.workspace.timed("batches"):
+            found = self.run.batch and _automatic.analyse(
+                self.tree.path, release, self.workspace.build, facts_cache(release)
+            )
+        if found:
+            self.batches = self._prepare_batches()
+            raise _GraphChanged
 
     def _check_graph(self, ninja: Ninja) -> None:
         """Shards are quickest if generators wait only for what they list, but only a sound graph may do that."""

@@ -173,7 +173,8 @@ def extend(layout: Layout, root: Path, build_dirs: Sequence[Path], cache: Path) 
         if len(kept) > 1:
             result.batches.append(Batch(batch.name, kept, batch.copies))
     placed = {(source, batch.copies) for batch in result.batches for source in batch.sources}
-    in_units = {_inside(p, root) for d in build_dirs for paths in units.members(d).values() for p in paths}
+    compiled = [command.source for folder in build_dirs for command in commands.load(folder)]
+    in_units = {_inside(path, root) for file in compiled for path in units.sources_of(file) if path != file}
     by_target: dict[str, list[Candidate]] = defaultdict(list)
     for candidate in candidates:
         source = candidate.source

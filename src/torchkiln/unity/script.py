@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core import console, files
+from torchkiln.unity import _automatic, refusals
 from torchkiln.unity import layout as layouts
-from torchkiln.unity import refusals
 from torchkiln.unity.clashes import ASSERTION_MACROS, Analysis
 from torchkiln.unity.pack import admitted
 from torchkiln.unity.tree import Tree, analyser_version
@@ -80,9 +80,9 @@ def prepare(tree: Path, release: str, work: Path, *, enabled: bool = True) -> Ba
     """Decide this build's batches. Sources are analysed again whenever they or their headers change."""
     if not enabled:
         return Batching(None, "", "unbatched: batching is switched off")
-    data = layouts.find(release)
+    data = _automatic.find(release, work)
     if data is None:
-        return Batching(None, "", f"unbatched: {release} has not been analysed (see `torchkiln batches`)")
+        return Batching(None, "", f"unbatched: {release} has not been analysed yet")
     script, stamp_path = work / "batches.cmake", work / "batches.stamp"
     key = f"{analyser_version()} {files.sha256(data)} {tree} {files.digest(refusals.load(work))}"
     stamp = None
