@@ -144,7 +144,7 @@ def test_a_patch_for_a_folder_survives_a_refresh(kiln, tmp_path):
     write(tmp_path / "tree", tree)
     write(tmp_path / "patches/9.1", {"series": "fix.patch -p1 folder=third_party/XNN/\n", "fix.patch": GOOD})
     prepare = ("build", "linux-cpu", "--source=tree", "--stop-after=source", "--build-dir")
-    assert "warning" not in kiln(*prepare, "work").err
+    assert "fix.patch" not in kiln(*prepare, "work").err
     edited = (tmp_path / "work/src/third_party/XNN/a.txt").read_text() + "mine\n"
     write(tmp_path, {"work/src/third_party/XNN/a.txt": edited})
     kiln("patches", "refresh", "--source=tree", "--build-dir=work")

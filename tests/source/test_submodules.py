@@ -111,3 +111,12 @@ def test_offline_takes_the_checkout_as_it_was_fetched_or_names_it(remote):
     with _rules.obeying(offline=True):
         assert source.obtain("auto", target, "main") == fetched
     assert source.obtain("auto", target, "main").commit != fetched.commit
+
+
+def test_a_stripped_submodule_that_no_option_replaces_has_a_way_on(kiln, tmp_path):
+    listing = '[submodule "tbb"]\n\tpath = third_party/tbb\n'
+    write(tmp_path / "tree", {"version.txt": "9.1.0", "setup.py": "\n", ".gitmodules": listing})
+    assert "README into third_party/tbb" in kiln(*PREPARE, "--source=tree", status=1).err
+    patch = "--- /dev/null\n+++ b/third_party/tbb/README\n@@ -0,0 +1 @@\n+Left out.\n"
+    write(tmp_path / "patches/9.1", {"series": "tbb.patch\n", "tbb.patch": patch})
+    kiln(*PREPARE, "--source=tree")

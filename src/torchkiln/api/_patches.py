@@ -3,22 +3,36 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from torchkiln import source as sources
 from torchkiln.api._context import Context, in_context
 from torchkiln.build import workspace
 from torchkiln.config import Target
 from torchkiln.core import _ambient, console
-from torchkiln.plan import Profile
+from torchkiln.plan import Overrides, Profile, _release
 from torchkiln.source import series, upkeep
+
+
+def _target(ctx: Context, name: str, overrides: Overrides) -> Target:
+    """With the release that a build with these options would have, so that both use one checkout."""
+    target = ctx.config.target(name)
+    return replace(target, release=_release.settle(target, overrides, None)[0].release)
 
 
 @in_context
 def check_patches(
-    ctx: Context, targets: Sequence[str] = (), *, source: str = "auto", ref: str | None = None
+    ctx: Context,
+    targets: Sequence[str] = (),
+    *,
+    source: str = "auto",
+    ref: str | None = None,
+    release: str | None = None,
 ) -> list[upkeep.Verdict]:
     """Try the series of the targets named, or of all, on the source. Nothing is changed."""
     by_release: dict[str, list[Target]] = {}
-    for target in map(ctx.config.target, targets or ctx.config.targets):
+    overrides = Overrides(source=source, ref=ref, release=release)
+    for target in (_target(ctx, name, overrides) for name in targets or ctx.config.targets):
         by_release.setdefault(target.release, []).append(target)
     verdicts: list[upkeep.Verdict] = []
     for group in by_release.values():
@@ -46,12 +60,13 @@ def refresh_patches(
     files: Sequence[str] = (),
     source: str = "auto",
     ref: str | None = None,
+    release: str | None = None,
 ) -> list[Path]:
     """Turn the edits in a build's copy of the source into patches, and return the files written.
 
     With `name`, all edits go into one new patch. `files` are new or deleted files to take too.
     """
-    chosen = ctx.config.target(target)
+    chosen = _target(ctx, target, Overrides(source=source, ref=ref, release=release))
     origin = sources.obtain(source, chosen, ref)
     root = _ambient.path(build_dir or workspace.default_root(chosen.name, profile, origin.key))
     copy = workspace.Workspace(root.resolve()).source

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for action in (check, refresh):
         action.add_argument("--source", default="auto", metavar="auto|submodule|mirror|PATH", help="default: auto")
         action.add_argument("--ref", help="the tag, branch or commit to check the submodule out at")
+        action.add_argument("--release", metavar="X.Y|X.Y.Z|latest", help="default: that of the target or the source")
         add_format(action)
 
 
@@ -32,7 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check(ctx: api.Context, arguments: argparse.Namespace) -> int:
-    verdicts = api.check_patches(ctx, arguments.targets, source=arguments.source, ref=arguments.ref)
+    verdicts = api.check_patches(
+        ctx, arguments.targets, source=arguments.source, ref=arguments.ref, release=arguments.release
+    )
     conflicts = [verdict for verdict in verdicts if verdict.status == "conflict"]
     if arguments.format == "json":
         console.print_json({"schema": 1, "passed": not conflicts, "patches": verdicts})
@@ -54,6 +57,7 @@ def _refresh(ctx: api.Context, arguments: argparse.Namespace) -> int:
         files=arguments.file,
         source=arguments.source,
         ref=arguments.ref,
+        release=arguments.release,
     )
     if arguments.format == "json":
         console.print_json({"schema": 1, "written": written})

@@ -1,7 +1,8 @@
 """Where PyTorch's source comes from, and the patched working copy that a build uses."""
 
+from torchkiln.source._added import end_run
 from torchkiln.source.choose import Description, describe, obtain
 from torchkiln.source.origin import Origin
 from torchkiln.source.tree import Tree, prepare
 
-__all__ = ["Description", "Origin", "Tree", "describe", "obtain", "prepare"]
+__all__ = ["Description", "Origin", "Tree", "describe", "end_run", "obtain", "prepare"]

@@ -135,10 +135,12 @@ def _incomplete(root: Path, missing: list[str], known: Needs) -> KilnError:
     else:
         remedy = "Use a release's own tarball or a recursive clone: an automatic source archive has no submodules."
     ways = {path: [way for need in reversed(known.of(path) or ()) for way in need.ways_out()] for path in missing}
+    steps = []
     if options := dict.fromkeys(f"--set {found[0]}" for found in ways.values() if found):
-        needed = [path for path, found in ways.items() if not found]
-        remedy += f" If they are left out on purpose, give {' '.join(options)}"
-        remedy += f"; no option replaces {', '.join(needed)}." if needed else "."
+        steps.append(f"give {' '.join(options)}")
+    if others := [path for path, found in ways.items() if not found]:
+        steps.append(f"put a file such as a README into {', '.join(others)}, by hand or by a patch")
+    remedy += f" If they are left out on purpose, {', and '.join(steps)}."
     return KilnError(f"{root} is incomplete; these submodules are empty or absent: {', '.join(missing)}", remedy)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from torchkiln.catalog import _releases
 from torchkiln.config import Target
 from torchkiln.core import _ambient, console, files
 from torchkiln.errors import KilnError, UsageError, closest
@@ -97,8 +98,21 @@ def _from_path(path: Path) -> Origin:
         archives.unpack(path, folder, lambda name: [name])
         release_of(_top(folder), path)
 
-    tree = _top(archives.made_once(files.cache_dir() / "sources" / f"tar-{files.sha256(path)[:12]}", fill))
-    return Origin(kind="path", path=tree, release=release_of(tree, path), location=str(path))
+    digest = files.sha256(path)
+    tree = _top(archives.made_once(files.cache_dir() / "sources" / f"tar-{digest[:12]}", fill))
+    return Origin(
+        kind="path", path=tree, release=release_of(tree, path), commit=_commit(path, digest), location=str(path)
+    )
+
+
+def _commit(tarball: Path, digest: str) -> str | None:
+    """A tarball does not say which commit it holds, but upstream's own are known by their checksums."""
+    releases = [one for one in _releases.listed() if one.pins.sha256]
+    if same := next((one for one in releases if one.pins.sha256 == digest), None):
+        return same.pins.commit
+    if named := next((one for one in releases if tarball.name == f"pytorch-v{one.version}.tar.gz"), None):
+        console.warn(f"{tarball} is not upstream's file of that name, whose sha256 is {named.pins.sha256}")
+    return None
 
 
 def _top(folder: Path) -> Path:

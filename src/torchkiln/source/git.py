@@ -2,11 +2,9 @@
 
 import re
 import subprocess
-import time
 from pathlib import Path
 
-from torchkiln.core import _ambient, console, process
-from torchkiln.core._secrets import without_password
+from torchkiln.core import _ambient, _secrets, _stopping, console, process
 from torchkiln.errors import KilnError
 from torchkiln.fetch import _rules
 
@@ -19,6 +17,7 @@ UNREACHABLE_REMEDY = (
 )
 # A git hook exports these, and they would turn every command to the hook's repository.
 _AMBIENT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+_LOGIN = re.compile(r"(https?://)[^/]*@([^/]+/)", re.IGNORECASE)
 
 
 class Unreachable(KilnError):
@@ -31,13 +30,29 @@ def run(
     check: bool = True,
     timeout: float | None = None,
     remedy: str | None = None,
+    remote: str = "",
 ) -> subprocess.CompletedProcess[str]:
+    """Git gets the login in `remote` for this command alone, so that no command line or stored address holds it."""
     env = {name: value for name, value in _ambient.env().items() if name not in _AMBIENT}
-    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
     if _rules.offline():
         env["GIT_ALLOW_PROTOCOL"] = "none"
+    if (folder / ".git").exists():  # If that is damaged, git must not turn to a repository around it.
+        env["GIT_CEILING_DIRECTORIES"] = str(folder.resolve().parent)
+    if server := _LOGIN.match(remote):
+        count = int(given) if (given := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+        env |= {
+            "GIT_CONFIG_COUNT": str(count + 1),
+            f"GIT_CONFIG_KEY_{count}": f"url.{server[0]}.insteadOf",
+            f"GIT_CONFIG_VALUE_{count}": _address(server[0]),
+        }
     command = ["git", "-c", "core.longpaths=true", *arguments]
     return process.run(command, cwd=folder, env=env, check=check, timeout=timeout, remedy=remedy)
+
+
+def _address(remote: str) -> str:
+    """`remote` as git may store it. The user's name in an address for ssh is no secret, and stays."""
+    return _LOGIN.sub(r"\1\2", remote)
 
 
 def ask(folder: Path, *arguments: str) -> str | None:
@@ -64,25 +79,28 @@ def absent_submodules(folder: Path) -> list[str]:
 
 def reach(remote: str) -> None:
     """Raise `Unreachable` unless `remote` answers. One on the network gets three tries, each longer than the last."""
+    _secrets.learn(remote)
+    name = _secrets.scrub(_address(remote))
     if _rules.offline():
-        raise Unreachable(without_password(f"{remote} is not asked, as --offline is given"), _rules.FETCH_REMEDY)
+        raise Unreachable(f"{name} is not asked, as --offline is given", _rules.FETCH_REMEDY)
     if not _ambient.which("git"):
-        raise Unreachable(without_password(f"{remote} cannot be reached (git is not installed)"), UNREACHABLE_REMEDY)
+        raise Unreachable(f"{name} cannot be reached (git is not installed)", UNREACHABLE_REMEDY)
     local = remote.startswith("file:") or Path(remote).is_absolute()
     for attempt in range(1, _ATTEMPTS + 1):
         if (reason := _silence(remote, REACH_SECONDS * attempt)) is None:
             return
-        message = without_password(f"{remote} cannot be reached ({reason})")
+        message = f"{name} cannot be reached ({reason})"
         if local or attempt == _ATTEMPTS:
             raise Unreachable(message, UNREACHABLE_REMEDY)
         console.info(f"{message}; trying again")
-        time.sleep(REACH_SECONDS * attempt / 10)
+        _stopping.sleep(REACH_SECONDS * attempt / 10)
 
 
 def _silence(remote: str, seconds: float) -> str | None:
     """Why `remote` gave no answer, if it gave none."""
     try:
-        result = run(_ambient.folder(), "ls-remote", "--", remote, "HEAD", check=False, timeout=seconds)
+        query = ("ls-remote", "--", _address(remote), "HEAD")
+        result = run(_ambient.folder(), *query, check=False, timeout=seconds, remote=remote)
     except KilnError:
         return f"no answer in {seconds:g} s"
     return result.stderr.strip().partition("\n")[0].removeprefix("fatal: ") if result.returncode else None

@@ -8,12 +8,12 @@ from torchkiln import config
 from torchkiln.config import Target
 from torchkiln.core import console, files
 from torchkiln.errors import KilnError, UsageError
-from torchkiln.fetch import archives, download
+from torchkiln.fetch import _transfer, archives, download
 from torchkiln.source import _submodules, submodule
 from torchkiln.source.origin import Origin, short_hash
 
 RECIPES = files.DATA / "source" / "mirror"
-PARALLEL_DOWNLOADS = 6
+PARALLEL_DOWNLOADS = _transfer._AT_ONCE
 
 
 class Piece(config.Table, frozen=True, kw_only=True):

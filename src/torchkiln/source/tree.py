@@ -17,9 +17,9 @@ from torchkiln.core import console, files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.fetch import archives
 from torchkiln.formats.record import PatchRecord, SourceRecord
-from torchkiln.source import _submodules, series, snapshot
+from torchkiln.source import _added, _damage, _submodules, series, snapshot
 from torchkiln.source.origin import Origin
-from torchkiln.source.patching import Changes, Content, Overlay
+from torchkiln.source.patching import Changes, Content, Overlay, read_content
 from torchkiln.source.snapshot import Seen
 
 BACKEND = "scikit_build_core.build"
@@ -40,6 +40,8 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
     """The digests that are our own work, for each file. An update in flight lists the old and the new."""
     origin_files: dict[str, Seen] = {}
     copy_files: dict[str, Seen] = {}
+    times: dict[str, int | None] = {}
+    """The time of each file when it last held our own work. None while it is being written."""
 
     def edits(self, present: Mapping[str, Seen]) -> list[str]:
         return sorted(name for name, seen in present.items() if seen.sha256 not in self.written.get(name, ()))
@@ -102,9 +104,13 @@ def _uses_backend(overlay: Overlay) -> bool:
 def _synchronise(origin: Origin, changes: Changes, dest: Path) -> str:
     """Bring `dest` up to date, and return the digest of what it then holds."""
     state = read_state(dest)
-    source = snapshot.scan(origin.path, _origin_names(origin.path, dest), state.origin_files)
+    source = _scan_origin(origin.path, dest, state)
     wanted = _wanted(source, changes)
     present = snapshot.scan(dest, wanted.keys() | state.written.keys(), state.copy_files)
+    for name in filter(wanted.__contains__, state.edits(present)):
+        if _is_damaged(dest / name, state.times.get(name, -1), changes.get(name) or origin.path / name):
+            console.info(f"Restoring {dest / name}, which is cut short or zeroed")
+            del present[name]
     edits = _kept_edits(state, wanted, present, dest)
     stale = [
         name
@@ -115,7 +121,8 @@ def _synchronise(origin: Origin, changes: Changes, dest: Path) -> str:
     if stale or dropped:
         console.step(f"Updating {len(stale) + len(dropped)} files in {dest}")
         in_flight = {name: (*state.written.get(name, ()), wanted[name].sha256) for name in stale}
-        _save(dest, State(written=state.written | in_flight, origin_files=source, copy_files=present))
+        times = state.times | dict.fromkeys(stale)
+        _save(dest, State(written=state.written | in_flight, origin_files=source, copy_files=present, times=times))
         _remove(dest, dropped)
         for name in stale:
             _write(dest, name, changes.get(name) or origin.path / name, wanted[name])
@@ -124,13 +131,31 @@ def _synchronise(origin: Origin, changes: Changes, dest: Path) -> str:
         if seen.executable != wanted[name].executable and stat.S_ISREG(seen.mode) and name not in edits:
             _set_executable(dest / name, wanted[name].executable)
     written: dict[str, tuple[str, ...]] = {name: (seen.sha256,) for name, seen in wanted.items()}
-    if (final := State(written=written, origin_files=source, copy_files=unchanged)) != state:
+    times = {name: _time(dest, name, unchanged.get(name)) for name in wanted.keys() - edits}
+    if (final := State(written=written, origin_files=source, copy_files=unchanged, times=times)) != state:
         _save(dest, final)
-    held = wanted | {name: present[name] for name in edits}
+    added = snapshot.scan(dest, _added.begin_run(dest, wanted), {})
+    if added:
+        console.warn(
+            f"building with files added in {dest}: {_some(sorted(added))}. "
+            "`torchkiln patches refresh --file PATH` puts one into a patch"
+        )
+    held = wanted | {name: present[name] for name in edits} | added
     return hashlib.sha256("".join(f"{held[name].sha256} {name}\0" for name in sorted(held)).encode()).hexdigest()
 
 
-def _origin_names(root: Path, dest: Path) -> list[str]:
+def _time(dest: Path, name: str, seen: Seen | None) -> int:
+    return seen.stamp[1] if seen and seen.stamp else (dest / name).lstat().st_mtime_ns
+
+
+def _is_damaged(path: Path, time: int | None, source: Content | Path) -> bool:
+    if time is not None and path.lstat().st_mtime_ns != time:
+        return False
+    content = source if isinstance(source, Content) else read_content(source)
+    return content is not None and _damage.is_remnant(path, content.data)
+
+
+def _scan_origin(root: Path, dest: Path, state: State) -> dict[str, Seen]:
     names = list(snapshot.source_files(root))
     if dest.is_relative_to(root):  # The build folder is inside the user's tree: do not copy it into itself.
         build_folder = dest.parent if dest.parent != root else dest
@@ -138,7 +163,10 @@ def _origin_names(root: Path, dest: Path) -> list[str]:
         names = [name for name in names if not name.startswith(prefix)]
     if odd := [name for name in names if not name.isascii() and not name.isprintable()]:
         raise UsageError(f"{root} holds {odd[0]!a}, whose name is not UTF-8 text", "Rename or remove it.")
-    return names
+    found = snapshot.scan(root, names, state.origin_files)
+    if gone := sorted(set(names) - found.keys()):
+        console.warn(f"building without files that git tracks and {root} lacks: {_some(gone)}")
+    return found
 
 
 def _wanted(source: Mapping[str, Seen], changes: Changes) -> dict[str, Seen]:
@@ -161,7 +189,8 @@ def _kept_edits(state: State, wanted: Mapping[str, Seen], present: Mapping[str, 
     if clashes := [n for n in edits if n not in wanted or wanted[n].sha256 not in state.written.get(n, ())]:
         raise KilnError(
             f"the source or its patches now change files that were edited in {dest}: {_some(clashes)}",
-            "Move those files away, run the same command, and make the edits again. Nothing was changed.",
+            "Nothing was changed. Move those files away, run the same command, and make the edits again. "
+            f"If you have edited nothing, delete {dest}.",
         )
     if edits:
         console.warn(

@@ -1,0 +1,48 @@
+"""Which files of a working copy the user has added. Builds generate files there too, and those are not source."""
+
+from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from torchkiln.core import files
+from torchkiln.source import snapshot
+
+_NOTES = Path(".torchkiln", "added.json")
+
+
+class _Notes(msgspec.Struct, frozen=True):
+    added: frozenset[str] = frozenset()
+    known: frozenset[str] | None = None
+    """All that the copy held when the last run ended. None during a run, and so after one that was killed."""
+
+
+def _read(copy: Path) -> _Notes:
+    try:
+        return msgspec.json.decode((copy / _NOTES).read_bytes(), type=_Notes)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return _Notes()
+
+
+def _write(copy: Path, notes: _Notes) -> None:
+    files.write_if_changed(copy / _NOTES, msgspec.json.encode(notes, order="sorted"))
+
+
+def _names(copy: Path) -> frozenset[str]:
+    return frozenset(name for name in snapshot.source_files(copy) if name.isprintable())
+
+
+def begin_run(copy: Path, ours: Container[str]) -> frozenset[str]:
+    """The files that appeared between two runs, now or earlier, and that are not `ours`."""
+    notes, names = _read(copy), _names(copy)
+    new = frozenset() if notes.known is None else names - notes.known
+    added = frozenset(name for name in new | (notes.added & names) if name not in ours)
+    _write(copy, _Notes(added))
+    return added
+
+
+def end_run(copy: Path) -> None:
+    """Whatever appears in `copy` from now on is the user's."""
+    with suppress(OSError):  # On a full disk this is as after a kill, and must not hide the build's own error.
+        _write(copy, _Notes(_read(copy).added, _names(copy)))
