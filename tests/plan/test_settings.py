@@ -74,6 +74,7 @@ def test_a_gpu_that_comes_with_an_arm_processor_points_to_the_arm_target(planned
         ("linux-cuda --arch gfx90a", 2, "ROCm"),
         ("linux-amd64", 2, "unknown target"),
         ("linux-cpu --python 3.12t", 2, "no free-threaded Python 3.12"),
+        ("linux-cpu --with torchvison", 2, "Did you mean torchvision?"),
         ("linux-cpu --release 2", 2, "not a PyTorch release"),
         ("linux-cpu --set USE_MKLDNN=/opt/dnnl", 2, "is a switch"),
         ("linux-cpu --set PYTORCH_BUILD_VERSION=2.6.0+acme1", 2, "--local-version"),
@@ -84,6 +85,13 @@ def test_a_gpu_that_comes_with_an_arm_processor_points_to_the_arm_target(planned
 def test_a_dry_run_fails_for_what_no_machine_could_build(kiln, tree, words, status, said):
     tree("2.7.0a0")
     assert said in kiln("build", *shlex.split(words), "--dry-run", status=status).err
+
+
+def test_extensions_are_planned_once_each_and_kept_in_a_remedy(planned, kiln):
+    made = planned("linux-cpu --with 'TorchVision, torchaudio' --with torchvision")
+    assert made["extensions"] == ["torchvision", "torchaudio"]
+    said = kiln("build", "linux-cpu", "--release=2.16", "--python=3.9", "--with=torchaudio", status=2).err
+    assert "--python 3.11 --with torchaudio" in said
 
 
 def test_the_source_of_an_extension_is_not_taken_for_pytorch(kiln, tree):

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from torchkiln.audit import policy
-from torchkiln.catalog import _releases
+from torchkiln.catalog import _extensions, _releases
 from torchkiln.config import CuptiMode, Platform, Target
 from torchkiln.config._targets import cuda_defaults
 from torchkiln.core import _ambient
@@ -52,6 +52,7 @@ def _plan(target: Target, host: Platform | None, overrides: Overrides, fetched: 
     target = replace(target, python=_checks.pythons(target.python, venvs.RUNNING_VERSION, draft))
     target = _cuda.settle(target, draft) if target.backend == "cuda" else _checks.without_cuda(target)
     _checks.check_deployment(target)
+    _extensions.check(overrides.extensions, cross=draft.cross)
     options = _options.requested(target, draft)
     triton = _requirements.triton(target, draft)
     return Plan(
