@@ -1,13 +1,14 @@
-"""The files of a build folder are written by hand here. Chaos and the last test damage those of real builds."""
+"""The files of a build folder are written by hand here. Chaos damages those of real builds."""
 
 import os
 import shutil
 from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 from support.small_wheels import write
 
-from torchkiln.build import _guard, workspace
+from torchkiln.build import _guard, _ledger, workspace
 from torchkiln.errors import UsageError
 
 LOG = "# ninja log v7\n1\t2\t3\ta.o\tff\n2\t3\t4\tlib.so\tee\n"
@@ -72,7 +73,7 @@ def test_what_an_unclean_run_wrote_is_not_trusted(root):
 def test_an_edit_with_an_old_time_becomes_newer_than_its_object(root):
     (root / "src/a.cpp").write_text("edited")
     os.utime(root / "src/a.cpp", (1000, 1000))
-    assert run(root) == "yes"
+    assert run(root) == "outdated"
     assert (root / "src/a.cpp").stat().st_mtime >= (root / "build/a.o").stat().st_mtime
 
 
@@ -89,3 +90,57 @@ def test_a_lost_ledger_is_not_mistaken_for_a_folder_from_before_there_were_ledge
 def test_a_path_that_the_linker_or_the_shell_would_split_is_refused(tmp_path, name):
     with pytest.raises(UsageError, match="whose path holds"):
         workspace._check_for_compilers(tmp_path / name, "--build-dir")
+
+
+def test_a_sound_folder_has_no_damage_and_looking_mends_nothing(root):
+    opened = workspace.Workspace(root)
+    (root / "src/a.cpp").write_text("an edit")
+    os.utime(root / "src/a.cpp", (1000, 1000))
+    assert _guard.damage(opened) is None
+    rewrite(root / "build/a.o", "")
+    assert _guard.damage(opened) == f"{root / 'build/a.o'} is missing or has changed"
+    assert (root / "build/a.o").exists()
+
+
+def test_a_source_that_is_edited_during_a_run_is_built_again(root):
+    run(root, {"src/a.cpp": "edited while it was compiled"})
+    assert [run(root), run(root)] == ["outdated", "yes"]
+    run(root, {"src/made.h": "generated anew"})
+    assert run(root) == "yes"
+
+
+def test_an_added_file_counts_and_so_does_the_target_of_a_link(root, tmp_path):
+    (own := tmp_path / "own.h").write_text("first")
+    (root / "src/own.h").symlink_to(own)
+    assert [run(root), run(root)] == ["outdated", "yes"]
+    rewrite(own, "other")
+    assert run(root) != "yes"
+
+
+def test_a_file_that_a_flag_names_counts(root, tmp_path):
+    (script := tmp_path / "order.ld").write_text("first")
+    cache = f"CMAKE_SHARED_LINKER_FLAGS:STRING=-s -Wl,-T,{script.as_posix()}\n"
+    run(root, {"build/CMakeCache.txt": cache, "build/.ninja_log": LOG * 2})
+    assert run(root) == "yes"
+    rewrite(script, "other")
+    assert (run(root), (root / "build/.ninja_log").exists()) == ("", False)
+
+
+def test_a_young_file_is_read_again_though_its_status_is_the_same(root):
+    """Only a power cut leaves even the time of the last change, so the ledger is given the new one."""
+    path = workspace.Workspace(root).ledger
+    ledger = _ledger.read(path)
+    rewrite(root / "build/a.o", "\0" * len("object"))
+    ledger.build["a.o"] = replace(ledger.build["a.o"], changed=(root / "build/a.o").stat().st_ctime_ns)
+    _ledger.write(path, ledger)
+    run(root)
+    assert not (root / "build/a.o").exists()
+
+
+def test_a_library_that_repair_could_bundle_counts(tmp_path):
+    write(tmp_path, {"libsite.so.3": "first", "notes.txt": "first"})
+    before = _ledger.bundleable([tmp_path])
+    rewrite(tmp_path / "notes.txt", "another")
+    assert _ledger.bundleable([tmp_path]) == before
+    rewrite(tmp_path / "libsite.so.3", "another")
+    assert _ledger.bundleable([tmp_path]) != before

@@ -62,8 +62,8 @@ def _shelf(out: Path, built: record.BuildRecord) -> Path:
 
 
 def _move_dependents(source: Path, destination: Path, built: record.BuildRecord) -> None:
-    """Test results and extensions hold for one wheel only, so they go where it goes."""
-    extensions = (source / Path(wheel.file).name for wheel in built.extensions)
+    """Test results, and extensions with their reports, hold for one wheel only, so they go where it goes."""
+    extensions = [*source.glob("audit-*.*"), *(source / Path(wheel.file).name for wheel in built.extensions)]
     for path in (*extensions, *(results.parent for results in source.glob("test-*/results.json"))):
         if path.exists() and not (destination / path.name).exists():
             destination.mkdir(parents=True, exist_ok=True)

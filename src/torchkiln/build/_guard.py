@@ -17,6 +17,8 @@ from torchkiln.core import console, files
 from torchkiln.errors import _DiskFull
 
 _LOG, _DEPS = ".ninja_log", ".ninja_deps"
+# CMake runs again, as it may list folders, and keeps its cache.
+_OUTDATED = "outdated"
 _OBJECTS = (".o", ".obj")
 # A kill costs the objects since the last of these, and the compiler cache has them.
 _SECONDS_BETWEEN_LEDGERS = 120
@@ -50,6 +52,24 @@ def guarded(workspace: Workspace) -> Iterator[None]:
             _update(workspace, ledger)
 
 
+def damage(workspace: Workspace) -> str | None:
+    """The first file of a finished run that the next will have to make or copy again. Nothing is written."""
+    before = _ledger.read(workspace.ledger)
+    if before is None:
+        return f"{workspace.ledger} is lost" if _is_unvouched(workspace) else None
+    if not before.closed:  # A run is under way, or was killed and will be continued.
+        return None
+    now = _look(workspace, before)
+    spoilt = [workspace.build / name for name in _spoilt_products(before, now)]
+    spoilt += (workspace.source / n for n in differing(before.source, now.source) if not _is_edit(n, before, now))
+    return f"{min(spoilt)} is missing or has changed" if spoilt else None
+
+
+def _is_unvouched(workspace: Workspace) -> bool:
+    """For a folder with no ledger: whether it should have one."""
+    return not workspace.state.predates_ledger and workspace.build.exists()
+
+
 def _look(workspace: Workspace, ledger: Ledger) -> Ledger:
     return Ledger(
         build=_ledger.scan(f"{workspace.build}/", _ledger.names_in(str(workspace.build)), ledger.build),
@@ -59,8 +79,9 @@ def _look(workspace: Workspace, ledger: Ledger) -> Ledger:
 
 def _update(workspace: Workspace, ledger: Ledger) -> None:
     now = _look(workspace, ledger)
-    ledger.generated |= differing(now.source, ledger.source)
-    ledger.generated &= now.source.keys()
+    ledger.generated |= now.source.keys() - ledger.source.keys()
+    edited = differing(ledger.source, now.source) - ledger.generated
+    ledger.overtaken |= any(not name.endswith(".pyc") for name in edited)
     if now.build.get(_LOG) != ledger.build.get(_LOG):
         outside = _ledger.outside_inputs(workspace.build, workspace.root)
         ledger.outside |= _ledger.scan("", outside - ledger.outside.keys(), {})
@@ -73,7 +94,7 @@ def _verify(workspace: Workspace) -> Ledger:
     """The ledger of the folder, once all in it that is wrong has been deleted or marked to be made again."""
     before = _ledger.read(workspace.ledger)
     if before is None:
-        if not workspace.state.predates_ledger and workspace.build.exists():
+        if _is_unvouched(workspace):
             console.warn(f"{workspace.ledger} is lost, so nothing in {workspace.build} is trusted")
             _forget_steps(workspace)
             shutil.rmtree(workspace.build)
@@ -83,7 +104,7 @@ def _verify(workspace: Workspace) -> Ledger:
     now = _look(workspace, before)
     now.outside = _ledger.scan("", before.outside, before.outside)
     spoilt = _spoilt_products(before, now)
-    changed = differing(before.source, now.source) | (now.source.keys() - before.source.keys())
+    changed = differing(before.source, now.source) | differing(now.source, before.source)
     # Among the sources nothing is deleted but bytecode, as a file may be the user's. Generators write over theirs.
     bytecode = {name for name in changed if name.endswith(".pyc")}
     generated = {name for name in changed - bytecode if not _is_edit(name, before, now)}
@@ -97,8 +118,9 @@ def _verify(workspace: Workspace) -> Ledger:
         console.info(f"{min(replaced)} has changed since it was used, so everything is built again")
         spoilt |= {_LOG, _DEPS}
         now.outside = {}
-    if replaced or changed - bytecode:
+    if replaced or changed - bytecode or before.overtaken:
         workspace.state.finished.clear()
+        workspace.state.configured = workspace.state.configured and _OUTDATED
     if generated or not all(name.endswith(_OBJECTS) for name in spoilt):
         _forget_steps(workspace)
     workspace.save()
@@ -113,7 +135,7 @@ def _verify(workspace: Workspace) -> Ledger:
             os.utime(workspace.source / name)
     verified = _look(workspace, now)
     verified.outside = now.outside
-    verified.generated = before.generated - changed if before.closed else before.generated | changed
+    verified.generated = before.generated if before.closed else before.generated | changed
     return verified
 
 

@@ -1,20 +1,26 @@
 """What the files of a build held when they were last known to be good. A file is read only if its status changed."""
 
 import os
+import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 from zlib_ng import zlib_ng
 
-from torchkiln.build.ninja import Ninja, cached_value
+from torchkiln.build.ninja import Ninja
 from torchkiln.core import _ambient, _stopping, files
 from torchkiln.errors import KilnError
 
 _DEPS_HEADER = len(b"# ninjadeps\n") + 4
 _NOT_A_PATH = 1 << 31
+# A power cut can empty a file this young and leave its status, and a coarse clock can hide a second write to it.
+_YOUNG_NS = 120 * 10**9
+_CMAKE_SETTING = re.compile(r"^CMAKE_\w+:(?!INTERNAL|STATIC)\w+=(.+)", re.MULTILINE)
+_LIBRARY = re.compile(r"\.(so|dylib|dll)(\.|$)", re.IGNORECASE)
 
 
 class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -34,16 +40,22 @@ class Ledger(msgspec.Struct, kw_only=True):
     build: dict[str, Entry] = {}
     source: dict[str, Entry] = {}
     outside: dict[str, Entry] = {}
-    """The compilers, and the headers and libraries of the machine that the build has read."""
+    """The machine's files that the build has read: compilers, headers, libraries and CMake files."""
     generated: set[str] = set()
     """The files of `source` that builds have written."""
+    overtaken: bool = False
+    """Whether a source was edited during the run, which may have read it before that."""
     closed: bool = False
     """False while a run is under way, and so after one that was killed."""
 
 
 def read(path: Path) -> Ledger | None:
     with suppress(FileNotFoundError, zlib_ng.error, ValueError):
-        return msgspec.msgpack.decode(zlib_ng.decompress(path.read_bytes()), type=Ledger)
+        ledger = msgspec.msgpack.decode(zlib_ng.decompress(path.read_bytes()), type=Ledger)
+        settled = path.stat().st_mtime_ns - _YOUNG_NS
+        for entries in (ledger.build, ledger.source):
+            entries |= {name: replace(entry, changed=0) for name, entry in entries.items() if entry.changed > settled}
+        return ledger
     return None
 
 
@@ -53,14 +65,14 @@ def write(path: Path, ledger: Ledger) -> None:
 
 
 def names_in(folder: str, prefix: str = "") -> Iterator[str]:
-    """The regular files under `folder`, apart from git's and our own notes."""
+    """The files and links to files under `folder`, apart from git's and our own notes."""
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.name in (".git", ".torchkiln") or not entry.name.isprintable():
                 continue
             if entry.is_dir(follow_symlinks=False):
                 yield from names_in(entry.path, f"{prefix}{entry.name}/")
-            elif entry.is_file(follow_symlinks=False):
+            elif entry.is_file():
                 yield prefix + entry.name
 
 
@@ -105,9 +117,23 @@ def outside_inputs(build: Path, root: Path) -> set[str]:
     """The files outside the build folder `root` that the objects and libraries in `build` were made from."""
     names: set[str] = set()
     with suppress(OSError, KilnError):  # The tree is not configured, or nothing is compiled yet.
-        names.update(cached_value(build, f"CMAKE_{language}_COMPILER") for language in ("C", "CXX", "CUDA"))
+        for value in _CMAKE_SETTING.findall((build / "CMakeCache.txt").read_text("utf-8", "replace")):
+            names.update(re.findall(r"(?:\b[A-Z]:)?/[^\s;,=\"]+", value), [value])  # Flags name files too.
         names.update(_headers((build / ".ninja_deps").read_bytes()))
         if not _stopping.requested.is_set():
-            names.update(Ninja.of(build, _ambient.env()).inputs())
-    paths = {os.path.normpath(build / name) for name in names if name}
-    return {path for path in paths if not path.startswith(f"{root}{os.sep}") and path.isprintable()}
+            names.update(Ninja.of(build, _ambient.env()).inputs("all", "build.ninja"))
+    paths = {Path(name if Path(name).is_absolute() else os.path.normpath(build / name)) for name in names}
+    # A folder inside may be a link to one outside.
+    inside = {folder for folder in {path.parent for path in paths} if folder.resolve().is_relative_to(root)}
+    return {str(path) for path in paths if path.parent not in inside and str(path).isprintable() and path.is_file()}
+
+
+def bundleable(folders: Iterable[Path]) -> dict[str, tuple[int, int, int]]:
+    """The status of the shared libraries that repair may copy from `folders`. Those in the cache are pinned."""
+    found = {}
+    for folder in folders:
+        for path in () if folder.is_relative_to(files.cache_dir()) else folder.glob("*"):
+            if _LIBRARY.search(path.name) and path.is_file():
+                status = path.stat()
+                found[ascii(str(path))] = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return found

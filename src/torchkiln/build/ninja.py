@@ -53,9 +53,9 @@ class Ninja:
         env = {**self.env, "NINJA_STATUS": _STATUS}
         return process.run([self.program, *arguments], cwd=self.build, env=env).stdout
 
-    def inputs(self) -> set[str]:
-        """Every file that the default target needs."""
-        return {_portable(line) for line in self._query("-t", "inputs", "-E", "all").splitlines()}
+    def inputs(self, *targets: str) -> set[str]:
+        """Every file that `targets` need, or the default target."""
+        return {_portable(line) for line in self._query("-t", "inputs", "-E", *targets or ["all"]).splitlines()}
 
     def pending(self, manifest: str = "build.ninja", target: str = "all") -> set[str]:
         """The objects that are out of date."""
