@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -79,10 +80,11 @@ def build(ctx: Context, plan: Plan, run: Run = Run()) -> BuildResult:
 def _carry_out(ctx: Context, plan: Plan, run: Run, out: Path, deadline: float | None) -> BuildResult:
     pythons = {version: venvs.find_python(version) for version in plan.target.python}
     assert plan.source.origin is not None
-    with workspaces.opened(build_dir_of(plan, run)) as workspace:
+    with workspaces.opened(build_dir_of(plan, run)) as workspace, ExitStack() as ending:
         result = BuildResult(build_dir=workspace.root, out=out)
         with workspace.timed("source"):
             tree = source.prepare(plan.source.origin, plan.target, workspace.source)
+        ending.callback(source.end_run, tree.path)
         with workspace.timed("toolchain"):
             _obtain.before_compiling(plan, run, tree)
         if run.stop_after == "source":
