@@ -88,6 +88,8 @@ class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):
     """What came from the machine and not from pinned packages."""
     outside: tuple[str, ...] = ()
     """Patterns of the site's libraries that the wheel loads from where they are."""
+    packages: dict[str, str] = {}
+    """The file name of each conda package of the toolchain, indirect ones included, to its SHA-256."""
 
 
 def write(folder: Path, record: BuildRecord) -> None:
