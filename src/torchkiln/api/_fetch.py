@@ -1,20 +1,47 @@
-"""Get what a plan needs from the network."""
+"""Fill the cache for a machine that has no network."""
 
-from msgspec.structs import replace
+from collections.abc import Sequence
+from functools import partial
 
-from torchkiln import plan as planning
-from torchkiln import source
+from torchkiln.api import _locking, _needs, _obtain
 from torchkiln.api._context import Context, in_context
+from torchkiln.fetch import _conda_packages, _rules, conda
+from torchkiln.formats._lock import Lock
 from torchkiln.plan import Plan
-from torchkiln.source import series
+from torchkiln.toolchain import hosts
+from torchkiln.verify.upstream.suites import load_suite
 
 
 @in_context
-def fetch(ctx: Context, plan: Plan) -> Plan:
-    """Obtain the plan's source, and return the plan for the tree as it turned out to be."""
-    if plan.source.settled:
-        return plan
-    origin = source.obtain(plan.overrides.source, plan.target, plan.overrides.ref)
-    patches = tuple(entry.name for entry in series.load(origin.release).select(plan.target, origin.kind))
-    found = replace(plan.source, kind=origin.kind, release=origin.release, patches=patches, present=True, origin=origin)
-    return planning.make(ctx.config.target(plan.target.name), ctx.config.host(), plan.overrides, found)
+def fetch(
+    ctx: Context, plan: Plan, *, lock: Lock | None = None, offline: bool = False, suites: Sequence[str] = ()
+) -> Plan:
+    """Put into the cache all that building and probing the plan need, and running `suites`. Damage is repaired.
+
+    With `lock`, which `read_lock` gives, exactly its packages are fetched. With `offline` the cache is only
+    checked, and the error names all that it lacks. Return the plan for the source as it turned out to be.
+    """
+    chosen = {name.lower(): load_suite(ctx.config, name) for name in suites}
+    hosts.check(plan.target, ctx.config.host())
+    with _rules.obeying(offline=offline, lock=lock):
+        plan = _obtain.with_source(ctx, plan, _conda_for_all)
+        with _obtain.patched(plan) as tree:
+            _locking.check_tree(plan, tree)
+            wanted = _needs.python_to_build(plan, tree.path)
+            _locking.check_packages(_needs.conda_to_build(plan), wanted.values())
+
+            def get_test_packages() -> None:
+                toolchain = [conda.packages_of(*one) for one in _needs.conda_to_build(plan)]
+                _rules.each(_obtain.wheel_steps(_needs.python_to_test(plan, tree.path, chosen, toolchain)))
+
+            _rules.each([*_conda_for_all(plan), *_obtain.wheel_steps(wanted), get_test_packages])
+    return plan
+
+
+def _conda_for_all(plan: Plan) -> _obtain.Steps:
+    def with_archives(one: _needs.Conda) -> None:
+        records = conda.ensure(*one).records
+        if not _rules.offline():  # With these, a machine that has no network can repair its prefixes.
+            _conda_packages.download_all(records)
+
+    return [partial(with_archives, one) for one in (*_needs.conda_to_build(plan), *_needs.conda_to_test(plan))]

@@ -20,6 +20,7 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
     path = ctx.folder / _lock.FILE_NAME
     _lock.read(path)  # A file that must be left alone is refused before the work.
     hosts.check(plan.target, ctx.config.host())
+    choose = _wheels.solve if upgrade else _wheels.packages_of
     with _rules.obeying():
         plan = _obtain.settle(ctx, plan)
         environments = tuple(
@@ -33,7 +34,8 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
         )
         with _obtain.patched(plan) as tree:
             wanted = _needs.python_to_build(plan, tree.path)
-            wanted |= _needs.python_to_test(plan, tree.path, ctx.config.suites, [one.packages for one in environments])
+            toolchain = [one.packages for one in environments]
+            wanted |= _needs.python_to_test(plan, tree.path, ctx.config.suites, toolchain, choose)
         # Suites with the same requirements share one entry.
         names = {one: name for name, one in reversed(wanted.items())}
         python = tuple(
@@ -41,7 +43,7 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
                 name=name,
                 interpreter=one.interpreter(),
                 requirements=one.requirements,
-                packages=_wheels.solve(one) if upgrade else _wheels.packages_of(one),
+                packages=choose(one),
             )
             for name, one in wanted.items()
             if names[one] == name

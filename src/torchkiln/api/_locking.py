@@ -1,11 +1,14 @@
-"""Read a lock, and hold a plan's source to it. The fetch layer holds the packages to it."""
+"""Read a lock, and hold a plan to it."""
+
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from torchkiln import source
 from torchkiln.api._context import Context, in_context
+from torchkiln.api._needs import Conda
 from torchkiln.errors import UsageError
-from torchkiln.fetch import _rules
+from torchkiln.fetch import _rules, _wheels, conda
 from torchkiln.formats import _lock
 from torchkiln.formats._lock import Lock
 from torchkiln.plan import Overrides, Plan
@@ -54,6 +57,15 @@ def source_of(plan: Plan, tree: source.Tree) -> _lock.Source:
         patches={patch.name: patch.sha256 for patch in made.patches},
         sha256=made.sha256,
     )
+
+
+def check_packages(environments: Iterable[Conda], wanted: Iterable[_wheels.Wanted]) -> None:
+    """Refuse a lock that lacks any of these, before the first is downloaded."""
+    if _rules.lock():
+        for environment in environments:
+            conda.packages_of(*environment)
+        for one in wanted:
+            _wheels.packages_of(one)
 
 
 def check_tree(plan: Plan, tree: source.Tree) -> None:

@@ -1,6 +1,6 @@
 """The packages that building, probing and testing a plan install, known before any of that begins."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,17 +10,18 @@ from pyproject_hooks import BuildBackendHookCaller
 
 from torchkiln import wheel
 from torchkiln.build import _no_network, _pep517
+from torchkiln.catalog import nvidia
 from torchkiln.catalog.manylinux import numbers
 from torchkiln.catalog.toolchains import toolkit_specs
 from torchkiln.config import Suite
 from torchkiln.core import _ambient, _scratch, console, files, process
 from torchkiln.errors import KilnError
-from torchkiln.fetch import venvs
+from torchkiln.fetch import _wheels, venvs
 from torchkiln.fetch._wheels import Wanted
 from torchkiln.formats._lock import CondaPackage
 from torchkiln.plan import Plan
-from torchkiln.toolchain import environment
-from torchkiln.verify import probes
+from torchkiln.toolchain import _nvidia_wheels, environment
+from torchkiln.verify import emulation, probes
 
 
 class Conda(NamedTuple):
@@ -40,6 +41,8 @@ def conda_to_build(plan: Plan) -> list[Conda]:
 
 def conda_to_test(plan: Plan) -> list[Conda]:
     target = plan.target
+    if plan.toolchain.cross:
+        return [Conda(*one) for version in target.python for one in emulation.environments(version)]
     if target.cuda and numbers(target.cuda) >= (12, 0) and not plan.toolchain.cuda_home:
         return [Conda("toolkit", toolkit_specs(target.cuda, target.platform.system))]
     return []
@@ -47,25 +50,44 @@ def conda_to_test(plan: Plan) -> list[Conda]:
 
 def python_to_build(plan: Plan, tree: Path) -> dict[str, Wanted]:
     requirements = tuple(_pep517.requirements(tree))
-    return {f"build-{version}": Wanted(venvs.find_python(version), requirements) for version in plan.target.python}
+    wanted = {f"build-{version}": Wanted(venvs.find_python(version), requirements) for version in plan.target.python}
+    return wanted | _nvidia(plan)
+
+
+def _nvidia(plan: Plan) -> dict[str, Wanted]:
+    return {
+        name: venvs.for_platform(lines, _nvidia_wheels.installer_options(lines, plan.target.platform.machine))
+        for name, lines in plan.toolchain.wheels.items()
+    }
 
 
 def python_to_test(
-    plan: Plan, tree: Path, suites: Mapping[str, Suite], toolchain: Iterable[Sequence[CondaPackage]]
+    plan: Plan,
+    tree: Path,
+    suites: Mapping[str, Suite],
+    toolchain: Iterable[Sequence[CondaPackage]],
+    choose: Callable[[Wanted], _wheels.Packages] = _wheels.packages_of,
 ) -> dict[str, Wanted]:
     """A suite's packages are chosen together with those of the probes, which ``test --probe`` adds.
 
-    The libraries in `toolchain` decide which versions of NVIDIA's wheels ours will require.
+    The libraries in `toolchain`, and the toolkit's wheels that `choose` gives, decide what ours will require.
     """
     versions: dict[str, str] = {}
     for packages in toolchain:
         versions = {package.name: package.version for package in packages} | versions
+    for one in _nvidia(plan).values():
+        names = {row.distribution(numbers(plan.target.cuda or "")[0]): row.conda for row in nvidia.libraries()}
+        versions |= {names[found.name]: found.version for found in choose(one) if found.name in names}
     own = (*_stated_by(tree, plan), *wheel.possible_requirements(plan.target, versions), *probes.REQUIREMENTS)
     sets = {"probe": own} | {f"suite-{name}": (*own, *suite.requirements) for name, suite in suites.items()}
     wanted = {}
     for version in plan.target.python:
-        python = venvs.find_python(venvs.RUNNING_VERSION if plan.toolchain.cross else version)
-        wanted |= {f"{name}-{version}": Wanted(python, lines) for name, lines in sets.items()}
+        for name, lines in sets.items():
+            wanted[f"{name}-{version}"] = (
+                venvs.for_platform(lines, emulation.uv_options(version))
+                if plan.toolchain.cross
+                else Wanted(venvs.find_python(version), lines)
+            )
     return wanted
 
 

@@ -32,6 +32,7 @@ def before_compiling(plan: Plan, run: Run, tree: source.Tree) -> None:
     if run.stop_after == "source":
         return
     wanted = _needs.python_to_build(plan, tree.path)
+    _locking.check_packages(_needs.conda_to_build(plan), wanted.values())
     if _rules.lock() or _rules.offline():
         wheels = wheel_steps(wanted)
     else:
@@ -44,7 +45,8 @@ def settle(ctx: Context, plan: Plan) -> Plan:
     if plan.source.settled:
         return plan
     overrides = _locking.with_locked_source(ctx, plan)
-    origin = source.obtain(overrides.source, plan.target, overrides.ref)
+    sought = replace(plan.target, release=plan.source.sought or plan.target.release)
+    origin = source.obtain(overrides.source, sought, overrides.ref)
     patches = tuple(entry.name for entry in series.load(origin.release).select(plan.target, origin.kind))
     found = replace(plan.source, kind=origin.kind, release=origin.release, patches=patches, present=True, origin=origin)
     return planning.make(ctx.config.target(plan.target.name), ctx.config.host(), overrides, found)

@@ -65,7 +65,14 @@ def solve(specs: Sequence[str], subdir: str | None) -> Packages:
 
 
 def download_all(packages: Sequence[CondaPackage]) -> None:
-    _transfer.together([partial(download.from_conda, one.subdir, one.fn, one.sha256) for one in packages])
+    try:
+        _transfer.together([partial(download.from_conda, one.subdir, one.fn, one.sha256) for one in packages])
+    except _transfer.Gone as gone:
+        gone.remedy = (
+            f"Set {_transfer.CONDA_VARIABLE} to a channel that still has it. Or choose anew: "
+            f"delete {files.cache_dir() / 'toolchains'}, and write any lock again."
+        )
+        raise
 
 
 def _unpacked(package: CondaPackage) -> Path:

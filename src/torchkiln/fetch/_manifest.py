@@ -80,13 +80,16 @@ def seal(folder: Path, key: str = "") -> None:
     _write(folder, key, scan(folder))
 
 
-def fault(folder: Path, key: str = "", *, remember: bool = False) -> str | None:
-    """Why `folder` cannot be trusted. With `remember`, files that had to be read are not read the next time."""
+def fault(folder: Path, key: str | None = "", *, remember: bool = False) -> str | None:
+    """Why `folder` cannot be trusted. A `key` of None accepts any.
+
+    With `remember`, files that had to be read are not read the next time.
+    """
     try:
         manifest = msgspec.msgpack.decode(path_of(folder).read_bytes(), type=_Manifest)
     except (FileNotFoundError, msgspec.DecodeError):
         return UNRECORDED
-    if manifest.key != key:
+    if key not in (None, manifest.key):
         return OTHER_KEY
     restarted = manifest.read_at < psutil.boot_time()
     found, changed = {}, restarted
@@ -100,5 +103,5 @@ def fault(folder: Path, key: str = "", *, remember: bool = False) -> str | None:
             return f"{name} is cut short or changed"
         changed = changed or item.stamp != known.stamp
     if changed and remember:
-        _write(folder, key, found)
+        _write(folder, manifest.key, found)
     return None

@@ -37,7 +37,7 @@ class Wanted(msgspec.Struct, frozen=True):
     """uv's options for another platform or version than that of `python`."""
 
     def interpreter(self) -> str:
-        return " ".join([process.run([self.python, "-I", "-c", _DESCRIBE]).stdout.strip(), *self.foreign])
+        return " ".join(self.foreign) or process.run([self.python, "-I", "-c", _DESCRIBE]).stdout.strip()
 
 
 def folder() -> Path:
@@ -65,6 +65,10 @@ def packages_of(wanted: Wanted) -> Packages:
     return packages
 
 
+def pins(packages: Sequence[PythonPackage]) -> list[str]:
+    return [f"{package.name}=={package.version}" for package in packages]
+
+
 def solve(wanted: Wanted) -> Packages:
     packages = []
     for package in _compile(wanted, wanted.requirements):
@@ -82,10 +86,9 @@ def obtain(wanted: Wanted) -> list[Path]:
     if absent and _rules.offline():
         raise _rules.Absent([package.wheel for package in absent])
     if absent:
-        pins = [f"{package.name}=={package.version}" for package in absent]
-        console.step(f"Downloading {' '.join(pins)}")
+        console.step(f"Downloading {' '.join(pins(absent))}")
         # uv knows the user's indexes, so it is asked where these very versions are.
-        found = _compile(wanted, pins, "--no-deps")
+        found = _compile(wanted, pins(absent), "--no-deps")
         offered = {name: wheel for package in found for name, wheel in _files(package).items()}
         _transfer.together([partial(_download, package, offered.get(package.wheel)) for package in absent])
     return [folder() / package.wheel for package in packages]
@@ -95,7 +98,8 @@ def _compile(wanted: Wanted, requirements: Sequence[str], *options: str) -> list
     """The packages of a PEP 751 lock, with those of their wheels that the interpreter can use."""
     with _transfer.scratch_folder() as scratch:
         (scratch / "wanted.in").write_text("\n".join(requirements), encoding="utf-8")
-        given = (f"--python={wanted.python}", *wanted.foreign, "--only-binary=:all:", *options, f"{scratch}/wanted.in")
+        added = (option for option in options if option not in wanted.foreign)  # uv refuses one that is repeated.
+        given = (f"--python={wanted.python}", *wanted.foreign, "--only-binary=:all:", *added, f"{scratch}/wanted.in")
         text = _uv.run("pip", "compile", "--format=pylock.toml", "--no-header", *given, remedy=_uv.INDEX_REMEDY)
     return list(tomllib.loads(text).get("packages", []))
 

@@ -109,6 +109,15 @@ def wheels_for(python: Path, requirements: Sequence[str]) -> list[Path] | None:
         return None
 
 
+def as_locked(requirements: Sequence[str], foreign: Sequence[str]) -> Sequence[str]:
+    """Under a lock, the exact versions that `requirements` stand for with uv's options `foreign`."""
+    return _wheels.pins(_wheels.packages_of(for_platform(requirements, foreign))) if _rules.lock() else requirements
+
+
+def for_platform(requirements: Sequence[str], foreign: Sequence[str]) -> _wheels.Wanted:
+    return _wheels.Wanted(find_python(RUNNING_VERSION), tuple(requirements), tuple(foreign))
+
+
 def check(python: Path) -> list[str]:
     """What ``pip check`` objects to."""
     result = process.run([find_uv_bin(), "pip", "check", "--color=never", "--python", python], check=False)
