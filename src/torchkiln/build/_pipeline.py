@@ -13,7 +13,9 @@ from torchkiln.build import (
     _backends,
     _compiling,
     _graph,
+    _ledger,
     _no_network,
+    _pep517,
     _provenance,
     backend,
     compiler_cache,
@@ -27,6 +29,7 @@ from torchkiln.build.workspace import Finished, Workspace
 from torchkiln.catalog import gpus
 from torchkiln.config import CacheSettings
 from torchkiln.core import _ambient, _own_code, console, files
+from torchkiln.fetch import venvs
 from torchkiln.formats import record
 from torchkiln.plan import Plan, Run
 from torchkiln.rewrite import zips
@@ -109,9 +112,10 @@ class Build:
             python,
         )
         settings = replace(settings, defines=settings.defines | self._local_defines(version))
-        inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.versions)
+        packages = [wheel.name for wheel in venvs.wheels_for(python, _pep517.requirements(workspace.source)) or ()]
+        inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.versions, packages)
         spec = self._repair_spec()
-        wheel_inputs = files.digest(inputs, spec, _own_code.digest())
+        wheel_inputs = files.digest(inputs, spec, _own_code.digest(), _ledger.bundleable(spec.library_dirs))
         whole = run.makes_wheels
         done = state.finished.get(version)
         if whole and done and done.inputs == wheel_inputs and workspace.holds(done.wheel):
