@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from torchkiln.core import process
+from torchkiln.formats import record
 
 TORCH = "import ctypes, os\n__version__ = '9.0.0'\nctypes.CDLL(os.path.dirname(__file__) + '/lib/libc10.so')\n"
 HIDING = """
@@ -63,6 +64,30 @@ def test_each_extension_is_imported_and_the_loader_s_error_is_shown(kiln, tmp_pa
     assert verdicts.keys() == {"import misleading", "import silent", "import lazy"}
     for status, detail in verdicts.values():
         assert (status, detail.rpartition("/")[2]) == ("failed", "_C.so: undefined symbol: of_another_release")
+
+
+@pytest.fixture
+def last_built(tmp_path):
+    """The output folder of a build with an extension, which asks for another torch."""
+    out = tmp_path / "dist/linux-cpu"
+    out.mkdir(parents=True)
+    made = wheel(out, "torch", {"torch/__init__.py": ""}), wheel(out, "vision", {}, "Requires-Dist: torch==8.0.0\n")
+    torch, vision = ({"file": path.name, "python": "3", "sha256": "", "bytes": 0} for path in made)
+    built = dict.fromkeys(("torchkiln", "version", "profile", "platform"), "") | {"schema": 1, "target": "linux-cpu"}
+    built |= {"backend": "cpu", "source": {"kind": "path", "release": "9.0.0", "sha256": ""}}
+    (out / record.FILE_NAME).write_text(json.dumps(built | {"wheels": [torch], "extensions": [vision]}))
+    return out
+
+
+@pytest.mark.network
+def test_the_last_build_is_probed_with_its_extensions(kiln, last_built):
+    assert "torch==8.0.0" in kiln("probe", "--only=pip-check", status=1).out
+
+
+@pytest.mark.parametrize("command", ["probe", "test"])
+def test_an_earlier_wheel_is_not_taken_for_the_result_of_a_failed_build(kiln, last_built, command):
+    (last_built / "unfinished.txt").touch()
+    assert "failed or has not finished" in kiln(command, status=2).err
 
 
 @pytest.mark.parametrize("command", ["probe", "test"])

@@ -7,6 +7,7 @@ from support.small_wheels import write
 
 from torchkiln.core import process
 from torchkiln.fetch import conda
+from torchkiln.toolchain import hosts
 from torchkiln.verify import children
 
 
@@ -61,6 +62,12 @@ def test_probes_that_fail_alike_share_a_traceback(kiln, stand_in):
     printed = kiln("probe", "--python", sys.executable, "--only=numpy,training", status=1).out
     assert "failed: numpy, training" in printed
     assert printed.count("Traceback") == 1
+
+
+def test_probes_get_the_environment_that_has_the_host_s_compiler(kiln, stand_in, monkeypatch):
+    monkeypatch.setattr(hosts, "with_compiler", lambda _, env: env | {"VCToolsVersion": "14.44"})
+    stand_in("import os; __version__ = os.environ['VCToolsVersion']")
+    assert probe(kiln, sys.executable, "--only=import")["import"] == ("passed", "torch 14.44")
 
 
 def test_nothing_run_is_no_pass(kiln, stand_in):

@@ -66,12 +66,16 @@ def probe(
     """Run the probes on a wheel in a new environment, on the torch that `python` has, or on what was last built.
 
     `only` names the probes to run, and `timeout` gives each its seconds. `extensions` are further wheels, each of
-    which is installed beside the torch wheel for its Python. The probe ``import`` imports every installed extension.
+    which is installed beside the torch wheel for its Python; what was last built brings its own. The probe
+    ``import`` imports every installed extension.
     With `offline`, only what `fetch` has put in the cache is used.
     """
     named = named_target(ctx.config, target)
     check_names(only)
-    given = [*filter(None, subjects(wheel, python, named)), *map(_ambient.path, extensions)]
+    given = [*filter(None, subjects(wheel, python, named))]
+    if given and not wheel and (built := record.beside(given[0])):
+        given += [given[0].with_name(Path(extension.file).name) for extension in built.extensions]
+    given += map(_ambient.path, extensions)
     reports = []
     for subject, beside in _extensions.pair(given).items() if given else [(None, [])]:
         with _rules.obeying(offline=offline), opened(subject, python, probes.REQUIREMENTS, beside) as installed:
