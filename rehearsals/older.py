@@ -9,12 +9,12 @@ from torchkiln.core import files
 from torchkiln.fetch import archives
 
 # This tree has no source for these, or none of its own time.
-_LEFT_OUT = ("USE_FBGEMM", "USE_ITT", "USE_MKLDNN", "USE_NNPACK", "USE_QNNPACK", "USE_TENSORPIPE", "USE_XNNPACK")
+_LEFT_OUT = ("FBGEMM", "ITT", "MKLDNN", "NNPACK", "PYTORCH_QNNPACK", "QNNPACK", "TENSORPIPE", "XNNPACK")
 
 
 def main(argv: list[str]) -> int:
     tree = trees.Tree("older.toml")
     folder = archives.made_once(files.cache_dir() / "rehearsals" / f"older-{tree.key}", tree.assemble)
     tree.show_stand_ins()
-    options = ["--stop-after=configure", "--out=dist/rehearsal-older", *(f"--set={name}=OFF" for name in _LEFT_OUT)]
+    options = ["--stop-after=configure", "--out=dist/rehearsal-older", *(f"--set=USE_{name}=OFF" for name in _LEFT_OUT)]
     return cli.main(["build", trees.TARGET, f"--source={folder}", *options, *argv])
