@@ -105,3 +105,16 @@ def test_a_fetched_cache_builds_and_probes_at_another_path_with_no_route(locked,
     locked.run(*NO_ROUTE, "fetch", "linux-cpu", "--locked", "--suite", "smoke", "--offline", env=second)
     locked.run(*NO_ROUTE, *LOCKED, "--offline", env=second)
     locked.run(*NO_ROUTE, "probe", "--offline", "--only", "import", "--only", "pip-check", env=second)
+
+
+def test_a_setup_py_states_its_requirements_without_building(project):
+    tree = shutil.copytree(miniature.MINIATURE, project.path / "tree")
+    miniature.give_setuptools_shape(tree)
+    (tree / "setup.py").write_text(
+        "import setuptools, sys\n"
+        "assert 'egg_info' in sys.argv, 'upstream would now compile'\n"
+        "setuptools.setup(name='torch', packages=[], install_requires=['fsspec'], extras_require={'x': ['optree']})\n"
+    )
+    done = project.torchkiln("lock", "linux-cpu", "--source", "./tree", "--format", "json")
+    (probe,) = (one for one in json.loads(done.stdout)["targets"]["linux-cpu"]["python"] if "probe" in one["name"])
+    assert {"fsspec", "optree"} & {package["name"] for package in probe["packages"]} == {"fsspec"}

@@ -32,7 +32,7 @@ def fetch(
 
             def get_test_packages() -> None:
                 toolchain = [conda.packages_of(*one) for one in _needs.conda_to_build(plan)]
-                _rules.each(_obtain.wheel_steps(_needs.python_to_test(plan, tree.path, chosen, toolchain)))
+                _rules.each(_obtain.wheel_steps(_needs.python_to_test(plan, tree, chosen, toolchain)))
 
             _rules.each([*_conda_for_all(plan), *_obtain.wheel_steps(wanted), get_test_packages])
     return plan

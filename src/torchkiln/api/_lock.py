@@ -35,7 +35,7 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
         with _obtain.patched(plan) as tree:
             wanted = _needs.python_to_build(plan, tree.path)
             toolchain = [one.packages for one in environments]
-            wanted |= _needs.python_to_test(plan, tree.path, ctx.config.suites, toolchain, choose)
+            wanted |= _needs.python_to_test(plan, tree, ctx.config.suites, toolchain, choose)
         # Suites with the same requirements share one entry.
         names = {one: name for name, one in reversed(wanted.items())}
         python = tuple(

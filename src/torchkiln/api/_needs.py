@@ -4,23 +4,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.metadata import parse_email
-from packaging.requirements import Requirement
-from pyproject_hooks import BuildBackendHookCaller
-
-from torchkiln import wheel
-from torchkiln.build import _no_network, _pep517
+from torchkiln import source, wheel
+from torchkiln.api import _requires
+from torchkiln.build import _pep517
 from torchkiln.catalog import nvidia
 from torchkiln.catalog.manylinux import numbers
 from torchkiln.catalog.toolchains import toolkit_specs
 from torchkiln.config import Suite
-from torchkiln.core import _ambient, _scratch, console, files, process
-from torchkiln.errors import KilnError
 from torchkiln.fetch import _wheels, venvs
 from torchkiln.fetch._wheels import Wanted
 from torchkiln.formats._lock import CondaPackage
 from torchkiln.plan import Plan
-from torchkiln.toolchain import _nvidia_wheels, environment
+from torchkiln.toolchain import _nvidia_wheels
 from torchkiln.verify import emulation, probes
 
 
@@ -63,7 +58,7 @@ def _nvidia(plan: Plan) -> dict[str, Wanted]:
 
 def python_to_test(
     plan: Plan,
-    tree: Path,
+    tree: source.Tree,
     suites: Mapping[str, Suite],
     toolchain: Iterable[Sequence[CondaPackage]],
     choose: Callable[[Wanted], _wheels.Packages] = _wheels.packages_of,
@@ -78,7 +73,7 @@ def python_to_test(
     for one in _nvidia(plan).values():
         names = {row.distribution(numbers(plan.target.cuda or "")[0]): row.conda for row in nvidia.libraries()}
         versions |= {names[found.name]: found.version for found in choose(one) if found.name in names}
-    own = (*_stated_by(tree, plan), *wheel.possible_requirements(plan.target, versions), *probes.REQUIREMENTS)
+    own = (*_requires.of(plan, tree), *wheel.possible_requirements(plan.target, versions), *probes.REQUIREMENTS)
     sets = {"probe": own} | {f"suite-{name}": (*own, *suite.requirements) for name, suite in suites.items()}
     wanted = {}
     for version in plan.target.python:
@@ -89,26 +84,3 @@ def python_to_test(
                 else Wanted(venvs.find_python(version), lines)
             )
     return wanted
-
-
-def _stated_by(tree: Path, plan: Plan) -> Iterable[str]:
-    """What the wheel of `tree` will require, as its build back end says."""
-    env = _no_network.environment(environment.inherited(_ambient.env())) | {
-        "PYTORCH_BUILD_NUMBER": "1",
-        "PYTORCH_BUILD_VERSION": plan.version,
-        "PYTORCH_EXTRA_INSTALL_REQUIREMENTS": " | ".join(plan.extra_requirements),
-    }
-
-    def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        process.run(cmd, cwd=tree, env={**env, **(extra_environ or {})})
-
-    with _scratch.folder(files.cache_dir() / "venvs", "metadata") as work:
-        python = venvs.ensure(work / "venv", venvs.find_python(plan.target.python[0]), _pep517.requirements(tree))
-        hooks = BuildBackendHookCaller(str(tree), _pep517.backend_of(tree), runner=run, python_executable=str(python))
-        try:
-            info = work / hooks.prepare_metadata_for_build_wheel(str(work), _allow_fallback=False)
-        except KilnError as problem:
-            console.warn(f"the tree does not say what its wheel requires, so probes may need a network: {problem}")
-            return plan.extra_requirements
-        lines = parse_email((info / "METADATA").read_bytes())[0].get("requires_dist", [])
-    return [line for line in lines if "extra" not in str(Requirement(line).marker)]

@@ -44,6 +44,12 @@ def folder() -> Path:
     return files.cache_dir() / "pypi" / "wheels"
 
 
+def choice_file(*question: object) -> Path:
+    """Where the answer to a question about requirements is kept."""
+    _use.hold()
+    return folder().with_name("chosen") / f"{files.digest(*question)[:16]}.json"
+
+
 def packages_of(wanted: Wanted) -> Packages:
     """The lock's packages, or else those that were first chosen with this cache."""
     interpreter, requirements = wanted.interpreter(), sorted(set(wanted.requirements))
@@ -53,8 +59,7 @@ def packages_of(wanted: Wanted) -> Packages:
             if (found.interpreter, sorted(set(found.requirements))) == (interpreter, requirements):
                 return found.packages
         raise _rules.OutOfDate(f"it lacks {what}")
-    _use.hold()
-    choice = folder().with_name("chosen") / f"{files.digest(interpreter, requirements)[:16]}.json"
+    choice = choice_file(interpreter, requirements)
     with files.locked(choice.with_suffix(".lock"), what):
         with suppress(FileNotFoundError, msgspec.DecodeError):
             return msgspec.json.decode(choice.read_bytes(), type=Packages)
