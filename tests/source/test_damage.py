@@ -9,6 +9,7 @@ from support.small_wheels import write
 
 from torchkiln import config, source
 from torchkiln.errors import KilnError
+from torchkiln.source import _edits
 
 TEXT = "first = 1\nsecond = 2\n"
 FILES = {"version.txt": "9.1.0", "setup.py": "\n", "a.py": TEXT}
@@ -90,7 +91,9 @@ def test_without_its_notes_a_damaged_copy_is_refused(prepare, tmp_path):
 def test_added_files_count_as_source_and_generated_ones_do_not(prepare, tmp_path, capsys):
     plain = prepare(["torch/version.py"])
     assert prepare(["torch/later.py"], killed=True) == prepare() == prepare() == plain
+    assert not _edits.in_working_copy(tmp_path / "src")
     write(tmp_path / "src", {"Fix.h": "first"})
+    assert _edits.in_working_copy(tmp_path / "src")
     first = prepare(killed=True)
     assert "files added in" in capsys.readouterr().err
     assert prepare() == first != plain

@@ -30,14 +30,19 @@ def _write(copy: Path, notes: _Notes) -> None:
 
 
 def _names(copy: Path) -> frozenset[str]:
-    return frozenset(name for name in snapshot.source_files(copy) if name.isprintable())
+    return frozenset(filter(str.isprintable, snapshot.source_files(copy) if copy.is_dir() else ()))
 
 
-def begin_run(copy: Path, ours: Container[str]) -> frozenset[str]:
+def in_copy(copy: Path, ours: Container[str]) -> frozenset[str]:
     """The files that appeared between two runs, now or earlier, and that are not `ours`."""
     notes, names = _read(copy), _names(copy)
     new = frozenset() if notes.known is None else names - notes.known
-    added = frozenset(name for name in new | (notes.added & names) if name not in ours)
+    return frozenset(name for name in new | (notes.added & names) if name not in ours)
+
+
+def begin_run(copy: Path, ours: Container[str]) -> frozenset[str]:
+    """As `in_copy`. What appears from now on is the build's."""
+    added = in_copy(copy, ours)
     _write(copy, _Notes(added))
     return added
 

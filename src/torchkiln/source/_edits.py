@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from torchkiln.source import git, snapshot, submodule, tree
+from torchkiln.source import _added, git, snapshot, submodule, tree
 
 
 def in_working_copy(folder: Path) -> bool:
     state = tree.read_state(folder)
-    return bool(state.edits(snapshot.scan(folder, state.written, state.copy_files)))
+    edited = state.edits(snapshot.scan(folder, state.written, state.copy_files))
+    return bool(edited or _added.in_copy(folder, state.written))
 
 
 def in_checkout(folder: Path) -> bool:
