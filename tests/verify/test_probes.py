@@ -80,3 +80,15 @@ def test_an_import_that_needs_the_driver_fails_even_where_there_is_one(kiln, sta
     monkeypatch.setenv("LD_LIBRARY_PATH", str(artifacts.library(tmp_path / "driver/libcuda.so.1").parent))
     stand_in("import ctypes; ctypes.CDLL('libcuda.so.1')")
     assert probe(kiln, sys.executable, "--only=import", status=1)["import"][0] == "failed"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("tags", "status"), [("disable", "passed"), ("enable", "failed")])
+def test_a_library_that_really_loads_must_not_take_the_installed_one_s_place(kiln, stand_in, tmp_path, tags, status):
+    runtime = artifacts.library(tmp_path / "site/nvidia/libcudart.so.12")
+    search = f"-Wl,--{tags}-new-dtags,-rpath,$ORIGIN/../nvidia"
+    library = artifacts.library(tmp_path / "site/torch/libtorch.so", "int nothing;", runtime, search)
+    write(library.parent, {"version.py": "__version__ = '9'\ncuda = '12.6'\n"})
+    stand_in(f"import ctypes; ctypes.CDLL('{library}')")
+    verdict = probe(kiln, sys.executable, "--only=decoys", status=int(status == "failed"))["decoys"]
+    assert (verdict[0], "libcudart.so.12" in verdict[1]) == (status, status == "failed")

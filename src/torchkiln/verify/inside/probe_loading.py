@@ -17,23 +17,26 @@ _OPENMP = re.compile(r"(libgomp|libomp(140)?|libiomp5(md)?|vcomp\d+)[.-]", re.IG
 _CUDA = re.compile(r"(lib(?:cu(?!da\.|rl|ps)|nv(?!idia)|nccl)\w*\.so\.\d+)")
 
 
-def _import_behind(names: set[str], settings: Settings) -> None:
-    """Import in a new process, with useless files under `names` first on the library path."""
-    folder = Path("decoys").absolute()
-    folder.mkdir()
-    for name in names:
-        (folder / name).write_bytes(b"not a library")
-    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
+def _decoy(name: str) -> Path:
+    Path("decoys").mkdir(exist_ok=True)
+    return Path("decoys", name).absolute()
+
+
+def _import_behind_decoys(settings: Settings, **variables: str) -> None:
+    """Import in a new process, with the decoys first on the library path."""
+    path = os.pathsep.join(filter(None, [str(_decoy("")), os.environ.get("LD_LIBRARY_PATH")]))
     # That process gives up before this one does, so that the stacks shown are its own.
     faulthandler.dump_traceback_later(settings["timeout"] + _HEAD_START_SECONDS, exit=True)
     watch = f"import faulthandler as f; f.enable(); f.dump_traceback_later({settings['timeout']}, exit=True)"
     command = [os.environ["TORCHKILN_PYTHON"], "-c", f"{watch}; import torch"]
-    run(command, {**os.environ, "LD_LIBRARY_PATH": path}, "import torch")
+    run(command, {**os.environ, **variables, "LD_LIBRARY_PATH": path}, "import torch")
 
 
 def without_driver(settings: Settings) -> str:
     if sys.platform == "linux":
-        _import_behind({"libcuda.so.1", "libcuda.so"}, settings)
+        for name in ("libcuda.so.1", "libcuda.so"):
+            _decoy(name).write_bytes(b"not a library")
+        _import_behind_decoys(settings)
     import torch
 
     drivers = [path for path in loaded_libraries() if path.name.lower() == "nvcuda.dll"]
@@ -45,14 +48,22 @@ def without_driver(settings: Settings) -> str:
 
 
 def with_decoys(settings: Settings) -> str:
+    """The decoys are links to the real libraries, since torch recovers from one that cannot be loaded."""
     if not settings["cuda"] or sys.platform != "linux":
         raise NotRun("not a CUDA build for Linux")
-    importlib.import_module("torch")
-    names = {match[1] for path in loaded_libraries() if (match := _CUDA.match(path.name))}
-    if not names:
-        raise NotRun("the import loads no CUDA library")
-    _import_behind(names, settings)
-    return f"none of {len(names)} decoys was taken"
+    homes = Path(importlib.import_module("torch").__path__[0]).resolve().parent, Path(sys.prefix).resolve()
+    # A site's own libraries are meant to be found through its search path.
+    own = (path for path in loaded_libraries() if any(map(path.is_relative_to, homes)))
+    real = {match[1]: path for path in own if (match := _CUDA.match(path.name))}
+    if not real:
+        raise NotRun("the import loads no CUDA library from its environment")
+    for name, path in real.items():
+        _decoy(name).symlink_to(path)
+    _import_behind_decoys(settings, LD_DEBUG="files", LD_DEBUG_OUTPUT="loader")
+    log = b"".join(path.read_bytes() for path in Path().glob("loader.*"))
+    taken = [name for name in real if b"calling init: %s\n" % bytes(_decoy(name)) in log]
+    require(not taken, f"a library on LD_LIBRARY_PATH takes the place of the installed one: {', '.join(taken)}")
+    return f"none of {len(real)} decoys was taken"
 
 
 def _one_openmp(*order: str) -> str:
