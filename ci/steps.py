@@ -9,18 +9,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci import github
+from ci import choices, github, verdicts
+from ci.choices import setting
 from ci.github import DIST
-from torchkiln import config
 from torchkiln.core import process, units
-from torchkiln.errors import BudgetSpent, UsageError
+from torchkiln.errors import BudgetSpent, KilnError, UsageError
 from torchkiln.formats import record
-from torchkiln.plan import matrix
 
-# Hosted runners end a job at six hours. Finishing a wheel and uploading take up to half an hour.
+# Hosted runners end a job at six hours. Repairing a wheel and uploading take up to half an hour.
 TIME_BUDGET = "5h15m"
 COMPILER_CACHE = Path("compiler-cache")
 HISTORIES = Path("ci", "history")
+# The jobs whose artifacts a step takes. It takes no others, since a job that runs beside it may be replacing its own.
+TAKES = {
+    "compile": {"cache": "compile-NUMBER"},
+    "link": {"cache": "*"},
+    "audit": {"dist": "link-0"},
+    "test": {"dist": "{link-0,test-NUMBER}"},
+    "merge": {"dist": "test-*"},
+    "package": {"dist": "{link,merge}-0"},
+}
 
 
 @dataclass(frozen=True)
@@ -30,16 +38,8 @@ class Work:
     reports: Sequence[Path] = ()
 
 
-def setting(name: str, default: str | None = None) -> str:
-    """Settings come through the environment, so that no shell ever reads them."""
-    value = os.environ.get(f"KILN_{name}") or default
-    if value is None:
-        raise UsageError(f"KILN_{name} is not set", "The workflows set it; docs/ci.md lists the settings.")
-    return value
-
-
-def _target() -> str:
-    return config.load().target(setting("TARGET")).name
+def _folder() -> Path:
+    return DIST / choices.target().name
 
 
 def _torchkiln(*words: str | Path) -> process.Command:
@@ -51,60 +51,72 @@ def _budget() -> str:
 
 
 def _build(*words: str) -> process.Command:
-    return _torchkiln("build", _target(), f"--profile={setting('PROFILE', 'release')}", _budget(), *words)
+    target = choices.target()
+    options = (f"--{name}={value}" for name, value in choices.options(target).items())
+    return _torchkiln("build", target.name, *options, _budget(), *words)
+
+
+def configure() -> Work:
+    return Work([_build("--stop-after=configure")], [_folder() / "logs"])
 
 
 def compile_shard() -> Work:
     shard = units.parse_shard(setting("SHARD"))
-    out = DIST / _target() / f"compile-{shard.number}"
+    out = _folder() / f"compile-{shard.number}"
     return Work([_build(f"--shard={shard}", f"--out={out}")], [out])
 
 
 def link() -> Work:
-    out = DIST / _target()
+    out = _folder()
     owned = ["logs", record.FILE_NAME, "build-time.md", "audit.*", "*.whl"]
     return Work([_build()], [out / name for name in owned], [out / "audit.md", out / "build-time.md"])
 
 
 def audit() -> Work:
-    return Work([_torchkiln("audit", f"--target={_target()}", "--strict")], [], [DIST / _target() / "audit.md"])
+    return Work([_torchkiln("audit", f"--target={choices.target().name}", "--strict")], [], [_folder() / "audit.md"])
 
 
 def _history() -> Path:
     """Every shard must split the tests by the same durations, so they come from the repository."""
-    kept, used = HISTORIES / f"{_target()}.json", DIST / _target() / "test-history.json"
+    kept, used = HISTORIES / f"{choices.target().name}.json", _folder() / "test-history.json"
     if kept.is_file():
         shutil.copyfile(kept, used)
     return used
 
 
 def test_shard() -> Work:
-    shard = units.parse_shard(setting("SHARD"))
-    out = DIST / _target() / f"test-shard-{shard.number}"
-    options = {"target": _target(), "suite": setting("SUITE"), "require-device": setting("DEVICE"), "shard": shard}
+    target, shard = choices.target(), units.parse_shard(setting("SHARD"))
+    own, out = choices.section(target), _folder() / f"test-shard-{shard.number}"
+    options = {"target": target.name, "suite": setting("SUITE"), "require-device": setting("DEVICE"), "shard": shard}
     words = [f"--{name}={value}" for name, value in options.items()]
-    command = _torchkiln("test", "--probe", *words, _budget(), f"--history={_history()}", f"--out={out}")
+    words += ["--probe", *(f"--probe-only={name}" for name in own.probes), f"--source={own.source}"]
+    command = _torchkiln("test", *words, _budget(), f"--history={_history()}", f"--out={out}")
     return Work([command], [out], [out / "report.md"])
 
 
 def merge() -> Work:
-    out, history = DIST / _target() / "test-merged", _history()
-    parts = sorted(out.parent.glob("test-shard-*/results.json"))
+    out, parts = _folder() / verdicts.MERGED, sorted(_folder().glob("test-shard-*/results.json"))
     if not parts:
         raise UsageError(f"{out.parent} holds no shard's results", "Look at the test jobs' logs.")
+    history = _history()
     command = _torchkiln("test", f"--history={history}", f"--out={out}", "--merge", *parts)
     return Work([command], [out, history], [out / "report.md"])
 
 
 def package() -> Work:
-    wheels = record.last_built(_target())
-    commands = [_torchkiln("package", wheel, "--as=conda") for wheel in wheels]
-    commands.append(_torchkiln("package", wheels[0], "--as=libtorch"))
-    owned = [DIST / "conda/*/*.conda", DIST / "conda/*/audit-*", DIST / "libtorch"]
-    return Work(commands, owned, [DIST / "conda/*/audit-*.md", DIST / "libtorch/audit-*.md"])
+    judged, conda, libtorch = verdicts.of_wheels(choices.target()), _folder() / "conda", _folder() / "libtorch"
+    wheels = [wheel for wheel, objection in judged.items() if not objection]
+    if not wheels:
+        reasons = "; ".join(f"{wheel.name}: {objection}" for wheel, objection in judged.items())
+        raise KilnError(f"no wheel is fit to be packaged. {reasons}", "Look at the test jobs' reports.")
+    commands = [_torchkiln("package", wheel, "--as=conda", f"--out={conda}") for wheel in wheels]
+    commands.append(_torchkiln("package", wheels[0], "--as=libtorch", f"--out={libtorch}"))
+    owned = [conda / "*/*.conda", conda / "*/audit-*", libtorch]
+    return Work(commands, owned, [conda / "*/audit-*.md", libtorch / "audit-*.md"])
 
 
 STEPS: dict[str, Callable[[], Work]] = {
+    "configure": configure,
     "compile": compile_shard,
     "link": link,
     "audit": audit,
@@ -118,28 +130,24 @@ def _found(patterns: Sequence[Path]) -> list[Path]:
     return [path for pattern in patterns for path in sorted(Path().glob(pattern.as_posix()))]
 
 
+def _about_wheels(owned: Sequence[Path]) -> list[str]:
+    """Where a wheel is to be had, and hours before the release, whether it will fit into that."""
+    wheels = [path for path in owned if path.suffix == ".whl"]
+    lines = [f"`{wheel.name}` is in the artifact `dist@{_folder().name}@link-0`." for wheel in wheels]
+    reasons = ((wheel, verdicts.too_large(wheel)) for wheel in wheels)
+    return lines + [f"**`{wheel.name}` cannot be published:** {reason}." for wheel, reason in reasons if reason]
+
+
 def run(name: str) -> int:
     """A spent time budget is no failure while another round follows."""
     work = STEPS[name]()
     env = {**os.environ, "TORCHKILN_COMPILER_CACHE": str(COMPILER_CACHE.absolute())}
-    if os.name == "nt":  # The usual folder is too deep for upstream's object files.
-        env.setdefault("TORCHKILN_CACHE", f"{Path.cwd().drive}\\k")
-    statuses = (subprocess.run(command, env=env, check=False).returncode for command in work.commands)
-    status = next(filter(None, statuses), 0)
+    statuses = [subprocess.run(command, env=env, check=False).returncode for command in work.commands]
+    status, owned = next(filter(None, statuses), 0), _found(work.owns)
     goes_on = status == BudgetSpent.exit_code and setting("LAST_ROUND", "true") != "true"
     verdict = "continues in the next job" if goes_on else f"failed with status {status}" if status else "passed"
     github.output("unfinished", json.dumps(goes_on))
-    github.summarise(f"`{name}` of `{_target()}` {verdict}.", _found(work.reports))
-    github.hand_over(_found(work.owns))
+    lines = [f"`{name}` of `{_folder().name}` {verdict}.", *_about_wheels(owned)]
+    github.summarise("\n\n".join(lines), _found(work.reports))
+    github.hand_over(owned)
     return 0 if goes_on else status
-
-
-def plan() -> int:
-    """The matrices of the targets named, or of all."""
-    settings, names = config.load(), setting("TARGETS", "").replace(",", " ").split()
-    stages: tuple[matrix.Stage, ...] = ("build", "compile", "test")
-    for stage in stages:
-        github.output(stage, json.dumps({"include": matrix.jobs(settings, stage, names)}))
-    runners = {job["platform"]: job["runner"] for job in matrix.jobs(settings, "build", names)}
-    github.output("systems", json.dumps({"include": [{"platform": p, "runner": r} for p, r in runners.items()]}))
-    return 0

@@ -33,15 +33,18 @@ jobs:
         run: nox -s ci -- plan
         env:
           KILN_TARGETS: ${{ inputs.targets }}
+          KILN_PROFILE: quick
 
-  lint:
+  # Lint, types, and the tests with the Debian packages that some of them need.
+  checks:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
       - uses: ./.github/actions/nox
-      - run: nox -s lint types
+      - run: nox -s ci -- prepare
+      - run: .ci/run
 
   tests:
     needs: plan
@@ -54,6 +57,9 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/nox
+        with:
+          python: ${{ matrix.python }}
+      - run: nox -s ci -- prepare
       - run: nox -s tests -- --junitxml=dist/junit.xml
       - if: ${{ !cancelled() }}
         run: nox -s miniature
@@ -62,7 +68,7 @@ jobs:
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: miniature@${{ matrix.platform }}
+          name: miniature@${{ matrix.platform }}@${{ matrix.python }}
           path: dist
 
   # On request: the label real-build on a pull request, or a manual run.

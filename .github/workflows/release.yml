@@ -6,7 +6,17 @@ on:
   workflow_dispatch:
     inputs:
       targets:
-        description: Targets to build and test without publishing; empty means all
+        description: Targets, such as linux-cuda or win-cuda; empty means all
+        default: linux-cuda
+      release:
+        description: PyTorch release, such as 2.9, 2.9.1 or latest; empty means the target's
+      cuda:
+        description: CUDA toolkit, such as 12.8; empty means the release's
+      arch:
+        description: GPU architectures or names, such as 8.6 or RTX 5090; empty means the target's
+      python:
+        description: Pythons, such as 3.12,3.13; empty means all that the release supports
+        default: "3.12"
 
 permissions:
   contents: read
@@ -28,8 +38,10 @@ jobs:
         run: nox -s ci -- plan
         env:
           KILN_TARGETS: ${{ inputs.targets }}
+          KILN_CHOICES: ${{ toJSON(inputs) }}
 
   target:
+    name: ${{ matrix.target }}
     needs: plan
     strategy:
       fail-fast: false
@@ -38,12 +50,14 @@ jobs:
     with:
       target: ${{ matrix.target }}
       runner: ${{ matrix.runner }}
+      choices: ${{ toJSON(inputs) }}
     secrets:
       remote_cache: ${{ secrets.TORCHKILN_REMOTE_CACHE }}
 
+  # A target that failed does not hold the others back. The release's notes name it.
   publish:
-    needs: target
-    if: github.event_name == 'push'
+    needs: [plan, target]
+    if: ${{ !cancelled() && github.event_name == 'push' && needs.plan.result == 'success' }}
     runs-on: ubuntu-24.04
     environment: release
     permissions:
@@ -55,9 +69,10 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/nox
+      - run: nox -s ci -- prepare
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: dist@*
+          pattern: dist@*@{link,merge,package}-0
           path: dist
           merge-multiple: true
       - run: nox -s ci -- gather
@@ -68,6 +83,7 @@ jobs:
         with:
           name: index
           path: outbox
+          overwrite: true
       - run: nox -s ci -- publish
         env:
           GH_TOKEN: ${{ github.token }}

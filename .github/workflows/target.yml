@@ -5,11 +5,15 @@ on:
     inputs:
       target: { type: string, required: true }
       runner: { type: string, required: true }
+      choices: { type: string, default: "" }
     secrets:
       remote_cache: { required: false }
 
 permissions:
   contents: read
+
+env:
+  KILN_TARGET: ${{ inputs.target }}
 
 jobs:
   plan:
@@ -26,6 +30,7 @@ jobs:
         run: nox -s ci -- plan
         env:
           KILN_TARGETS: ${{ inputs.target }}
+          KILN_CHOICES: ${{ inputs.choices }}
 
   compile:
     needs: plan
@@ -35,6 +40,7 @@ jobs:
     uses: ./.github/workflows/rounds.yml
     with:
       step: compile
+      choices: ${{ inputs.choices }}
       target: ${{ inputs.target }}
       runner: ${{ matrix.runner }}
       shard: ${{ matrix.shard }}
@@ -47,6 +53,7 @@ jobs:
     uses: ./.github/workflows/rounds.yml
     with:
       step: link
+      choices: ${{ inputs.choices }}
       target: ${{ inputs.target }}
       runner: ${{ inputs.runner }}
     secrets:
@@ -54,11 +61,14 @@ jobs:
 
   audit:
     needs: link
-    uses: ./.github/workflows/job.yml
-    with:
-      step: audit
-      target: ${{ inputs.target }}
-      runner: ubuntu-24.04
+    runs-on: ubuntu-24.04
+    env:
+      KILN_STEP: audit
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/step
 
   test:
     needs: [plan, audit]
@@ -68,6 +78,7 @@ jobs:
     uses: ./.github/workflows/rounds.yml
     with:
       step: test
+      choices: ${{ inputs.choices }}
       target: ${{ inputs.target }}
       runner: ${{ matrix.runner }}
       shard: ${{ matrix.shard }}
@@ -78,16 +89,24 @@ jobs:
   merge:
     needs: test
     if: ${{ !cancelled() && needs.test.result != 'skipped' }}
-    uses: ./.github/workflows/job.yml
-    with:
-      step: merge
-      target: ${{ inputs.target }}
-      runner: ubuntu-24.04
+    runs-on: ubuntu-24.04
+    env:
+      KILN_STEP: merge
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/step
 
+  # The wheels that passed are packaged even if those for other Pythons did not.
   package:
-    needs: [test, merge]
-    uses: ./.github/workflows/job.yml
-    with:
-      step: package
-      target: ${{ inputs.target }}
-      runner: ubuntu-24.04
+    needs: merge
+    if: ${{ !cancelled() && needs.merge.result != 'skipped' }}
+    runs-on: ubuntu-24.04
+    env:
+      KILN_STEP: package
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/step
