@@ -12,6 +12,7 @@ from torchkiln.errors import KilnError, unknown
 
 STEPS: dict[str, Callable[[], int]] = {
     "plan": matrices.plan,
+    "canary": matrices.canary,
     "prepare": machine.prepare,
     "summary": checks.summary,
     **{name: partial(steps.run, name) for name in steps.STEPS},

@@ -11,7 +11,10 @@ from ci.checkout import PYPROJECT
 from torchkiln import config
 from torchkiln.catalog import _releases
 from torchkiln.core import console
+from torchkiln.fetch import venvs
 from torchkiln.plan import matrix
+
+CANARY_TARGETS = ("linux-cpu", "linux-cuda")
 
 
 def _output(name: str, jobs: Iterable[Mapping[str, str]]) -> None:
@@ -39,3 +42,17 @@ def _own_pythons() -> list[str]:
     ours = SpecifierSet(tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]["requires-python"])
     both = list(ours.filter(choices.pythons_of(_releases.DEFAULT)))
     return [both[0], both[-1]]
+
+
+def canary() -> int:
+    """Every listed release is configured, and the newest is built too."""
+    versions = [release.version for release in _releases.listed()]
+    jobs = matrix.jobs(config.load(), "build", CANARY_TARGETS)
+    rows = [
+        {"release": one, "python": venvs.RUNNING_VERSION, "target": job["target"], "runner": job["runner"]}
+        for one in versions
+        for job in jobs
+    ]
+    _output("configure", rows)
+    _output("newest", rows[-len(jobs) :][:1])
+    return 0

@@ -59,6 +59,15 @@ def test_inputs_that_cannot_be_built_stop_the_first_job(step, inputs):
     assert ("remedy:" in said, outputs) == (True, {})
 
 
+def test_the_canary_has_a_sound_plan_for_every_release(step):
+    outputs = step("canary")[1]
+    releases = [release.version for release in _releases.listed()]
+    assert [row["release"] for row in rows(outputs["configure"])] == [one for one in releases for _ in "12"]
+    assert [(row["release"], row["target"]) for row in rows(outputs["newest"])] == [(releases[-1], "linux-cpu")]
+    for row in rows(outputs["configure"]):
+        assert f"torch {row['release']}+" in step("plan", targets=row["target"], choices=row)[0]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="nothing is deleted from Windows runners")
 def test_a_job_frees_a_hosted_runner_s_disk_and_never_another_machine_s(step, tmp_path, monkeypatch):
     write(tmp_path, {"bin/sudo": '#!/bin/sh\nshift; exec "$@"\n', "android/sdk": "", "dotnet/sdk": ""})
