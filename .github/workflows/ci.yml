@@ -71,6 +71,26 @@ jobs:
           name: miniature@${{ matrix.platform }}@${{ matrix.python }}
           path: dist
 
+  rehearse-source:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/nox
+      - run: nox -s ci -- prepare
+      - run: nox -s rehearse -- source --stop-after configure
+
+  rehearse-workflows:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/nox
+      - run: nox -s ci -- prepare
+      - run: nox -s rehearse -- workflows
+
   # On request: the label real-build on a pull request, or a manual run.
   quick:
     needs: plan

@@ -33,6 +33,7 @@ def test_workflows_only_call_our_own_entry_points_and_pin_actions_by_commit():
     text = "".join(path.read_text() for path in miniature.REPOSITORY.glob(".github/**/*.yml"))
     commands = re.findall(r"run: (.+)", text)
     assert {command.split()[0] for command in commands} == {"nox", ".ci/run", "python"}
+    assert {"nox -s rehearse -- source --stop-after configure", "nox -s rehearse -- workflows"} < set(commands)
     assert not any("${{" in command for command in commands)
     assert all(re.fullmatch(r"\./.+|.+@[0-9a-f]{40}", used) for used in re.findall(r"uses: (\S+)", text))
 

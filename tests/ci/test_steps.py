@@ -9,6 +9,7 @@ from support import miniature
 from support.small_wheels import write
 
 from ci import steps, verdicts
+from rehearsals import workflows
 from rehearsals.stand_ins import actions
 
 SETTINGS = """
@@ -120,3 +121,10 @@ def test_a_wheel_that_is_not_the_one_that_passed_is_not_released(built, step, fi
     (path,) = built.glob(file)
     path.write_bytes(path.read_bytes().replace(old, new))
     assert reason in step("gather", status=1)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.linux
+@pytest.mark.parametrize("options", [[], ["--manual"]])
+def test_the_real_workflows_go_through(options):
+    assert workflows.main(options) == 0
