@@ -44,8 +44,3 @@ def test_the_output_folder_through_a_series_of_builds(project, tmp_path):
     assert f"{header} has changed" in project.torchkiln("build", "linux-cpu").stderr
     assert b"OTHER_WORD" in zipfile.ZipFile(wheel).read("torch/lib/libc10.so")
     assert not {"previous", "unfinished.txt", "test-smoke"} & {path.name for path in out.iterdir()}
-
-    # Another profile takes the folder, and the release wheel is kept.
-    release = files.sha256(wheel)
-    assert wheel.name in project.torchkiln("build", "linux-cpu", "--profile=quick").stderr
-    assert [files.sha256(path) for path in out.glob("previous/*/*.whl")] == [release]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from support.small_wheels import write
 
 from torchkiln.build import _guard, _ledger, workspace
-from torchkiln.errors import UsageError
+from torchkiln.errors import KilnError, UsageError
 
 LOG = "# ninja log v7\n1\t2\t3\ta.o\tff\n2\t3\t4\tlib.so\tee\n"
 PRODUCTS = {"build/a.o": "object", "build/lib.so": "library", "build/.ninja_log": LOG, "src/made.h": "generated"}
@@ -144,3 +144,16 @@ def test_a_library_that_repair_could_bundle_counts(tmp_path):
     assert _ledger.bundleable([tmp_path]) == before
     rewrite(tmp_path / "libsite.so.3", "another")
     assert _ledger.bundleable([tmp_path]) != before
+
+
+def test_any_failure_on_a_full_disk_is_named_so_and_its_files_are_not_trusted(root, monkeypatch):
+    def fail():
+        with workspace.opened(root) as opened, _guard.guarded(opened):
+            write(root, {"build/made.h": "struct Ha"})
+            raise KilnError("expected '}'", "Correct that.")
+
+    monkeypatch.setattr(_guard, "_NO_ROOM", float("inf"))
+    with pytest.raises(KilnError, match="expected") as caught:
+        fail()
+    assert "is full" in caught.value.remedy
+    assert (run(root), (root / "build/made.h").exists()) == ("", False)

@@ -51,8 +51,13 @@ def _digests(built: record.BuildRecord) -> list[str]:
     return [wheel.sha256 for wheel in built.wheels]
 
 
+def _sound(folder: Path, built: record.BuildRecord) -> list[Path]:
+    listed = zip(_wheels(folder, built), _digests(built), strict=True)
+    return [path for path, digest in listed if path.is_file() and files.sha256(path) == digest]
+
+
 def _holds(folder: Path, built: record.BuildRecord) -> bool:
-    return [files.sha256(path) for path in _wheels(folder, built) if path.is_file()] == _digests(built)
+    return _sound(folder, built) == _wheels(folder, built)
 
 
 def _shelf(out: Path, built: record.BuildRecord) -> Path:
@@ -77,14 +82,17 @@ def _set_aside(out: Path) -> None:
     if earlier:
         shelf = _shelf(out, earlier)
         _move_dependents(out, shelf, earlier)
-        if _holds(out, earlier):
-            for path in (*ours, *reports):
+        sound = _sound(out, earlier)
+        whole = sound == _wheels(out, earlier)
+        # Some of a build's wheels are worth keeping, but not in the place of another build's.
+        if whole or (sound and not (shelf / record.FILE_NAME).exists()):
+            for path in (*sound, out / record.FILE_NAME, *(reports if whole else ())):
                 with files.replacing(shelf / path.name) as scratch:
                     try:
                         os.link(path, scratch)
                     except OSError:  # Not every file system has hard links.
                         shutil.copyfile(path, scratch)
-            console.info(f"Moved the last build's {', '.join(path.name for path in ours[:-1])} to {shelf}")
+            console.info(f"Moved the last build's {', '.join(path.name for path in sound)} to {shelf}")
     for path in (*reports, *ours):
         path.unlink(missing_ok=True)
 

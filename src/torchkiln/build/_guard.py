@@ -14,11 +14,12 @@ from torchkiln.build import _ledger
 from torchkiln.build._ledger import Ledger, differing
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import console, files
-from torchkiln.errors import _DiskFull
+from torchkiln.errors import KilnError, _DiskFull
 
 _LOG, _DEPS = ".ninja_log", ".ninja_deps"
 # CMake runs again, as it may list folders, and keeps its cache.
 _OUTDATED = "outdated"
+_NO_ROOM = 2**20
 _OBJECTS = (".o", ".obj")
 # A kill costs the objects since the last of these, and the compiler cache has them.
 _SECONDS_BETWEEN_LEDGERS = 120
@@ -41,8 +42,13 @@ def guarded(workspace: Workspace) -> Iterator[None]:
     thread.start()
     try:
         yield
-    except (_DiskFull, OSError):
-        disk_full = True  # Not every tool notices that its writes failed, so this counts as a kill.
+    except (KilnError, OSError) as problem:
+        # Not every tool notices that its writes failed, so a full disk counts as a kill.
+        disk_full = isinstance(problem, _DiskFull | OSError)
+        if type(problem) is KilnError and shutil.disk_usage(workspace.root).free < _NO_ROOM:
+            disk_full = True
+            remedy = f"The disk of {workspace.root} is full. Free some space; the same command continues."
+            raise _DiskFull(problem.message, remedy) from problem
         raise
     finally:
         done.set()

@@ -50,7 +50,7 @@ class Ledger(msgspec.Struct, kw_only=True):
 
 
 def read(path: Path) -> Ledger | None:
-    with suppress(FileNotFoundError, zlib_ng.error, ValueError):
+    with suppress(FileNotFoundError, zlib_ng.error, msgspec.DecodeError):
         ledger = msgspec.msgpack.decode(zlib_ng.decompress(path.read_bytes()), type=Ledger)
         settled = path.stat().st_mtime_ns - _YOUNG_NS
         for entries in (ledger.build, ledger.source):

@@ -55,7 +55,7 @@ class Workspace:
         self.logs = root / "logs"
         self.ledger = root / _LEDGER
         self.state = State(predates_ledger=False)
-        with suppress(FileNotFoundError, ValueError):
+        with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
             self.state = msgspec.json.decode((root / STATE).read_bytes(), type=State)
 
     def save(self) -> None:

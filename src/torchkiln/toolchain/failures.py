@@ -19,7 +19,7 @@ _OUT_OF_MEMORY = re.compile(
     r"|LLVM ERROR: out of memory|cannot allocate memory",
     re.MULTILINE | re.IGNORECASE,
 )
-_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|not enough space on the disk")
+_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|not enough space on the disk|Disk full\?")
 _CACHE_BROKEN = re.compile(r"^ccache: error", re.MULTILINE)
 _CONTEXT_LINES = 12
 _LINE_LENGTH = 400
