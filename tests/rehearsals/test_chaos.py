@@ -1,0 +1,29 @@
+import pytest
+
+from rehearsals import chaos
+from rehearsals import chaos_arena as arena
+from rehearsals import chaos_faults as faults
+from torchkiln.core import files
+
+pytestmark = pytest.mark.linux
+
+
+@pytest.fixture(scope="module")
+def ready():
+    folder = files.cache_dir() / "chaos"
+    with files.locked(folder / "chaos.lock", str(folder)):
+        yield arena.Arena(folder)
+
+
+def test_a_few_seeded_rounds_and_one_that_must_fail(ready, monkeypatch):
+    for seed, kind in enumerate(("damage", "signal", "power-cut")):
+        outcome, story = chaos.play(ready, seed, [kind])
+        assert outcome in ("right", "remedied"), story
+
+    def lose_the_wheel(played, _):
+        next(played.out.glob("*.whl")).unlink()
+        played.check_disturbed(1)
+
+    monkeypatch.setitem(faults.KINDS, "loss", faults.Kind(lose_the_wheel, 1))
+    outcome, story = chaos.play(ready, 0, ["loss"])
+    assert (outcome, "the last good wheel is lost" in story) == ("WRONG", True)
