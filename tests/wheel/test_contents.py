@@ -105,6 +105,14 @@ def test_the_expression_and_the_texts_cover_what_is_in_the_wheel(built):
     assert b"RUNTIME LIBRARY EXCEPTION" in info["licenses/static/libstdc++/GCC-exception-3.1.txt"]
 
 
+@pytest.mark.linux
+def test_the_wheel_knows_its_commit(built):
+    project = built[0]
+    commit = miniature.git(project.path.parent / "tree", "rev-parse", "HEAD").strip()
+    with zipfile.ZipFile(project.wheels("linux-cpu")[0]) as archive:
+        assert f"git_version = '{commit}'" in archive.read("torch/version.py").decode()
+
+
 def test_every_piece_of_the_assembled_source_is_listed_with_its_hash(tmp_path):
     pieces = mirror.pieces(config.load(tmp_path).target("linux-cuda")).pieces
     folders = _provenance._archives(pieces)

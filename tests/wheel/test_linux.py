@@ -183,6 +183,28 @@ def test_a_sites_libraries_stay_outside_and_are_found_there(tmp_path):
     assert small.run_python(site, "import ctypes; print(ctypes.CDLL('torch/lib/libtorch_cpu.so').answer())") == "42"
 
 
+def test_a_private_library_is_not_mistaken_for_a_copy_that_is_loaded_already(tmp_path):
+    ours = small.library(tmp_path / "toolchain/lib/libcodec.so", "int codec(void) { return 42; }")
+    theirs = small.library(tmp_path / "system/libcodec.so", "int codec(void) { return 0; }")
+    small.library(tmp_path / "raw/torch/lib/libuser.so", "int codec(void); int answer(void) { return codec(); }", ours)
+    spec = replace(small.spec("linux-cpu", tmp_path), private=(ours.parent,))
+    site = small.unpack(repair_wheel(small.pack(tmp_path / "raw", "linux_x86_64"), tmp_path, spec), tmp_path / "site")
+    code = f"from ctypes import CDLL; CDLL('{theirs}'); print(CDLL('{site}/torch/lib/libuser.so').answer())"
+    assert small.run_python(site, code) == "42"
+
+
+@pytest.mark.parametrize("way", ["", "../../"])
+def test_a_library_from_a_wheel_brings_that_wheels_name_and_licence(tmp_path, way):
+    library = small.library(tmp_path / "toolchain/lib/libvendor.so")
+    for name in ("another", "vendor"):
+        info = {"METADATA": f"Name: {name}\nVersion: 1.2\nLicense: Ours\n", "RECORD": f"{way}lib/lib{name}.so,,\n"}
+        small.write(tmp_path / f"toolchain/{name}-1.2.dist-info", info | {"License.txt": f"{name}'s terms"})
+    _, site = repair_one(tmp_path, library)
+    assert next(site.glob("*/licenses/bundled/libvendor/License.txt")).read_text() == "vendor's terms"
+    assert "pkg:pypi/vendor@1.2" in next(site.glob("*/sboms/*.json")).read_text()
+    assert "LicenseRef-libvendor" in next(site.glob("*/METADATA")).read_text()
+
+
 def test_a_library_that_cannot_be_found_is_named(tmp_path):
     with pytest.raises(KilnError, match=r"torch/lib/libtorch_cpu\.so needs libgone\.so\.1"):
         repair_one(tmp_path, small.library(tmp_path / "elsewhere/libgone.so.1"))

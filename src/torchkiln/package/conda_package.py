@@ -37,7 +37,7 @@ def make(wheel: Wheel, subject: Subject, build_number: int, epoch: int) -> Path:
     index["license"] = _spdx.stated_by(wheel) or index["license"]
     if subject.facts.cuda and subject.facts.system == "linux" and not _rules.offline():
         conda_specs.warn_if_unsolvable(index)
-    licences.copy_texts(_spdx.wheel_texts(wheel), work / "about" / "info" / "licenses")
+    licences.copy_texts(_spdx.distribution_texts(wheel.dist_info), work / "about" / "info" / "licenses")
     windows, prefix = subject.facts.system == "windows", work / "prefix"
     site = prefix / ("Lib" if windows else f"lib/python{conda_specs.python_of(subject)}") / "site-packages"
     if subject.facts.system == "linux":

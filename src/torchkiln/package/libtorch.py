@@ -32,7 +32,7 @@ def make(wheel: Wheel, subject: Subject, epoch: int) -> Path:
             elf.Editor(path, binary, elf.page_size_of(binary)).set_rpath(("$ORIGIN",))
 
     members = {f"{top}/{name}": wheel.torch / top / name for top in _KEPT for name in zips.listing(wheel.torch / top)}
-    members |= {f"licenses/{name}": path for name, path in _spdx.wheel_texts(wheel).items()}
+    members |= {f"licenses/{name}": path for name, path in _spdx.distribution_texts(wheel.dist_info).items()}
     members |= {f"sboms/{path.name}": path for path in wheel.dist_info.glob("sboms/*.json")}
     stated = {"build-version": str(wheel.version), "build-hash": subject.claims.version_py.get("git_version") or ""}
     for name, text in stated.items():
@@ -45,6 +45,11 @@ def make(wheel: Wheel, subject: Subject, epoch: int) -> Path:
     return path
 
 
+def _cupti_packages(version: str, platform: config.Platform) -> tuple[str, list[str], str]:
+    """The arguments of `conda.ensure` for the CUPTI of one version of CUDA."""
+    return "cupti", [f"cuda-version={version}", "cuda-cupti-dev"], platform.conda_subdir
+
+
 def bundle_cupti(wheel: Wheel, subject: Subject, cuda_home: Path | None) -> None:
     """Copy CUPTI in under the name that the loader asks for, whatever the toolkit's file is called."""
     facts = subject.facts
@@ -54,8 +59,7 @@ def bundle_cupti(wheel: Wheel, subject: Subject, cuda_home: Path | None) -> None
         raise UsageError(f"{subject.artifact.path.name} loads no shared CUPTI", "Leave --bundle-cupti out.")
     (needed,) = features.cupti_needs(subject.artifact)
     platform = next(p for p in config.load().platforms.values() if (p.system, p.machine) == ("linux", facts.machine))
-    specs = [f"cuda-version={facts.cuda}", "cuda-cupti-dev"]
-    home = cuda_home or conda.ensure("cupti", specs, platform.conda_subdir).path
+    home = cuda_home or conda.ensure(*_cupti_packages(facts.cuda or "", platform)).path
     found = cuda.find_cupti(cuda.Toolkit(home, home / "bin/nvcc", facts.cuda or ""), "bundled", platform).library
     binary = read_binary(found)
     if binary is None or (binary.soname, binary.machines) != (needed, (facts.machine,)):

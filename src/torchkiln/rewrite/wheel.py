@@ -63,6 +63,12 @@ class Wheel:
         head, gap, body = files.read_text(path).partition("\n\n")
         path.write_bytes((re.sub(pattern, replacement, head) + gap + body).encode())
 
+    def set_version(self, version: Version) -> None:
+        self.edit_metadata(r"(?m)^Version: .*", f"Version: {version}")
+        for data in self.root.glob("*.data"):
+            data.rename(self.root / f"{self.name}-{version}.data")
+        self.version, self.dist_info = version, self.dist_info.rename(self.root / f"{self.name}-{version}.dist-info")
+
     def binaries(self) -> dict[Path, Binary]:
         paths = (self.root / name for name in zips.listing(self.root) if not name.endswith(_NEVER_BINARY))
         return {path: binary for path in paths if (binary := read_binary(path))}

@@ -5,12 +5,19 @@ from pathlib import Path
 
 from torchkiln.config import Target
 from torchkiln.rewrite import cmake, elf, macho
-from torchkiln.rewrite.wheel import unpacked
+from torchkiln.rewrite.wheel import Wheel, unpacked
 from torchkiln.wheel import _contents, linux, macos, windows
 from torchkiln.wheel.requirements import possible_requirements
 from torchkiln.wheel.spec import RepairSpec
 
-__all__ = ["RepairSpec", "possible_requirements", "repair_tools", "repair_wheel", "repair_with_edits"]
+__all__ = [
+    "RepairSpec",
+    "possible_requirements",
+    "repair_tools",
+    "repair_unpacked",
+    "repair_wheel",
+    "repair_with_edits",
+]
 
 # Each bundles libraries, edits the binaries and returns the platform tag.
 _REPAIRS = {"linux": linux.repair, "darwin": macos.repair, "windows": windows.repair}
@@ -30,8 +37,13 @@ def repair_wheel(raw: Path, out_dir: Path, spec: RepairSpec) -> Path:
 def repair_with_edits(raw: Path, out_dir: Path, spec: RepairSpec) -> tuple[Path, tuple[str, ...]]:
     """As `repair_wheel`, and also say which symbols were rebound."""
     with unpacked(raw, near=raw.parent) as wheel:
-        platform_tag = _REPAIRS[spec.target.platform.system](wheel, spec)
-        cmake.relocate(wheel.torch)
-        cmake.scrub(wheel.root, spec.build_paths)
-        _contents.describe(wheel, spec.provenance, spec.epoch)
-        return wheel.pack(out_dir, platform_tag, spec.epoch), tuple(wheel.edits)
+        return repair_unpacked(wheel, out_dir, spec), tuple(wheel.edits)
+
+
+def repair_unpacked(wheel: Wheel, out_dir: Path, spec: RepairSpec) -> Path:
+    platform_tag = _REPAIRS[spec.target.platform.system](wheel, spec)
+    cmake.relocate(wheel.torch)
+    cmake.scrub(wheel.root, spec.build_paths)
+    _contents.state_commit(wheel, spec.provenance)
+    _contents.describe(wheel, spec.provenance, spec.epoch)
+    return wheel.pack(out_dir, platform_tag, spec.epoch)

@@ -1,5 +1,6 @@
 """Say in a wheel what it is made of: its SBOM, its licence expression and the licences' texts."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +13,15 @@ from torchkiln.rewrite import zips
 from torchkiln.rewrite.wheel import Wheel
 from torchkiln.wheel import _spdx, licences
 from torchkiln.wheel.spec import Provenance
+
+_NO_COMMIT = re.compile(rb"""(?m)^git_version\b[^=\n]*= *(['"]Unknown['"]|None)""")
+
+
+def state_commit(wheel: Wheel, provenance: Provenance | None) -> None:
+    """The copy that is built has no ``.git``, so upstream's ``version.py`` calls its commit unknown."""
+    if provenance and (commit := dict(provenance.source.notes).get("commit")):
+        for path in wheel.root.glob("*/version.py"):
+            path.write_bytes(_NO_COMMIT.sub(f"git_version = {commit!r}".encode(), path.read_bytes()))
 
 
 def describe(wheel: Wheel, provenance: Provenance | None, epoch: int) -> None:

@@ -97,22 +97,22 @@ def common_texts(expression: str | None) -> dict[str, Path]:
     return {path.name: path for path in paths if path.is_file()}
 
 
-def wheel_texts(wheel: Wheel) -> dict[str, Path]:
+def distribution_texts(dist_info: Path) -> dict[str, Path]:
     """Every licence file of a wheel. Before metadata 2.4 they lie directly in ``.dist-info``."""
-    folder = wheel.dist_info / "licenses"
-    old = {name: path for name, path in texts_in(wheel.dist_info).items() if "/" not in name}
+    folder = dist_info / "licenses"
+    old = {name: path for name, path in texts_in(dist_info).items() if "/" not in name}
     return old | {name: folder / name for name in zips.listing(folder)}
 
 
 def stated_by(wheel: Wheel) -> str | None:
     metadata: Message = wheel.metadata()
-    own = {name: path for name, path in wheel_texts(wheel).items() if "/" not in name}
+    own = {name: path for name, path in distribution_texts(wheel.dist_info).items() if "/" not in name}
     return licence_of(wheel.name, metadata["License-Expression"] or metadata["License"], own)
 
 
 def state(wheel: Wheel, expression: str | None) -> None:
     """Give the wheel `expression` and list its licence files, as metadata 2.4 wants them."""
-    texts = wheel_texts(wheel)
+    texts = distribution_texts(wheel.dist_info)
     for name, path in texts.items():
         if path.parent == wheel.dist_info:
             (wheel.dist_info / "licenses").mkdir(exist_ok=True)

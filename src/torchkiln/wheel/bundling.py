@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 from torchkiln.catalog import nvidia
+from torchkiln.core import files
 from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import read_binary
 from torchkiln.inspect.model import Binary
@@ -36,6 +37,8 @@ class Contents:
         self.binaries = wheel.binaries()
         self.bundled: dict[str, Path] = {}
         """Name in ``torch/lib`` to the file that it was copied from."""
+        self.renamed: dict[str, str] = {}
+        """The name that a library was linked by, to the one that it is bundled under."""
         for path, binary in self.binaries.items():
             if spec.target.platform.machine not in binary.machines:
                 raise KilnError(
@@ -51,7 +54,8 @@ class Contents:
 
     def shipped(self, needed: str) -> Path | None:
         """The file in the wheel that answers a dependency, preferring the one in ``torch/lib``."""
-        found = [path for path in self.binaries if self._fold(path.name) == self._fold(file_name(needed))]
+        name = self.renamed.get(file_name(needed), file_name(needed))
+        found = [path for path in self.binaries if self._fold(path.name) == self._fold(name)]
         return min(found, key=lambda path: path.parent != self._wheel.lib, default=None)
 
     def outside(self, needed: str) -> Path | None:
@@ -118,7 +122,10 @@ class Contents:
                 f"{self.name(user)} needs {needed}, which users may lack and which is in none of: {folders}",
                 "Put the library in one of these folders, or turn off the feature that links it.",
             )
-        target = self._wheel.lib / file_name(needed)
+        name = file_name(needed)
+        if self._spec.target.platform.system == "linux" and any(map(found[0].is_relative_to, self._spec.private)):
+            self.renamed[name] = name.replace(".so", f".{files.sha256(found[0])[:8]}.so", 1)
+        target = self._wheel.lib / self.renamed.get(name, name)
         target.parent.mkdir(exist_ok=True)
         shutil.copyfile(found[0], target)
         self.bundled[target.name], self.binaries[target] = found

@@ -1,5 +1,7 @@
 """Where the libraries that get bundled or linked in come from, and their licences."""
 
+import csv
+import importlib.metadata
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -42,7 +44,7 @@ def add(wheel: Wheel, bundled: Mapping[str, Path], role: Role = "bundled") -> No
     rows = []
     for name, library in sorted(bundled.items()):
         real, stem = library.resolve(), name.partition(".")[0]
-        package = _from_conda(real) or _from_debian(real) or _Package(texts=_nearby(real))
+        package = _from_conda(real) or _from_wheel(real) or _from_debian(real) or _Package(texts=_nearby(real))
         licence = _spdx.licence_of(stem, package.licence, package.texts)
         if licence is None:
             console.warn(f"found no licence for {library}; put a LICENSE file in its folder or the one above")
@@ -92,6 +94,25 @@ def _from_conda(library: Path) -> _Package | None:
             sha256=record.sha256,
             licence=record.license,
         )
+    return None
+
+
+def _from_wheel(library: Path) -> _Package | None:
+    """NVIDIA's and Intel's libraries may come from wheels. An installer's RECORD can lead out of its folder."""
+    for info in (info for folder in library.parents for info in sorted(folder.glob("*.dist-info"))):
+        found = importlib.metadata.Distribution.at(info)
+        names = (
+            row[0].rpartition("../")[2] for row in csv.reader((found.read_text("RECORD") or "").splitlines()) if row
+        )
+        if any(library.as_posix().endswith(f"/{name}") for name in names):
+            stated = [line for field in ("License-Expression", "License") for line in found.metadata.get_all(field, [])]
+            return _Package(
+                texts=_spdx.distribution_texts(info),
+                label=f"wheel {found.name} {found.version}",
+                version=found.version,
+                purl=purl("pypi", found.name, found.version),
+                licence=next(iter(stated), None),
+            )
     return None
 
 

@@ -1,6 +1,7 @@
 """Repair a Linux wheel: bundled libraries, NVIDIA's wheels, search paths and the manylinux tag."""
 
 import re
+from collections.abc import Mapping
 
 from torchkiln.catalog import manylinux, nvidia
 from torchkiln.errors import KilnError
@@ -38,7 +39,7 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
         editor.clear_exec_stack()
         if contents.is_bundled(path):
             editor.set_soname(path.name)
-        editor.replace_needed(_plain_names(binary))
+        editor.replace_needed(_plain_names(binary, contents.renamed))
         editor.add_needed(indirect[path])
         folders = [*filter(None, map(contents.folder_of, binary.needed))]
         # PyTorch's own libraries also open others by name while they run, NVRTC among them.
@@ -72,13 +73,11 @@ def _is_external(name: str, spec: RepairSpec) -> bool:
     return bool(manylinux.is_baseline(name) or nvidia.is_driver(name) or _is_python(name) or _supplier(name, spec))
 
 
-def _plain_names(binary: Binary) -> dict[str, str | None]:
+def _plain_names(binary: Binary, renamed: Mapping[str, str]) -> dict[str, str | None]:
     """Paths become names. The interpreter supplies libpython's symbols, and may have no such file."""
-    return {
-        needed: None if _is_python(file_name(needed)) else file_name(needed)
-        for needed in binary.needed
-        if "/" in needed or _is_python(needed)
-    }
+    names = {needed: file_name(needed) for needed in binary.needed}
+    changed = {needed: None if _is_python(name) else renamed.get(name, name) for needed, name in names.items()}
+    return {needed: name for needed, name in changed.items() if name != needed}
 
 
 def _indirect(binary: Binary, contents: Contents, spec: RepairSpec) -> list[str]:

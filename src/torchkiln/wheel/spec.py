@@ -42,3 +42,5 @@ class RepairSpec(msgspec.Struct, frozen=True, kw_only=True):
     """Patterns for the libraries that a site keeps outside the wheel, where they are loaded from."""
     torch_lib: Path | None = None
     """For an extension: ``torch/lib`` of the torch that it is built against."""
+    private: tuple[Path, ...] = ()
+    """On Linux, what is bundled from under these folders gets a name of its own, which no other copy answers to."""
