@@ -55,8 +55,17 @@ def system(program, package):
     """A program that no package index serves. Without it the test is skipped, or fails if all tools are required."""
     if found := shutil.which(program):
         return Path(found)
+    return _lacking(program, package)
+
+
+def system_file(path, package):
+    """The same for a file, such as a header."""
+    return Path(path) if Path(path).exists() else _lacking(path, package)
+
+
+def _lacking(what, package):
     missing = pytest.fail if os.environ.get(REQUIRE_ALL) else pytest.skip
-    return missing(f"this test needs {program}, which Debian has in the package {package}")
+    return missing(f"this test needs {what}, which Debian has in the package {package}")
 
 
 @cache

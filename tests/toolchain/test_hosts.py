@@ -78,3 +78,18 @@ def test_probes_and_tests_get_visual_studios_environment_on_windows_only(tmp_pat
     assert ".bat x64 -vcvars_ver=14.44.2" in entered["ASKED"]
     assert hosts.with_compiler(platforms["linux-x86_64"], env) == env
     assert hosts.with_compiler(windows, {"PATH": str(tmp_path / "own")}) == {"PATH": str(tmp_path / "own")}
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("status", "flags"), [(0, ("/d2implyavx512upperregs-",)), (2, ())])
+def test_avx512_registers_are_kept_out_of_avx2_code_if_msvc_knows_how(tmp_path, monkeypatch, status, flags):
+    programs = {
+        "Microsoft Visual Studio/Installer/vswhere.exe": f"#!/bin/sh\necho {tmp_path}/2022\n",
+        "bin/cmd.exe": f"#!/bin/sh\necho Path={tmp_path}/VC\n",
+        "VC/cl": f'#!/bin/sh\ncase "$*" in */d2*) exit {status};; esac\n',
+    }
+    write(tmp_path, {**programs, "2022/VC/Tools/MSVC/14.44.2/x": "", "2022/VC/Auxiliary/Build/vcvarsall.bat": ""})
+    for name in programs:
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PROGRAMFILES(X86)", str(tmp_path))
+    assert hosts.prepare(config.load().target("win-cuda"), None, {"PATH": str(tmp_path / "bin")}).cxx_flags == flags

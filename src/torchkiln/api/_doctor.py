@@ -7,16 +7,21 @@ from typing import Literal
 
 import msgspec
 
+from torchkiln.api import _damage
 from torchkiln.api._build import build_dir_of, check_machine
 from torchkiln.api._context import Context, in_context
+from torchkiln.audit import gpu_support
 from torchkiln.build import _compiling, backend
+from torchkiln.catalog import gpus
+from torchkiln.catalog._machine import detect
 from torchkiln.core import _ambient, resources
 from torchkiln.core.units import format_size
 from torchkiln.errors import KilnError
 from torchkiln.fetch import conda, venvs
+from torchkiln.inspect.model import CodeGroup
 from torchkiln.plan import Plan, Run
 from torchkiln.source import mirror
-from torchkiln.toolchain import _install, cuda, environment, hosts
+from torchkiln.toolchain import _nvidia_wheels, _supplied, cuda, environment, hosts
 
 # For the toolchain, the source, the build tree, the compiler cache and the wheel.
 DISK_BYTES = {"cpu": 8 * 10**9, "mps": 8 * 10**9, "cuda": 25 * 10**9}
@@ -42,18 +47,17 @@ def doctor(ctx: Context, plan: Plan, run: Run = Run()) -> list[Need]:
     host = _tried("host", partial(_host, ctx, plan, run))
     if host.status == "missing":
         return [host]
+    of_environment = plan.toolchain.site.warnings
     return [
         host,
         *(_tried(f"Python {version}", partial(_python, version)) for version in plan.target.python),
         _source(plan),
         *_toolchain(ctx, plan),
+        *(Need("damage", "warning", fault, remedy) for fault, remedy in _damage.found(plan, run)),
+        *(_gpu_and_driver(plan) if plan.target.cuda else ()),
         *_machine(ctx, plan, run),
-        *(Need("environment" if text == _stray(ctx) else "options", "warning", text) for text in plan.warnings),
+        *(Need("environment" if text in of_environment else "options", "warning", text) for text in plan.warnings),
     ]
-
-
-def _stray(ctx: Context) -> str | None:
-    return environment.stray_warning(ctx.env)
 
 
 def _host(ctx: Context, plan: Plan, run: Run) -> str:
@@ -81,23 +85,52 @@ def _source(plan: Plan) -> Need:
 
 
 def _toolchain(ctx: Context, plan: Plan) -> Iterator[Need]:
-    target, toolkit = plan.target, None
-    for name, group in plan.toolchain.packages.items():
-        specs = ", ".join(spec for spec in group.specs if not spec.startswith("!"))
-        yield Need(name, "ok" if conda.is_installed(name, group.specs, group.subdir) else "will be fetched", specs)
-    for name, package in _install.required_programs(plan.toolchain).items():
-        yield _tried(name, partial(_install.find_program, name, package))
-    if plan.toolchain.cuda_home:
-        own = toolkit = cuda.read_toolkit(plan.toolchain.cuda_home)
+    target, spec, toolkit = plan.target, plan.toolchain, None
+    env = environment.inherited(ctx.env)
+    folders = {name: conda.prefix_path(name, group.specs, group.subdir) for name, group in spec.packages.items()}
+    folders |= {name: _nvidia_wheels.folder_of(name, one, target.platform.machine) for name, one in spec.wheels.items()}
+    for name, folder in folders.items():
+        yield Need(name, "ok" if folder.is_dir() else "will be fetched", ", ".join(spec.summary()[name]))
+    for name in spec.site.components:
+        yield _tried(name, partial(_supplied.find, name, spec, target, plan.options, env))
+    if spec.cuda_home:
+        own = toolkit = cuda.read_toolkit(spec.cuda_home)
         yield Need("toolkit", "ok", f"CUDA {own.version} in {own.home}")
         if target.cupti != "off":
             yield _tried("CUPTI", lambda: cuda.find_cupti(own, target.cupti, target.platform).library)
     if target.platform.system != "linux":
-        env = environment.inherited(ctx.env)
         yield _tried("SDK", lambda: " ".join(*hosts.prepare(target, toolkit, env).versions.items()))
     if ctx.cache.distcc_hosts:
         found = _ambient.which("distcc")
         yield Need("distcc", "ok", found) if found else Need("distcc", "missing", "not on PATH", "Install distcc.")
+
+
+def _gpu_and_driver(plan: Plan) -> Iterator[Need]:
+    """A build needs neither, so what is wrong here is only a warning."""
+    machine, target = detect(), plan.target
+    if not machine.gpus:
+        yield Need("GPU", "warning", f"none is found: {machine.problem}", "The build needs none; GPU tests do.")
+    archs = gpus.parse_archs(target.arch)
+    code = [CodeGroup(tuple(archs), tuple(arch for arch in archs if arch.ptx), 1)]
+    rows = [gpu_support.row(code, gpu, target.cuda, target.platform.machine) for gpu in machine.gpus]
+    for gpu, row in zip(machine.gpus, rows, strict=True):
+        found = f"{gpu.names[0]} ({gpu.capability})"
+        if plan.toolchain.cross:
+            yield Need("GPU", "ok", f"{found}; the build is for another machine")
+        elif row.support in ("no", "uncertain"):
+            detail = f"{found} is not served by the architectures {' '.join(target.arch)}"
+            yield Need("GPU", "warning", detail, "Give --arch native.")
+        else:
+            yield Need("GPU", "ok", f"{found} runs this build's {row.support}")
+    floor = gpus.driver_floor(target.cuda or "")
+    needs_ptx = any(row.support == "PTX" for row in rows)
+    oldest, what = (floor.ptx, "'s PTX") if needs_ptx else (floor.machine_code, "")
+    needed = f"; CUDA {target.cuda}{what} needs {oldest} or later" if oldest else ""
+    if machine.driver and (plan.toolchain.cross or gpus.driver_meets(machine.driver, oldest)):
+        yield Need("driver", "ok", machine.driver + needed)
+    else:
+        remedy = f"Update the driver, or give {'--arch native' if needs_ptx else 'an older --cuda'}."
+        yield Need("driver", "warning", (machine.driver or "none is found") + needed, remedy if machine.driver else "")
 
 
 def _machine(ctx: Context, plan: Plan, run: Run) -> Iterator[Need]:

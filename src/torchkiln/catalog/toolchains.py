@@ -53,6 +53,14 @@ class ToolkitStep(Table, frozen=True, kw_only=True):
     drops: str = ""
 
 
+class SiteLibrary(Table, frozen=True, kw_only=True):
+    libraries: tuple[str, ...]
+    headers: tuple[str, ...]
+    version: tuple[str, ...] = ()
+    variable: str | None = None
+    """The environment variable that by custom names its folder."""
+
+
 class Release(Table, frozen=True, kw_only=True):
     cuda_from: str = "11.0"
     cuda_below: str | None = None
@@ -71,6 +79,7 @@ class Tables(Table, frozen=True, kw_only=True):
     blas: dict[str, Blas]
     needs_source: dict[str, str]
     parts: tuple[Component, ...] = msgspec.field(name="components")
+    site: dict[str, SiteLibrary] = {}
 
     def release(self, version: str) -> Release:
         found = _releases.release(version)

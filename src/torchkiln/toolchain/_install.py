@@ -9,10 +9,11 @@ import msgspec
 from torchkiln.catalog import gpus, nvidia
 from torchkiln.catalog.toolchains import fill
 from torchkiln.config import Target
-from torchkiln.core import _ambient, process
+from torchkiln.core import _ambient, files
 from torchkiln.errors import KilnError
 from torchkiln.fetch import conda
-from torchkiln.toolchain import _cxx_runtime, _nvidia_wheels, architectures, cross_toolkit, cuda, hosts
+from torchkiln.formats.record import UsedRecord
+from torchkiln.toolchain import _cxx_runtime, _nvidia_wheels, _supplied, architectures, cross_toolkit, cuda, hosts
 from torchkiln.toolchain._spec import ToolchainSpec
 
 _LINKER_FLAGS = tuple(f"CMAKE_{kind}_LINKER_FLAGS" for kind in ("EXE", "MODULE", "SHARED"))
@@ -26,6 +27,20 @@ class Toolchain(msgspec.Struct, frozen=True, kw_only=True):
     library_dirs: tuple[Path, ...]
     versions: dict[str, str]
     cupti: Path | None
+    checksums: dict[str, str] = {}
+    """The file name of each conda package, and its SHA-256."""
+    used: tuple[UsedRecord, ...] = ()
+    """The site's own programs and libraries."""
+    outside: tuple[Path, ...] = ()
+    """Patterns for the libraries that the wheel is to load from where they are."""
+    roots: tuple[Path, ...] = ()
+    """Where CMake may find libraries and headers. Empty on systems where that is not checked."""
+    is_of_site: bool = False
+
+    @property
+    def identity(self) -> str:
+        """What a build depends on beside the settings that it is given."""
+        return files.digest(self.versions, self.checksums, self.used)
 
     def tool(self, name: str) -> Path:
         return self.folders["tools"] / "bin" / (f"{name}.exe" if os.name == "nt" else name)
@@ -47,7 +62,7 @@ def cmake_settings(spec: ToolchainSpec, paths: Mapping[str, str]) -> tuple[dict[
             quoted = (f'"{flag}"' if " " in flag else flag for flag in filled)
             defines[name] = " ".join([defines.get(name, ""), *quoted]).strip()
     linked = dict.fromkeys(fill(f"{{{component.name}}}", words) for component in spec.components if component.linked)
-    defines["CMAKE_PREFIX_PATH"] = ";".join(linked)
+    defines["CMAKE_PREFIX_PATH"] = ";".join([*linked, *spec.site.roots])
     return defines, env
 
 
@@ -69,8 +84,9 @@ def _is_cuda(package: str) -> bool:
     return package.startswith("cuda-") or package.removesuffix("-dev") in names
 
 
-def _install(spec: ToolchainSpec) -> tuple[dict[str, Path], dict[str, str]]:
-    folders, versions = dict[str, Path](), dict[str, str]()
+def _install(spec: ToolchainSpec, target: Target) -> tuple[dict[str, Path], dict[str, str], dict[str, str]]:
+    """The folders, the versions, and the checksum of each conda package."""
+    folders, versions, checksums = dict[str, Path](), dict[str, str](), dict[str, str]()
     for name, packages in spec.packages.items():
         prefix = conda.ensure(name, packages.specs, packages.subdir)
         folders[name] = prefix.path / "Library" if (prefix.path / "Library").is_dir() else prefix.path
@@ -80,55 +96,73 @@ def _install(spec: ToolchainSpec) -> tuple[dict[str, Path], dict[str, str]]:
             for package in prefix.packages
             if package not in versions and (package in named or _is_cuda(package))
         }
-    return folders, dict(sorted(versions.items()))
+        checksums |= {package.fn: package.sha256 for package in prefix.records}
+    for name, lines in spec.wheels.items():
+        folders[name] = _nvidia_wheels.ensure(name, lines, target.platform.machine, target.platform.system)
+        versions |= _nvidia_wheels.versions(folders[name], target.cuda or "")
+    return folders, dict(sorted(versions.items())), dict(sorted(checksums.items()))
+
+
+def _toolkit(spec: ToolchainSpec, target: Target, words: Mapping[str, str]) -> cuda.Toolkit:
+    home = spec.cuda_home or Path(words["toolkit"])
+    if lines := spec.wheels.get("toolkit_wheels"):
+        compiler = cmake_settings(spec, words)[0]["CMAKE_C_COMPILER"]
+        home = cross_toolkit.ensure(home, lines, target.platform.machine, compiler)
+    toolkit = cuda.read_toolkit(home)
+    plain = [gpus.Arch(arch.major, arch.minor) for arch in gpus.parse_archs(target.arch)]
+    architectures.check_toolkit(plain, toolkit.version, toolkit.architectures())
+    return toolkit
+
+
+def _cuda_defines(toolkit: cuda.Toolkit, target: Target, options: Mapping[str, str]) -> dict[str, Path]:
+    defines = {"CUB_INCLUDE_DIR": cub} if (cub := toolkit.cub_apart(target.platform)) else {}
+    if target.cupti != "off":
+        found = _chosen_cupti(options) or cuda.find_cupti(toolkit, target.cupti, target.platform)
+        defines |= {"CUPTI_LIBRARY_PATH": found.library, "CUPTI_INCLUDE_DIR": found.include}
+    return defines
 
 
 def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], base_env: Mapping[str, str]) -> Toolchain:
-    cuda_home = spec.cuda_home
-    own = {name: find_program(name, package) for name, package in required_programs(spec).items()}
-    folders, versions = _install(spec)
-    versions |= {name: process.run([path, "-dumpfullversion"]).stdout.strip() for name, path in own.items()}
-    for name, lines in spec.wheels.items():
-        folders[name] = _nvidia_wheels.ensure(name, lines, target.platform.machine)
-        versions |= _nvidia_wheels.versions(folders[name], target.cuda or "")
-    words = spec.words | {name: folder.as_posix() for name, folder in folders.items()}
-    if lines := spec.wheels.get("toolkit_wheels", ()):
-        compiler = cmake_settings(spec, words)[0]["CMAKE_C_COMPILER"]
-        cuda_home = cross_toolkit.ensure(folders["toolkit"], lines, target.platform.machine, compiler)
+    site = _supplied.Supplied(spec, target, options, base_env)
+    folders, versions, checksums = _install(spec, target)
+    if spec.site.is_used:
+        folders["site"] = site.lay_out()
+    words = {name: folder.as_posix() for name, folder in folders.items()} | site.words
+    words |= {name: fill(word, words) for name, word in spec.words.items()}
     for component in spec.components:
         if component.libstdcxx:
             given = (component.defines["CMAKE_CXX_COMPILER"], component.libstdcxx, _OLDEST_RUNTIME)
             words["cxx_runtime"] = _cxx_runtime.ensure(*(Path(fill(one, words)) for one in given)).as_posix()
-    toolkit = None
+    library_dirs = [Path(fill(folder, words)) for component in spec.components for folder in component.library_dirs]
+    linked = (folders[one.name] for one in spec.components if one.linked and one.name != "site")
+    library_dirs += [*(folder / name for folder in linked for name in ("lib", "bin")), *site.library_dirs]
+    toolkit, cuda_defines = None, dict[str, Path]()
     if target.backend == "cuda":
-        toolkit = cuda.read_toolkit(cuda_home or folders["toolkit"])
-        plain = [gpus.Arch(arch.major, arch.minor) for arch in gpus.parse_archs(target.arch)]
-        architectures.check_toolkit(plain, toolkit.version, toolkit.architectures())
+        toolkit = _toolkit(spec, target, words)
+        site.check_toolkit(toolkit)
+        folders["cuda"], versions["cuda"] = toolkit.home, toolkit.version
         words |= {"cuda": toolkit.root(target.platform).as_posix(), "nvcc": toolkit.nvcc.as_posix()}
-        versions["cuda"] = toolkit.version
+        library_dirs += toolkit.library_dirs(target.platform)
+        cuda_defines = _cuda_defines(toolkit, target, options)
     defines, env = cmake_settings(spec, words)
     host = hosts.prepare(target, toolkit, base_env)
+    if host.cxx_flags:
+        defines["CMAKE_CXX_FLAGS"] = " ".join([defines.get("CMAKE_CXX_FLAGS", ""), *host.cxx_flags]).strip()
     env = {**base_env, **host.env, **env}
     path = [str(Path(fill(folder, words))) for component in spec.components for folder in component.path]
     env["PATH"] = os.pathsep.join([*path, env.get("PATH", os.defpath)])
-    library_dirs = [Path(fill(folder, words)) for component in spec.components for folder in component.library_dirs]
-    library_dirs += [folders[p.name] / name for p in spec.components if p.linked for name in ("lib", "bin")]
-    cupti = None
-    if toolkit:
-        library_dirs += toolkit.library_dirs(target.platform)
-        if cub := toolkit.cub_apart(target.platform):
-            defines["CUB_INCLUDE_DIR"] = cub.as_posix()
-        if target.cupti != "off":
-            found = _chosen_cupti(options) or cuda.find_cupti(toolkit, target.cupti, target.platform)
-            cupti = found.library
-            defines |= {"CUPTI_LIBRARY_PATH": cupti.as_posix(), "CUPTI_INCLUDE_DIR": found.include.as_posix()}
     return Toolchain(
-        folders=folders | ({"cuda": toolkit.home} if toolkit else {}),
-        defines=defines,
+        folders=folders,
+        defines=defines | {name: path.as_posix() for name, path in cuda_defines.items()},
         env=env,
-        library_dirs=tuple(library_dirs),
-        versions=versions | host.versions,
-        cupti=cupti,
+        library_dirs=tuple(dict.fromkeys(library_dirs)),
+        versions=versions | site.versions | host.versions,
+        cupti=cuda_defines.get("CUPTI_LIBRARY_PATH"),
+        checksums=checksums,
+        used=site.used,
+        outside=site.outside,
+        roots=(*folders.values(), *site.roots) if target.platform.system == "linux" else (),
+        is_of_site=spec.site.is_used,
     )
 
 

@@ -1,4 +1,4 @@
-"""NVIDIA's wheels, laid out as ``include`` and ``lib`` so that a build can link them."""
+"""The wheels of NVIDIA and Intel that have libraries, laid out so that a build can link them."""
 
 import importlib.metadata
 from collections.abc import Iterable, Sequence
@@ -9,24 +9,28 @@ from torchkiln.core import console, files
 from torchkiln.fetch import archives, venvs
 
 
-def installer_options(requirements: Sequence[str], machine: str) -> tuple[str, ...]:
+def installer_options(requirements: Sequence[str], machine: str, system: str = "linux") -> tuple[str, ...]:
     """``cuda-toolkit[...]`` is nothing but its dependencies. Those of the others are in the toolkit already."""
     alone = () if any("[" in line for line in requirements) else ("--no-deps",)
-    return ("--python-platform", f"{machine}-manylinux_2_34", *alone)
+    return ("--python-platform", f"{machine}-{'pc-windows-msvc' if system == 'windows' else 'manylinux_2_34'}", *alone)
 
 
 def folder_of(label: str, requirements: Sequence[str], machine: str) -> Path:
     return files.cache_dir() / "toolchains" / f"{label}-{files.digest(requirements, machine)[:8]}"
 
 
-def ensure(label: str, requirements: Sequence[str], machine: str) -> Path:
-    return archives.made_once(folder_of(label, requirements, machine), lambda into: _lay(requirements, machine, into))
+def ensure(label: str, requirements: Sequence[str], machine: str, system: str = "linux") -> Path:
+    """A folder with ``include`` and ``lib``, or with ``bin`` and ``lib`` as Intel's wheels for Windows have them."""
+    options = installer_options(requirements, machine, system)
+    pins = venvs.as_locked(requirements, options)
+    home = archives.made_once(folder_of(label, pins, machine), lambda into: _lay(pins, options, into))
+    return home / "wheels/Library" if system == "windows" else home
 
 
-def _lay(requirements: Sequence[str], machine: str, home: Path) -> None:
-    console.step(f"Installing NVIDIA's wheels for {machine}: {' '.join(requirements)}")
-    options = ["--target", home / "wheels", *installer_options(requirements, machine), "--only-binary=:all:"]
-    venvs.install(venvs.find_python(venvs.RUNNING_VERSION), [*options, "--", *requirements])
+def _lay(requirements: Sequence[str], options: Sequence[str], home: Path) -> None:
+    console.step(f"Installing from PyPI: {' '.join(requirements)}")
+    words = ["--target", str(home / "wheels"), *options, "--only-binary=:all:", "--", *requirements]
+    venvs.install(venvs.find_python(venvs.RUNNING_VERSION), words)
     link_all(home / "include", home.glob("wheels/nvidia/*/include/[!_]*"), home)
     link_all(home / "lib", home.glob("wheels/nvidia/*/lib/lib*"), home)
     link_all(home / "lib/stubs", home.glob("wheels/nvidia/*/lib/stubs/lib*"), home)
@@ -47,5 +51,5 @@ def link_all(folder: Path, targets: Iterable[Path], home: Path) -> None:
 def versions(home: Path, cuda: str) -> dict[str, str]:
     """The versions of the libraries in such a folder, under their conda names."""
     installed = {found.name: found.version for found in importlib.metadata.distributions(path=[str(home / "wheels")])}
-    names = {library.distribution(int(cuda.partition(".")[0])): library.conda for library in nvidia.libraries()}
+    names = {library.distribution(int(cuda.partition(".")[0] or 0)): library.conda for library in nvidia.libraries()}
     return {names[name]: version for name, version in installed.items() if name in names}

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from torchkiln.catalog import _releases
 from torchkiln.catalog.toolchains import Component, Fact, fill, tables
 from torchkiln.config import Target
+from torchkiln.toolchain import _site
 
 
 class Packages(msgspec.Struct, frozen=True):
@@ -26,6 +27,8 @@ class ToolchainSpec(msgspec.Struct, frozen=True, kw_only=True):
     cross: bool = False
     cuda_home: Path | None = None
     """The user's own CUDA toolkit."""
+    site: _site.Site = _site.Site()
+    """What else comes from the machine."""
 
     @property
     def wheels(self) -> dict[str, tuple[str, ...]]:
@@ -35,10 +38,24 @@ class ToolchainSpec(msgspec.Struct, frozen=True, kw_only=True):
             found[one.name] = (*found.get(one.name, ()), *(fill(line, self.words) for line in one.wheels))
         return found
 
+    def is_required_as_planned(self, library: str) -> bool:
+        """Whether the plan can tell which of NVIDIA's wheels will supply `library`. A site's version is found later."""
+        if library in ("cudnn", "nccl"):
+            return library not in self.site.components
+        return self.site.bundle or self.cuda_home is None
+
     def summary(self) -> dict[str, list[str]]:
         """What each component is taken from."""
         conda = {name: [one for one in group.specs if not one.startswith("!")] for name, group in self.packages.items()}
-        return conda | {name: list(lines) for name, lines in self.wheels.items()}
+        wheels = {name: list(lines) for name, lines in self.wheels.items()}
+        own = self.site.components | ({"cuda": str(self.cuda_home)} if self.cuda_home else {})
+        return conda | wheels | {name: [where] for name, where in own.items()}
+
+
+def _settings_of(library: Component, options: Mapping[str, str]) -> Component:
+    """What is left of a pinned library's component when the site has its own."""
+    defines = {name: value for name, value in library.defines.items() if name not in options}
+    return Component(name=library.name, defines=defines, env=library.env)
 
 
 def choose(
@@ -46,6 +63,7 @@ def choose(
 ) -> ToolchainSpec:
     platform = target.platform
     libraries = _releases.release(target.release).libraries(target.cuda) if target.cuda else {}
+    site = _site.choose(target, options, cross=cross)
     facts: dict[str, Fact] = {
         "system": platform.system,
         "platform": platform.name,
@@ -60,8 +78,13 @@ def choose(
         "free_threaded": target.python[0].endswith("t"),
         "cross": cross,
         "own_toolkit": cuda_home is not None,
+        "openmp": options.get("USE_OPENMP") != "OFF",
+        "site": site.is_used,
+        **{f"own_{name}": name in site.components for name in ("compiler", "blas", "mpi")},
     }
-    components = tuple(one for one in tables().parts if one.applies(facts, options))
+    supplied = site.libraries(target)
+    chosen = (one for one in tables().parts if one.applies(facts, options))
+    components = (*(_settings_of(one, options) if one.name in supplied else one for one in chosen), site.passing())
     words = {
         "machine": platform.machine,
         "subdir": platform.conda_subdir,
@@ -79,4 +102,7 @@ def choose(
         subdir = platform.conda_subdir if cross and (one.linked or one.foreign) else one.subdir
         earlier = packages.get(one.name, Packages((), subdir))
         packages[one.name] = replace(earlier, specs=(*earlier.specs, *(fill(spec, words) for spec in one.packages)))
-    return ToolchainSpec(components=components, packages=packages, words=words, cross=cross, cuda_home=cuda_home)
+    words |= dict.fromkeys(supplied, "{site}")
+    return ToolchainSpec(
+        components=components, packages=packages, words=words, cross=cross, cuda_home=cuda_home, site=site
+    )

@@ -2,15 +2,17 @@
 
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from torchkiln.catalog.manylinux import numbers
 from torchkiln.config import Platform, Target
-from torchkiln.core import _ambient, process
+from torchkiln.core import _ambient, _scratch, process
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.toolchain.cuda import Toolkit
 
@@ -18,11 +20,14 @@ from torchkiln.toolchain.cuda import Toolkit
 MPS_SDK = "12.3"
 _VC_TOOLS = "Microsoft.VisualStudio.Component.VC.Tools.x86.x64"
 _GET_VISUAL_STUDIO = 'Install Visual Studio 2022 with "Desktop development with C++".'
+# Without it some versions of MSVC use the registers of AVX-512 in AVX2 kernels, which then die on other processors.
+_NO_AVX512_REGISTERS = "/d2implyavx512upperregs-"
 
 
 class Host(msgspec.Struct, frozen=True):
     env: dict[str, str] = {}
     versions: dict[str, str] = {}
+    cxx_flags: tuple[str, ...] = ()
 
 
 def check(target: Target, host: Platform | None) -> None:
@@ -87,7 +92,17 @@ def parse_set_output(text: str) -> dict[str, str]:
 
 
 def _visual_studio(target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
-    return _enter_visual_studio(toolkit.limit("_MSC_VER", target.platform) if toolkit else None, env)
+    host = _enter_visual_studio(toolkit.limit("_MSC_VER", target.platform) if toolkit else None, env)
+    return replace(host, cxx_flags=(_NO_AVX512_REGISTERS,) if _takes(_NO_AVX512_REGISTERS, {**env, **host.env}) else ())
+
+
+def _takes(flag: str, env: Mapping[str, str]) -> bool:
+    """MSVC stops at a ``/d2`` flag that it does not know."""
+    compiler = shutil.which("cl", path=env.get("PATH", "")) or "cl"
+    with _scratch.folder(Path(tempfile.gettempdir()), "torchkiln-compiler") as work:
+        (work / "trial.cpp").write_text("int twice(int n) { return 2 * n; }\n", encoding="utf-8")
+        command = [compiler, "/nologo", "/c", flag, "trial.cpp"]
+        return not process.run(command, cwd=work, env=env, check=False, remedy=_GET_VISUAL_STUDIO).returncode
 
 
 def _enter_visual_studio(limit: int | None, env: Mapping[str, str]) -> Host:

@@ -3,7 +3,7 @@ set(USE_LAPACK 1)
 
 foreach(row
     USE_CUSPARSELT=cusparselt USE_FBGEMM=fbgemm USE_GLOO=gloo USE_ITT=ittapi USE_KINETO=kineto
-    USE_LAPACK=lapack USE_MAGMA=magma USE_MKLDNN=ideep USE_MPI=mpi USE_NNPACK=NNPACK USE_NUMA=numa
+    USE_LAPACK=lapack USE_MKLDNN=ideep USE_NNPACK=NNPACK USE_NUMA=numa
     USE_PYTORCH_QNNPACK=qnnpack USE_ROCM=rocm USE_TENSORPIPE=tensorpipe USE_XNNPACK=XNNPACK USE_XPU=xpu)
   string(REPLACE "=" ";" row "${row}")
   list(POP_FRONT row name folder)
@@ -30,6 +30,39 @@ if(USE_OPENMP)
   else()
     go_on_without(USE_OPENMP "The compiler has no OpenMP.")
   endif()
+endif()
+
+if(USE_MAGMA)
+  find_library(MAGMA_LIBRARIES magma)
+  if(MAGMA_LIBRARIES)
+    list(APPEND cpu_dependencies "${MAGMA_LIBRARIES}")
+  else()
+    go_on_without(USE_MAGMA "Not compiling with MAGMA.")
+  endif()
+endif()
+
+# Only a BLAS that is named is linked, which keeps 30 MB out of most wheels.
+set(library_calls)
+if(OpenBLAS_LIB)
+  list(APPEND library_calls CALL_BLAS)
+  include_directories(SYSTEM "${OpenBLAS_INCLUDE_DIR}")
+  list(APPEND cpu_dependencies "${OpenBLAS_LIB}")
+endif()
+if(USE_MPI)
+  find_package(MPI)
+  if(MPI_CXX_FOUND)
+    list(APPEND library_calls CALL_MPI)
+    include_directories(SYSTEM ${MPI_CXX_INCLUDE_DIRS})
+    list(APPEND cpu_dependencies MPI::MPI_CXX)
+    list(APPEND global_dependencies MPI::MPI_CXX)
+  else()
+    go_on_without(USE_MPI "Not compiling with MPI.")
+  endif()
+endif()
+if(library_calls)
+  add_library(library_calls OBJECT aten/src/ATen/LibraryCalls.cpp)
+  target_compile_definitions(library_calls PRIVATE ${library_calls})
+  list(APPEND cpu_dependencies library_calls)
 endif()
 
 if(USE_MPS)
