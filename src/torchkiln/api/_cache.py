@@ -58,6 +58,9 @@ def clean_cache(ctx: Context, *, older_than: float = 0, dry_run: bool = False) -
 
     What a running command uses is kept, and so is a tree with edits; `CacheEntry.kept` marks them.
     """
+    if not dry_run:
+        for part in _OF_HASHED_FOLDERS:
+            _scratch.sweep(files.cache_dir() / part)
     due = [entry for entry in list_cache(ctx) if not older_than or entry.last_used < time.time() - older_than]
     return [entry if dry_run or entry.kept else _remove(entry) for entry in due]
 

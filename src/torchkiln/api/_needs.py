@@ -46,12 +46,13 @@ def conda_to_test(plan: Plan) -> list[Conda]:
 def python_to_build(plan: Plan, tree: Path) -> dict[str, Wanted]:
     requirements = tuple(_pep517.requirements(tree))
     wanted = {f"build-{version}": Wanted(venvs.find_python(version), requirements) for version in plan.target.python}
-    return wanted | _nvidia(plan)
+    return wanted | _toolchain_wheels(plan)
 
 
-def _nvidia(plan: Plan) -> dict[str, Wanted]:
+def _toolchain_wheels(plan: Plan) -> dict[str, Wanted]:
+    platform = plan.target.platform
     return {
-        name: venvs.for_platform(lines, _nvidia_wheels.installer_options(lines, plan.target.platform.machine))
+        name: venvs.for_platform(lines, _nvidia_wheels.installer_options(lines, platform.machine, platform.system))
         for name, lines in plan.toolchain.wheels.items()
     }
 
@@ -70,9 +71,10 @@ def python_to_test(
     versions: dict[str, str] = {}
     for packages in toolchain:
         versions = {package.name: package.version for package in packages} | versions
-    for one in _nvidia(plan).values():
-        names = {row.distribution(numbers(plan.target.cuda or "")[0]): row.conda for row in nvidia.libraries()}
-        versions |= {names[found.name]: found.version for found in choose(one) if found.name in names}
+    if plan.target.cuda:
+        names = {row.distribution(numbers(plan.target.cuda)[0]): row.conda for row in nvidia.libraries()}
+        chosen = (package for one in _toolchain_wheels(plan).values() for package in choose(one))
+        versions |= {names[package.name]: package.version for package in chosen if package.name in names}
     own = (*_requires.of(plan, tree), *wheel.possible_requirements(plan.target, versions), *probes.REQUIREMENTS)
     sets = {"probe": own} | {f"suite-{name}": (*own, *suite.requirements) for name, suite in suites.items()}
     wanted = {}
