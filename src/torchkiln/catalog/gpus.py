@@ -119,9 +119,9 @@ def named_gpus(spelled: str | Iterable[str]) -> tuple[Gpu, ...]:
 
 
 def driver_floor(cuda: str) -> DriverFloor:
-    """For code that the toolkit `cuda`, such as ``12.6``, has built."""
-    drivers, (major, minor, *_) = _table().drivers, (*_pair(cuda), 0, 0)
-    own = drivers.get(f"{major}.{minor}")
+    """For code that the toolkit `cuda`, such as ``12.6``, has built. ``12`` alone says nothing of PTX."""
+    drivers, major = _table().drivers, (*_pair(cuda), 0)[0]
+    own = drivers.get(".".join(map(str, _pair(cuda))))
     return DriverFloor(drivers.get(f"{major}.0") if major >= 11 else own, own)
 
 

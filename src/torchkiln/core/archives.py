@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 import posixpath
 import re
 import stat
@@ -23,7 +24,8 @@ CHUNK = 2**20
 _OUTSIDE = re.compile(r"^/|^[A-Za-z]:|(^|/)\.\.(/|$)|\0")
 _AR_MAGIC = b"!<arch>\n"
 _AR_HEADER_BYTES = 60
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
+_ZIP64, _IN_ZIP64, _SIZES_FOLLOW = 1, 0xFFFFFFFF, 8
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _INFLATE_ERROR: Any = isal_zlib.error  # Its type stub calls the class an instance.
 _DAMAGE: tuple[type[Exception], ...] = (
@@ -50,6 +52,10 @@ class Entry(NamedTuple):
     executable: bool = False
     hard: bool = False
     """Whether `link` is a hard link: a second name of an earlier member."""
+    path: Path | None = None
+    """Where it lies, if it is a file on disk."""
+    malformed: str | None = None
+    """What strict installers refuse in its headers, though it can be read."""
 
 
 def is_inside(name: str) -> bool:
@@ -104,7 +110,7 @@ def _deb_data(stream: BinaryIO) -> bytes:
     stream.seek(len(_AR_MAGIC))
     while (header := stream.read(_AR_HEADER_BYTES)) and (size := int(header[48:58])) >= 0:
         if header.startswith(b"data.tar"):
-            return stream.read(size)
+            return stream.read(min(size, os.fstat(stream.fileno()).st_size))  # The header may state ten gigabytes.
         stream.seek(size + size % 2, 1)
     raise Damaged("it has no data.tar")
 
@@ -122,31 +128,56 @@ def _zip(stream: BinaryIO) -> Iterator[Entry]:
         raise TooLarge
     with zipfile.ZipFile(stream) as archive:
         members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
-        if sum(member.file_size for member in members) > MAX_BYTES:
+        if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > MAX_BYTES:
             raise TooLarge
         parts = sorted(m.filename for m in members if re.fullmatch(r"(info|pkg)-.*\.tar\.zst", m.filename))
         for name in parts:
             with archive.open(name) as part:
                 yield from _tar(part, _ZSTD)
         for member in members if not parts else ():
-            executable = bool(member.external_attr >> 16 & stat.S_IXUSR)
-            if stat.S_ISLNK(member.external_attr >> 16) and member.file_size < 4096:
+            mode = member.external_attr >> 16
+            if stat.S_ISLNK(mode) and member.file_size < 4096:
                 yield Entry(member.filename, 0, link=archive.read(member).decode(errors="replace"))
-            elif member.compress_type == zipfile.ZIP_DEFLATED and not member.flag_bits & 1:
-                yield Entry(member.filename, member.file_size, _inflate(stream, member), executable=executable)
+                continue
+            start, malformed = _local_header(stream, member)
+            entry = Entry(member.filename, member.file_size, executable=bool(mode & stat.S_IXUSR), malformed=malformed)
+            if member.compress_type == zipfile.ZIP_DEFLATED and not member.flag_bits & 1:
+                yield entry._replace(chunks=_inflate(stream, start, member))
             else:
                 with archive.open(member) as content:
-                    yield Entry(member.filename, member.file_size, chunks_of(content), executable=executable)
+                    yield entry._replace(chunks=chunks_of(content))
 
 
-def _inflate(stream: BinaryIO, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    """With ISA-L, which is three times as fast as zlib."""
+def _local_header(stream: BinaryIO, member: zipfile.ZipInfo) -> tuple[int, str | None]:
+    """Where the data starts, and any fault. zipfile trusts the directory at the end; uv reads these as it downloads."""
     stream.seek(member.header_offset)
-    magic, name_length, extra_length = _LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))
-    stream.seek(name_length + extra_length, 1)
+    magic, flags, method, crc, *sizes, name_length, extra_length = _LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))
+    if magic != b"PK\3\4":
+        raise Damaged(f"its member {member.filename} is damaged")
+    name, extra, start = stream.read(name_length), stream.read(extra_length), stream.tell()
+    while len(extra) >= 4:
+        kind, length = struct.unpack_from("<HH", extra)
+        if length + 4 > len(extra):
+            return start, "an extra field of its local header is cut short"
+        if kind == _ZIP64 and length not in (8 * sizes.count(_IN_ZIP64), 16):
+            return start, "its local header has a ZIP64 field that its sizes do not call for"
+        extra = extra[4 + length :]
+    stated = (member.compress_size, member.file_size)
+    agree = {
+        "name": name.replace(b"\\", b"/") == member.orig_filename.replace("\\", "/").encode() or not name.isascii(),
+        "compression": method == member.compress_type,
+        "checksum": flags & _SIZES_FOLLOW or crc == member.CRC,
+        "size": flags & _SIZES_FOLLOW or all(a in (b, _IN_ZIP64) for a, b in zip(sizes, stated, strict=True)),
+    }
+    return start, next((f"its two headers differ in the {what}" for what, same in agree.items() if not same), None)
+
+
+def _inflate(stream: BinaryIO, start: int, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """With ISA-L, which is three times as fast as zlib."""
+    stream.seek(start)
     inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP_NO_HDR)
     left, size = member.compress_size, 0
-    while magic == b"PK\3\4" and not inflater.eof and size <= member.file_size:
+    while not inflater.eof and size <= member.file_size:
         data = stream.read(min(left, CHUNK // 4)) if inflater.needs_input else b""
         left -= len(data)
         chunk = inflater.decompress(data, min(CHUNK, member.file_size + 1))

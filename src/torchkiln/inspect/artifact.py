@@ -4,16 +4,19 @@ import hashlib
 import posixpath
 import re
 import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from torchkiln.core import archives
+from torchkiln.core import _scratch, archives
 from torchkiln.core.archives import Damaged
 from torchkiln.errors import UsageError
-from torchkiln.inspect import binaries, trees
+from torchkiln.inspect import _sources, binaries, trees
+from torchkiln.inspect._disk import Disk
 from torchkiln.inspect.model import Binary
 
 Kind = Literal["wheel", "conda", "libtorch", "tree"]
@@ -22,10 +25,11 @@ MAX_TEXT_BYTES = 32 * 2**20
 _MAX_ALL_TEXT_BYTES = 4 * MAX_TEXT_BYTES
 _MAX_LINKS = 40
 _TEXTS = re.compile(
-    r"(\.dist-info/(METADATA|WHEEL|RECORD)|\.egg-info/PKG-INFO|torch/version\.py|ATen/(cuda/CUDA)?Config\.h"
+    r"(\.dist-info/(METADATA|WHEEL|RECORD|INSTALLER)|\.egg-info/PKG-INFO|torch/version\.py|ATen/(cuda/CUDA)?Config\.h"
     r"|caffe2/core/macros\.h|(Config|-config|[Tt]argets(-\w+)?)\.cmake|^info/index\.json|build-version)$"
 )
 _MUST_BE_BINARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
+_HEADER = re.compile(r"(^|/)include/.*\.(h|hpp|cuh)$")
 _REMEDY = "Give a complete wheel, conda package, libtorch archive or installed torch; download it again if need be."
 
 
@@ -33,6 +37,7 @@ class Member(NamedTuple):
     size: int
     sha256: bytes
     link: str | None = None
+    executable: bool = False
 
 
 @dataclass
@@ -45,6 +50,30 @@ class Artifact:
     """The few files in which a build describes itself."""
     damaged: dict[str, str] = field(default_factory=dict)
     repeated: set[str] = field(default_factory=set)
+    malformed: dict[str, str] = field(default_factory=dict)
+    """Members whose headers in the archive a strict installer refuses."""
+    modules: dict[str, _sources.Module] = field(default_factory=dict)
+    includes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """What each C++ header includes unconditionally."""
+    disk: Disk | None = None
+    """What lies around it, if it is installed."""
+
+    @cached_property
+    def is_torch(self) -> bool:
+        """An extension that has wrongly bundled torch's libraries is still an extension."""
+        if self.dist_info and not self.dist_info.lower().startswith("torch-") and self.package != "torch":
+            return False
+        has_module = any(f"{self.package}/_C." in name for name in self.members)
+        return has_module or any(map(self.library, ("torch_cpu", "torch_python", "torch", "c10")))
+
+    @cached_property
+    def uses_torch(self) -> bool:
+        return any(map(binaries.uses_torch, self.binaries.values()))
+
+    @property
+    def site(self) -> str:
+        """The folder that holds the package: empty, or with a slash at its end."""
+        return (self.package or "").removesuffix("torch")
 
     @cached_property
     def dist_info(self) -> str | None:
@@ -57,7 +86,7 @@ class Artifact:
             return "conda"
         if self.archive_bytes is not None and (self.dist_info or self.path.suffix.lower() == ".whl"):
             return "wheel"
-        return "libtorch" if self.package is None else "tree"
+        return "libtorch" if self.package is None and self.is_torch else "tree"
 
     @cached_property
     def package(self) -> str | None:
@@ -105,66 +134,100 @@ class Artifact:
 
 
 class _Reader:
-    def __init__(self, artifact: Artifact, scratch: Path) -> None:
+    def __init__(self, artifact: Artifact, scratch: Path | None) -> None:
+        """With no `scratch`, the entries are files on disk and are not hashed."""
         self.artifact, self.scratch, self.text_bytes = artifact, scratch, 0
 
     def take(self, entry: archives.Entry) -> None:
         artifact, name = self.artifact, entry.name
         if name in artifact.members:
             artifact.repeated.add(name)
+        if entry.malformed:
+            artifact.malformed[name] = entry.malformed
         chunks = filter(None, entry.chunks)
         head = next(chunks, b"")
+        content: Iterable[bytes] = chain([head], chunks)
         digest = hashlib.sha256()
         if entry.link is not None:
             pass
         elif binaries.looks_binary(name, head):
-            with self.scratch.open("wb") as copy:
-                for chunk in chain([head], chunks):
-                    digest.update(chunk)
-                    copy.write(chunk)
-            self._read_binary(name)
+            if entry.path:
+                self._read_binary(name, entry.path)
+            elif self.scratch:
+                with self.scratch.open("wb") as copy:
+                    for chunk in content:
+                        digest.update(chunk)
+                        copy.write(chunk)
+                self._read_binary(name, self.scratch)
+                self.scratch.unlink()
+        elif _MUST_BE_BINARY.search(name):
+            # A linker script may stand in for a library.
+            if not re.search(rb"\b(INPUT|GROUP) ?\(", head[:1024]):
+                artifact.damaged[name] = "it does not start like a library"
         elif _TEXTS.search(name):
             self.text_bytes += entry.size
             if entry.size > MAX_TEXT_BYTES or self.text_bytes > _MAX_ALL_TEXT_BYTES:
                 raise Damaged(f"its member {name} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for text")
-            digest.update(content := b"".join([head, *chunks]))
-            artifact.texts[name] = content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-        else:
-            for chunk in chain([head], chunks):
-                digest.update(chunk)
-            # A linker script may stand in for a library.
-            if _MUST_BE_BINARY.search(name) and not re.search(rb"\b(INPUT|GROUP) ?\(", head[:1024]):
-                artifact.damaged[name] = "it does not start like a library"
-        artifact.members[name] = Member(entry.size, digest.digest(), entry.link)
+            content = [b"".join(content)]
+            artifact.texts[name] = content[0].decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        elif name.endswith(".py") and entry.size <= _sources.MAX_BYTES:
+            content = [b"".join(content)]
+            artifact.modules[name] = _sources.Module(content[0])
+        elif _HEADER.search(name):
+            artifact.includes[name] = tuple(_sources.includes(head))
+        for chunk in content if self.scratch else ():
+            digest.update(chunk)
+        artifact.members[name] = Member(entry.size, digest.digest(), entry.link, entry.executable)
 
-    def _read_binary(self, name: str) -> None:
+    def _read_binary(self, name: str, path: Path) -> None:
         try:
-            if binary := binaries.read_binary(self.scratch, name):
+            if binary := binaries.read_binary(path, name):
                 self.artifact.binaries[name] = binary
         except Damaged as problem:
             self.artifact.damaged[name] = str(problem)
-        self.scratch.unlink()
 
 
-def read(path: Path) -> Artifact:
-    """One binary at a time is copied to a temporary folder, as its parser must be able to seek."""
-    if not (path.is_file() or path.is_dir()):
-        raise UsageError(f"cannot read {path}: there is no such file or folder", "Check the path.")
-    artifact = Artifact(path, path.stat().st_size if path.is_file() else None)
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with tempfile.TemporaryDirectory(prefix="torchkiln-") as folder:
-            reader = _Reader(artifact, Path(folder, "binary"))
-            if path.is_file():
-                archives.visit(path, reader.take)
-            else:
-                for entry in archives.limited(trees.entries(path)):
-                    reader.take(entry)
+        yield
     except Damaged as problem:
         raise UsageError(f"cannot audit {path}: {problem}", _REMEDY) from problem
     except OSError as problem:
         remedy = "Check its permissions, and that TMPDIR has room for its largest library."
-        raise UsageError(f"cannot read {path}: {problem.strerror}", remedy) from problem
-    has_module = any(f"{artifact.package}/_C." in name for name in artifact.members)
-    if not has_module and not any(map(artifact.library, ("torch_cpu", "torch_python", "torch", "c10"))):
-        raise UsageError(f"cannot audit {path}: it is not PyTorch, having none of its libraries", _REMEDY)
+        raise UsageError(f"cannot read {problem.filename or path}: {problem.strerror}", remedy) from problem
+
+
+def read(path: Path, *, extension: bool = False) -> Artifact:
+    """Read a build of PyTorch or, if `extension` allows it, a package that is compiled against one.
+
+    One binary of an archive at a time is copied to a temporary folder, as its parser must be able to seek.
+    """
+    if not (path.is_file() or path.is_dir()):
+        raise UsageError(f"cannot read {path}: there is no such file or folder", "Check the path.")
+    artifact, root = Artifact(path, path.stat().st_size if path.is_file() else None), None
+    with _explained(path), _scratch.folder(Path(tempfile.gettempdir()), "torchkiln") as folder:
+        reader = _Reader(artifact, folder / "binary")
+        if path.is_file():
+            archives.visit(path, reader.take)
+        else:
+            root, entries = trees.locate(path)
+            for entry in archives.limited(entries):
+                reader.take(entry)
+    if not artifact.is_torch and not (extension and artifact.uses_torch):
+        remedy = "Give a wheel, conda package, libtorch archive or environment of torch"
+        if extension:
+            message = f"cannot audit {path}: it is not PyTorch, and has no compiled code that uses PyTorch"
+            raise UsageError(message, f"{remedy}, or an extension's wheel.")
+        raise UsageError(f"cannot use {path}: it is not PyTorch, having none of its libraries", f"{remedy}.")
+    artifact.disk = Disk(root, artifact.site) if root else None
     return artifact
+
+
+def of_files(path: Path, root: Path, names: Iterable[str]) -> Artifact:
+    """An installed distribution, known as `path`, from the names of its files."""
+    reader = _Reader(Artifact(path), None)
+    with _explained(path):
+        for entry in archives.limited(trees.named(root, names)):
+            reader.take(entry)
+    return reader.artifact

@@ -47,9 +47,12 @@ class Claims(msgspec.Struct, frozen=True, kw_only=True):
     """Those that hold on this artifact's platform."""
     unreadable: tuple[str, ...] = ()
     version_py: dict[str, str | None] = {}
+    name: str | None = None
+    requires_python: str | None = None
 
 
 class _Index(msgspec.Struct):
+    name: str | None = None
     version: str | None = None
     subdir: str = ""
     depends: list[str] = []
@@ -79,7 +82,9 @@ def _version_py(artifact: Artifact) -> dict[str, str | None]:
 
 
 def _headers(artifact: Artifact, name: str) -> Message:
-    return HeaderParser().parsestr(artifact.texts.get(f"{artifact.dist_info}/{name}", "").partition("\n\n")[0])
+    egg = artifact.text("PKG-INFO") if name == "METADATA" else None
+    text = artifact.texts.get(f"{artifact.dist_info}/{name}", egg[1] if egg else "")
+    return HeaderParser().parsestr(text.partition("\n\n")[0])
 
 
 def read(artifact: Artifact) -> Claims:
@@ -109,6 +114,8 @@ def _conda(artifact: Artifact, base: Claims) -> Claims:
 
     return msgspec.structs.replace(
         base,
+        name=index.name,
+        requires_python=next((d.versions for d in dependencies if d.name == "python"), None),
         version=index.version or base.version,
         system=_system_of(index.subdir) or base.system,
         machine=machine_of(index.subdir) or base.machine,
@@ -134,6 +141,8 @@ def _wheel(artifact: Artifact, base: Claims) -> Claims:
     dependencies, unreadable = _evaluate(requirements, system, machine, tags[0] if tags else "")
     return msgspec.structs.replace(
         base,
+        name=canonicalize_name(str(metadata["Name"]).strip()) if metadata["Name"] else None,
+        requires_python=str(metadata["Requires-Python"] or "").strip() or None,
         version=str(metadata["Version"]).strip() if metadata["Version"] else base.version,
         system=system,
         machine=machine,

@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 
 from torchkiln.core.archives import Damaged
-from torchkiln.inspect import elf_symbols, fatbin, marks
+from torchkiln.inspect import _elf_code, elf_symbols, fatbin, marks
 from torchkiln.inspect.marks import Region
 from torchkiln.inspect.model import Binary, Segment
 
@@ -17,7 +17,7 @@ _GPUS = ("EM_CUDA", "EM_AMDGPU", "EM_INTELGT", 205)
 _MAX_ENTRIES = 4096
 
 
-def read(stream: BinaryIO, size: int, *, with_marks: bool) -> Binary | None:
+def read(stream: BinaryIO, size: int, *, with_marks: bool, shallow: bool = False) -> Binary | None:
     """None for object files and GPU code, which no system loader opens."""
     elf = ELFFile(stream)
     machine = elf["e_machine"]
@@ -38,9 +38,13 @@ def read(stream: BinaryIO, size: int, *, with_marks: bool) -> Binary | None:
     stack = next((segment["p_flags"] for segment in segments if segment["p_type"] == "PT_GNU_STACK"), None)
     has_interpreter = any(segment["p_type"] == "PT_INTERP" for segment in segments)
     defined, undefined = elf_symbols.read(elf, regions)
+    processor = _MACHINES.get(machine, str(machine).removeprefix("EM_").lower())
+    mapped = tuple(Segment(load["p_offset"], load["p_vaddr"], load["p_align"], load["p_filesz"]) for load in loads)
+    strings = [region for name, region in regions.items() if name.startswith(".rodata") and not shallow]
+    runs = not shallow and elf.elfclass == 64 and elf.little_endian
     return Binary(
         format="elf",
-        machines=(_MACHINES.get(machine, str(machine).removeprefix("EM_").lower()),),
+        machines=(processor,),
         executable=elf["e_type"] == "ET_EXEC" or (has_interpreter and not tags["soname"]),
         soname=next(iter(tags["soname"]), None),
         needed=tuple(tags["needed"]),
@@ -49,11 +53,13 @@ def read(stream: BinaryIO, size: int, *, with_marks: bool) -> Binary | None:
         symbol_versions=versions,
         # With no header for it, the stack is executable everywhere but on aarch64.
         exec_stack=machine != "EM_AARCH64" if stack is None else bool(stack & P_FLAGS.PF_X),
-        segments=tuple(Segment(load["p_offset"], load["p_vaddr"], load["p_align"]) for load in loads),
-        gpu_code=fatbin.read(stream, *regions[".nv_fatbin"]) if ".nv_fatbin" in regions else (),
+        segments=mapped,
+        gpu_code=fatbin.read(stream, *regions[".nv_fatbin"]) if ".nv_fatbin" in regions and not shallow else (),
         defined=defined,
         undefined=undefined,
-        marks=_marks(stream, regions) if with_marks else {},
+        marks=_marks(stream, strings, regions) if with_marks else {},
+        opens=marks.opened_by_name(stream, strings, b".so"),
+        above_baseline=_elf_code.above_baseline(stream, processor, mapped, regions, own=with_marks) if runs else None,
     )
 
 
@@ -82,7 +88,7 @@ def _sections(elf: ELFFile, size: int) -> tuple[dict[str, Region], dict[str, tup
     return regions, versions
 
 
-def _marks(stream: BinaryIO, regions: dict[str, Region]) -> dict[str, str]:
-    found = marks.in_strings(stream, [region for name, region in regions.items() if name.startswith(".rodata")])
+def _marks(stream: BinaryIO, strings: list[Region], regions: dict[str, Region]) -> dict[str, str]:
+    found = marks.in_strings(stream, strings)
     found |= marks.in_symbols(stream, [regions[".dynstr"]] if ".dynstr" in regions else [])
     return found | (marks.in_symbol_table(stream, regions[".strtab"]) if ".strtab" in regions else {})

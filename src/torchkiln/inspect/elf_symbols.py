@@ -1,16 +1,14 @@
-"""The C++ symbols in an ELF file's dynamic symbol table. pyelftools would take seconds over libtorch's."""
+"""The symbols in an ELF file's dynamic symbol table. pyelftools would take seconds over libtorch's."""
 
-import re
 import struct
 from collections.abc import Mapping
 
 from elftools.elf.elffile import ELFFile
 
 from torchkiln.core.archives import Damaged
+from torchkiln.inspect._symbols import FOLLOWED
 from torchkiln.inspect.marks import Region
 
-# A member of a namespace or a class, or its virtual table or type information; not of libstdc++'s namespaces.
-_NAME = re.compile(rb"_Z(?:T[VIT])?N[KRO]{0,2}\d{1,4}(?!\d|__cxxabi|__gnu_)[^\0]*")
 # The name's offset, the binding and type, and the section.
 _LAYOUTS = {32: "I8xBxH", 64: "IBxH16x"}
 _GLOBAL = 1
@@ -30,7 +28,7 @@ def read(elf: ELFFile, regions: Mapping[str, Region]) -> tuple[frozenset[bytes],
     names, layout = section(".dynstr"), ("<" if elf.little_endian else ">") + _LAYOUTS[elf.elfclass]
     defined, undefined, total = set(), set(), 0
     for offset, info, index in struct.iter_unpack(layout, section(".dynsym")):
-        if match := _NAME.match(names, offset):
+        if match := FOLLOWED.match(names, offset):
             if (total := total + len(match[0])) > _MAX_BYTES:
                 raise Damaged(f"the names of its symbols are over the limit of {_MAX_BYTES >> 20} MiB")
             if index:

@@ -2,8 +2,8 @@
 
 import posixpath
 import re
-from collections import deque
-from collections.abc import Iterator
+from collections import ChainMap, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,7 +15,7 @@ from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.claims import Claims
 
 When = Literal["import", "later", "program"]
-Source = Literal["artifact", "dependency", "baseline", "driver", "off-path", "missing"]
+Source = Literal["artifact", "dependency", "baseline", "driver", "off-path", "missing", "installed", "machine"]
 
 _ORIGIN = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(?=/|$)")
 
@@ -29,9 +29,10 @@ class Edge(msgspec.Struct, frozen=True):
     when: When
     optional: bool
     source: Source
-    """``off-path``: the artifact or a dependency has it, but no search path leads there."""
+    """``off-path``: the artifact or a dependency has it, but no search path leads there. Only for an installed tree,
+    ``installed``: a search path leads to it on disk; and ``machine``: this machine's loader finds it by itself."""
     supplier: str | None = None
-    """The member or the dependency."""
+    """The member, the file on disk or the dependency."""
 
     @property
     def user(self) -> str:
@@ -60,7 +61,13 @@ def is_relative_to_binary(search_path: str) -> bool:
 def _expand(search_path: str, owner: str) -> str | None:
     if match := _ORIGIN.match(search_path):
         return posixpath.normpath(f"{posixpath.dirname(owner) or '.'}/{search_path[match.end() :]}")
-    return None
+    return search_path if search_path.startswith("/") else None
+
+
+def leads_out(search_path: str, owner: str, top: str) -> bool:
+    """Whether a relative search path leaves the folder `top`, which is empty or ends in a slash."""
+    folder = _expand(search_path, owner) if is_relative_to_binary(search_path) else None
+    return folder is not None and (folder.startswith("..") or not f"{folder}/".startswith(top))
 
 
 def entry_points(artifact: Artifact, system: str | None) -> list[str]:
@@ -80,42 +87,50 @@ class _Process:
     """A library is loaded once, and from then on answers to its name wherever it is needed."""
 
     def __init__(self, artifact: Artifact, claims: Claims) -> None:
-        self.artifact, self.claims = artifact, claims
+        self.artifact, self.claims, self.disk = artifact, claims, artifact.disk
+        self.binaries = ChainMap(artifact.binaries, self.disk.binaries if self.disk else {})
+        self.members = {self._key(name): name for name in (*artifact.binaries, *artifact.damaged)}
         self.chains: dict[str, tuple[str, ...]] = {}
         self.known: dict[str, tuple[Source, str | None]] = {}
 
     def _key(self, name: str) -> str:
         return name.lower() if self.claims.system == "windows" else name
 
-    def open(self, chain: tuple[str, ...], when: When) -> Iterator[Edge]:
-        queue = deque([chain] if self._load(chain) else [])
+    def open(self, member: str, when: When, opener: tuple[str, ...] = ()) -> Iterator[Edge]:
+        """`opener` lends its search paths. It is no part of a chain, as nothing shows that it opens this member."""
+        queue = deque[tuple[str, ...]]([(member,)] if self._load((member,)) else [])
         while queue:
             chain = queue.popleft()
-            binary = self.artifact.binaries[chain[-1]]
+            binary = self.binaries[chain[-1]]
             for needed in (*binary.needed, *binary.optional):
                 optional = needed not in binary.needed
-                source, supplier = self.known.get(self._key(needed)) or self._find(needed, chain)
+                source, supplier = self.known.get(self._key(needed)) or self._find(needed, (*opener, *chain))
                 if source not in ("missing", "off-path"):
                     self.known[self._key(needed)] = source, supplier
                 yield Edge(chain, needed, when, optional, source, supplier)
                 delayed = optional and binary.format == "pe"
-                if source == "artifact" and supplier and not delayed and self._load((*chain, supplier)):
+                found = source in ("artifact", "installed", "machine")
+                if found and supplier and not delayed and self._load((*chain, supplier)):
                     queue.append((*chain, supplier))
 
     def _load(self, chain: tuple[str, ...]) -> bool:
         member = chain[-1]
-        if member in self.chains or member not in self.artifact.binaries:
+        if member in self.chains or member not in self.binaries:
             return False
         self.chains[member] = chain
-        binary = self.artifact.binaries[member]
+        binary = self.binaries[member]
         if name := posixpath.basename(member) if binary.format == "pe" else binary.soname:
-            self.known.setdefault(self._key(name), ("artifact", member))
+            self.known.setdefault(
+                self._key(name), ("artifact" if member in self.artifact.binaries else "installed", member)
+            )
         return True
 
     def _folders(self, chain: tuple[str, ...]) -> list[str]:
-        binaries, user = self.artifact.binaries, chain[-1]
+        binaries, user = self.binaries, chain[-1]
         if binaries[user].format == "pe":
-            return [posixpath.dirname(user), f"{self.artifact.package}/lib", "Library/bin"]
+            # delvewheel's packages add their folder of DLLs when they are imported.
+            bundles = {posixpath.dirname(name) for name in self.members.values() if ".libs/" in name}
+            return [posixpath.dirname(user), f"{self.artifact.package}/lib", "Library/bin", *sorted(bundles)]
         # RUNPATH serves its own binary only, and switches off every RPATH. LC_RPATH is inherited like RPATH.
         owners = (
             [user] if binaries[user].runpath is not None else [m for m in chain[::-1] if binaries[m].runpath is None]
@@ -129,27 +144,36 @@ class _Process:
     def _candidates(self, needed: str, chain: tuple[str, ...]) -> list[str]:
         if direct := _expand(needed, chain[-1]):
             return [direct]
-        if self.artifact.binaries[chain[-1]].format == "macho" and not needed.startswith("@rpath/"):
+        if self.binaries[chain[-1]].format == "macho" and not needed.startswith("@rpath/"):
             return []
-        name = needed.removeprefix("@rpath/")
-        return [] if name.startswith("/") else [posixpath.join(folder, name) for folder in self._folders(chain)]
+        return [posixpath.join(folder, needed.removeprefix("@rpath/")) for folder in self._folders(chain)]
 
-    def _member(self, path: str) -> str | None:
-        files = (*self.artifact.binaries, *self.artifact.damaged)
-        wanted = self._key(self.artifact.resolve(path) or "")
-        return next((name for name in files if self._key(name) == wanted), None)
+    def _at(self, paths: Iterable[str], source: Source) -> tuple[Source, str] | None:
+        for path in paths:
+            name = None if path.startswith("/") else self.members.get(self._key(self.artifact.resolve(path) or ""))
+            if name := name or (self.disk.library(path, self.claims.machine) if self.disk else None):
+                return "artifact" if self._key(name) in self.members else source, name
+        return None
 
     def _find(self, needed: str, chain: tuple[str, ...]) -> tuple[Source, str | None]:
         artifact, name = self.artifact, posixpath.basename(needed)
         candidates = self._candidates(needed, chain)
-        if member := next(filter(None, map(self._member, candidates)), None):
-            return "artifact", member
-        if nvidia.is_driver(name):
+        baseline, driver = suppliers.is_baseline(needed, self.claims.system), nvidia.is_driver(name)
+        if (found := self._at(candidates, "installed")) and (found[0] == "artifact" or not (baseline or driver)):
+            return found
+        if driver:
             return "driver", None
-        if suppliers.is_baseline(needed, self.claims.system):
+        if baseline:
             return "baseline", None
         find = suppliers.from_conda if artifact.kind == "conda" else suppliers.from_pypi
-        if supply := find(name, self.claims.dependencies):
+        supply = find(name, self.claims.dependencies)
+        # PyTorch looks through NVIDIA's wheels itself when the loader gives up.
+        preloaded = [f"{artifact.site}{folder}/{name}" for folder in supply.folders or ()] if supply else []
+        if self.disk and self.claims.system == "linux":
+            found = self._at(preloaded, "installed") or self._at(self.disk.system_paths(name), "machine")
+            if found:
+                return found
+        if supply:
             folders = {posixpath.dirname(artifact.resolve(path) or "") for path in candidates}
             reached = supply.folders is None or self.claims.system == "windows" or folders & set(supply.folders)
             return "dependency" if reached else "off-path", supply.dependency.name
@@ -157,18 +181,33 @@ class _Process:
         return next((("off-path", member) for member in elsewhere), ("missing", None))
 
 
+def _imported(artifact: Artifact, claims: Claims) -> tuple[_Process, Loading]:
+    process = _Process(artifact, claims)
+    edges = [edge for member in entry_points(artifact, claims.system) for edge in process.open(member, "import")]
+    return process, Loading(edges, dict(process.chains))
+
+
+def _roots_first(artifact: Artifact, members: Iterable[str]) -> list[str]:
+    wanted = {posixpath.basename(needed) for binary in artifact.binaries.values() for needed in binary.needed}
+    return sorted(members, key=lambda name: posixpath.basename(name) in wanted)
+
+
 def simulate(artifact: Artifact, claims: Claims) -> Loading:
-    process, loading = _Process(artifact, claims), Loading()
-    for member in entry_points(artifact, claims.system):
-        loading.edges += process.open((member,), "import")
-    loading.imported = dict(process.chains)
+    process, loading = _imported(artifact, claims)
     # Libraries that are opened by name have the search path of the one that opens them.
     opener = process.chains.get(artifact.library("torch_cpu") or "", ())
-    wanted = {posixpath.basename(needed) for binary in artifact.binaries.values() for needed in binary.needed}
-    for member in sorted(artifact.binaries, key=lambda name: posixpath.basename(name) in wanted):
+    for member in _roots_first(artifact, artifact.binaries):
         if artifact.binaries[member].executable:
-            loading.edges += _Process(artifact, claims).open((member,), "program")
+            loading.edges += _Process(artifact, claims).open(member, "program")
         else:
             beside = opener and posixpath.dirname(member) == posixpath.dirname(opener[-1])
-            loading.edges += process.open((*opener, member) if beside else (member,), "later")
+            loading.edges += process.open(member, "later", opener if beside else ())
+    return loading
+
+
+def simulate_after_import(artifact: Artifact, claims: Claims, members: Iterable[str]) -> Loading:
+    """`artifact` is torch together with an extension, whose `members` are opened once torch has been imported."""
+    process, loading = _imported(artifact, claims)
+    for member in _roots_first(artifact, members):
+        loading.edges += process.open(member, "later")
     return loading

@@ -14,12 +14,22 @@ class Region(NamedTuple):
 
 
 #: Mark -> the text that shows it, in read-only data.
-STRINGS = {"config": b"PyTorch built with:", "onednn": b"Intel(R) MKL-DNN v"}
+STRINGS = {
+    "config": b"PyTorch built with:",
+    "onednn": b"Intel(R) MKL-DNN v",
+    "numpy1": b"numpy.core._multiarray_umath",
+    "numpy2": b"numpy._core._multiarray_umath",
+    "flash": b"13pytorch_flash",
+    "no_flash": b"USE_FLASH_ATTENTION was not enabled",
+    "mem_eff": b"PyTorchMemEffAttention",
+    "no_mem_eff": b"USE_MEM_EFF_ATTENTION was not enabled",
+}
 #: Mark -> how the Itanium ABI and MSVC spell it, among exported and imported symbols.
 SYMBOLS = {
     "distributed": (b"4c10d12ProcessGroup", b"@ProcessGroup@c10d@", b"1ProcessGroup@c10d@"),
     "gloo": (b"4c10d16ProcessGroupGloo", b"ProcessGroupGloo@c10d@"),
     "nccl": (b"4c10d16ProcessGroupNCCL",),
+    "flash": (b"13pytorch_flash", b"@pytorch_flash@"),
 }
 _FLAG_ANCHORS = (b"-DUSE_", b"-DSYMBOLICATE_")
 _TORCH_FLAG = re.compile(r"-D(?:USE_(?:PTHREADPOOL|KINETO|FBGEMM|\w*NNPACK)|LIBKINETO_|SYMBOLICATE_|HAS_CUPTI)")
@@ -31,6 +41,7 @@ _ABI_PATTERNS = (
     ("0", rb"\0_ZNK?Ss|RKSs"),
 )
 _ABI_SEARCH_BYTES = 2**21
+_LIBRARY_NAME = re.compile(r"[\w+-][\w.+-]{0,99}\.(so(\.\d+)*|dylib|dll)")
 
 
 def _blocks(stream: BinaryIO, regions: Iterable[Region]) -> Iterator[bytes]:
@@ -62,6 +73,12 @@ def in_strings(stream: BinaryIO, regions: Iterable[Region]) -> dict[str, str]:
             if score[0] and score > best and "-gencode" not in text:
                 marks["flags"], best = text, score
     return marks
+
+
+def opened_by_name(stream: BinaryIO, regions: Iterable[Region], ending: bytes) -> frozenset[str]:
+    """Strings that are a library's name and nothing else."""
+    texts = (text for block in _blocks(stream, regions) for text in _strings_with(block, ending))
+    return frozenset(filter(_LIBRARY_NAME.fullmatch, texts))
 
 
 def in_symbols(stream: BinaryIO, regions: Iterable[Region]) -> dict[str, str]:

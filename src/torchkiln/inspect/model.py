@@ -10,11 +10,13 @@ Format = Literal["elf", "macho", "pe"]
 
 
 class Segment(msgspec.Struct, frozen=True):
-    """A loadable ELF segment."""
+    """A segment that the loader maps."""
 
     offset: int
     address: int
     align: int
+    size: int = 0
+    """In the file."""
 
 
 class CodeGroup(msgspec.Struct, frozen=True):
@@ -48,9 +50,13 @@ class Binary(msgspec.Struct, frozen=True, kw_only=True):
     gpu_code: tuple[CodeGroup, ...] = ()
     defined: frozenset[bytes] = frozenset()
     undefined: frozenset[bytes] = frozenset()
-    """The C++ symbols, outside the standard library, that an ELF file exports and that it cannot do without."""
+    """The symbols that it exports and that it cannot do without, of those that ``_symbols.py`` follows."""
     marks: dict[str, str] = {}
     """The telling strings and symbols that ``marks.py`` lists, where found."""
+    opens: frozenset[str] = frozenset()
+    """The names of libraries among its strings, which it may open while it runs."""
+    above_baseline: str | None = None
+    """An extension of the instruction set that it uses without asking whether the processor has it."""
 
     @property
     def search_paths(self) -> tuple[str, ...]:

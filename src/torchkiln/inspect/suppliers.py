@@ -21,6 +21,8 @@ _CONDA_TOOLKITS = ("cudatoolkit", "cuda-toolkit", "cuda-libraries", "cuda-runtim
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     windows: tuple[str, ...]
     macos: tuple[str, ...]
+    optional: tuple[str, ...]
+    never_shipped: tuple[str, ...]
     conda: dict[str, tuple[str, ...]]
     pypi: dict[str, tuple[str, ...]]
 
@@ -44,6 +46,14 @@ def is_baseline(needed: str, system: str | None) -> bool:
     if system == "linux":
         return manylinux.is_baseline(needed)
     return _matches(needed, _table().windows if system == "windows" else _table().macos)
+
+
+def is_optional(needed: str) -> bool:
+    return _matches(stem(needed), _table().optional)
+
+
+def is_never_shipped(module_or_header: str) -> bool:
+    return _matches(module_or_header, _table().never_shipped)
 
 
 def _listed(name: str, rows: dict[str, tuple[str, ...]]) -> list[str]:

@@ -1,6 +1,7 @@
 """The files of an installed or unpacked PyTorch, out of a folder that may hold much else."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -18,7 +19,12 @@ _OF_A_WHEEL = (
     "torch-*.dist-info",
     "torch-*.egg-info",
 )
-_SITES = (".", "lib/python3*/site-packages", "lib64/python3*/site-packages", "Lib/site-packages")
+_SITES = (
+    "lib/python3*/site-packages",
+    "lib64/python3*/site-packages",
+    "Lib/site-packages",
+    "lib/python3*/dist-packages",
+)
 _CORE = ("lib/*torch_cpu.*", "libtorch/lib/*torch_cpu.*")
 
 
@@ -31,18 +37,25 @@ class _Installed(msgspec.Struct):
 
 
 def entries(folder: Path) -> Iterator[Entry]:
+    return locate(folder)[1]
+
+
+def locate(folder: Path) -> tuple[Path | None, Iterator[Entry]]:
+    """The entries, and the folder that their names start from. An unpacked conda package is not installed anywhere."""
     folder = folder.resolve()
     if (folder / "__init__.py").is_file() and folder.name == "torch":
         folder = folder.parent
     if (folder / CONDA_INDEX).is_file():
-        return _walk(folder, [folder])
-    if records := [path for name in ("libtorch", "pytorch") for path in folder.glob(f"conda-meta/{name}-[0-9]*.json")]:
-        return _conda_environment(folder, records)
-    sites = (site for pattern in _SITES for site in ([folder] if pattern == "." else sorted(folder.glob(pattern))))
+        return None, named(folder, _walk(folder, [folder]))
+    for prefix in (folder, *(folder.parents[1:3] if folder.name == "site-packages" else ())):
+        records = [path for name in ("libtorch", "pytorch") for path in prefix.glob(f"conda-meta/{name}-[0-9]*.json")]
+        if records and (prefix == folder or records[-1].name.startswith("pytorch")):
+            return prefix, _conda_environment(prefix, records)
+    sites = (folder, *(site.resolve() for pattern in _SITES for site in sorted(folder.glob(pattern))))
     if site := next((site for site in sites if (site / "torch").is_dir()), None):
-        return _walk(site, [path for pattern in _OF_A_WHEEL for path in sorted(site.glob(pattern))])
+        return site, named(site, _walk(site, [path for pattern in _OF_A_WHEEL for path in sorted(site.glob(pattern))]))
     if any(any(folder.glob(pattern)) for pattern in _CORE):
-        return _walk(folder, [folder])
+        return folder, named(folder, _walk(folder, [folder]))
     raise Damaged("it is not PyTorch: it holds neither torch/ nor lib/ with torch_cpu")
 
 
@@ -55,25 +68,28 @@ def _conda_environment(prefix: Path, paths: list[Path]) -> Iterator[Entry]:
     index = msgspec.json.encode(msgspec.structs.replace(records[-1], depends=depends, files=[]))
     yield Entry(CONDA_INDEX, len(index), [index])
     names = (name for record in records for name in record.files if ".." not in name.split("/"))
-    yield from _files(prefix, (prefix / name.lstrip("/") for name in names))
+    yield from named(prefix, (name.lstrip("/") for name in names))
 
 
-def _walk(root: Path, tops: Iterable[Path]) -> Iterator[Entry]:
+def _walk(root: Path, tops: Iterable[Path]) -> Iterator[str]:
     for top in tops:
         for folder, subfolders, names in os.walk(top):
             subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
             links = [name for name in subfolders if Path(folder, name).is_symlink()]
-            yield from _files(root, (Path(folder, name) for name in sorted([*names, *links])))
+            inside = Path(folder).relative_to(root).as_posix()
+            yield from (f"{inside}/{name}".removeprefix("./") for name in sorted([*names, *links]))
 
 
-def _files(root: Path, paths: Iterable[Path]) -> Iterator[Entry]:
+def named(root: Path, names: Iterable[str]) -> Iterator[Entry]:
     """Installers that share files between environments link to them; such a link counts as the file."""
-    for path in paths:
-        name = path.relative_to(root).as_posix()
+    for name in names:
+        path = root / name
         if path.is_symlink() and not (path.is_file() and not path.resolve().is_relative_to(root)):
             target = path.readlink()
             target = Path(os.path.relpath(target, path.parent)) if target.is_relative_to(root) else target
             yield Entry(name, 0, link=target.as_posix())
         elif path.is_file():
-            with path.open("rb") as stream:
-                yield Entry(name, path.stat().st_size, chunks_of(stream))
+            with path.open("rb", buffering=0) as stream:
+                found = os.fstat(stream.fileno())
+                executable = os.name == "nt" or bool(found.st_mode & stat.S_IXUSR)
+                yield Entry(name, found.st_size, chunks_of(stream), executable=executable, path=path)
