@@ -1,7 +1,8 @@
+import json
 import shutil
 
 import pytest
-from support import artifacts, tools
+from support import artifacts, nvidia_smi, tools
 from support.artifacts import FLAGS, ORIGIN, core_code, relink, wheel
 from support.small_wheels import write
 
@@ -86,3 +87,29 @@ def test_diff_names_what_changed(tree, kiln, tmp_path):
         assert row in rows
     assert ["8.0", "-", "machine", "code"] in rows
     assert "Nothing differs" in kiln("diff", new, new).out
+    lost = json.loads(kiln("diff", new, old, "--format=json").out)["lost"]
+    assert lost["GPU kernels"] == ["machine code for 8.0: 1 of 1 kernel files"]
+    assert "8.0 (A100, A30, A800)" in lost["GPUs"]
+
+
+def test_this_machines_gpu_and_driver(tree, audit, tmp_path, monkeypatch):
+    built = cuda_wheel(tree, "sm_80", "compute_80")
+    nvidia_smi.install(tmp_path, monkeypatch)
+    result = audit(built, "--gpu=native")
+    assert result["facts"]["driver_floor"] == {"machine_code": "525", "ptx": "560"}
+    assert [(one["support"], one["driver"]) for one in result["facts"]["answers"]] == [("PTX", "560")]
+    nvidia_smi.install(tmp_path, monkeypatch, driver="535.104.05")
+    (finding,) = audit(built, "--gpu=native")["findings"]
+    assert "needs driver 560, and this one is 535.104.05" in finding["message"]
+    assert finding["remedy"].endswith("torchkiln build linux-cuda --release 2.6.0 --cuda 12.6 --arch 9.0")
+    (finding,) = audit(built, "--gpu=DGX Spark")["findings"]
+    assert "torchkiln build linux-aarch64-cuda" in finding["remedy"]
+
+
+def test_flash_attention_is_a_feature(tree, audit):
+    for code, status in (
+        ("int _ZN13pytorch_flash7mha_fwdEv;", 0),
+        ('char *s = "USE_FLASH_ATTENTION was not enabled";', 1),
+    ):
+        relink(tree, "libtorch_cuda.so", code=code)
+        assert audit(wheel(tree, cuda="12.6"), "--expect=USE_FLASH_ATTENTION=ON")["status"] == status

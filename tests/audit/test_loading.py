@@ -95,11 +95,51 @@ def test_bad_search_paths(tree, audit, path):
 
 
 def test_two_openmp_runtimes(tree, audit):
-    gnu = relink(tree, "libgomp-a34b3233.so.1")
+    gnu = relink(tree, "libgomp.so.1")
     relink(tree, "libc10.so", gnu)
     assert audit(wheel(tree))["checks"] == set()
     relink(tree, "libtorch_global_deps.so", relink(tree, "libiomp5.so"))
     assert audit(wheel(tree))["checks"] == {("openmp", "error")}
+
+
+def test_an_openmp_runtime_that_extensions_would_not_share(tree, audit):
+    hashed = relink(tree, "libgomp-a34b3233.so.1")
+    relink(tree, "libc10.so", hashed)
+    assert audit(wheel(tree))["checks"] == {("openmp", "warning")}
+    relink(tree, "libc10.so", relink(tree, "libgomp.so.1"))
+    assert [(f["check"], f["file"]) for f in audit(wheel(tree))["findings"]] == [("openmp", f"torch/lib/{hashed.name}")]
+
+
+def test_a_sites_own_libraries_are_judged_by_what_will_load(tree, audit, tmp_path):
+    blas = library(tmp_path / "store/libsiteblas.so.0")
+    relink(tree, "libc10.so", blas, search=f"{ORIGIN}:{blas.parent}")
+    local = wheel(tree, "linux_x86_64")
+    site = artifacts.install(tmp_path / "site", local)
+    assert audit(site)["checks"] == audit(local)["checks"] == set()
+    assert ("unresolved-library", "error") in audit(wheel(tree))["checks"]
+    library(blas, "int b;", relink(tree, "libiomp5.so"), f"-Wl,-rpath,{tree}/torch/lib")
+    relink(tree, "libtorch_global_deps.so", relink(tree, "libgomp.so.1"))
+    assert ("openmp", "error") in audit(wheel(tree, "linux_x86_64"))["checks"]
+    blas.unlink()
+    assert ("unresolved-library", "error") in audit(site)["checks"]
+
+
+def test_a_chain_has_only_links_that_exist(tree, audit, tmp_path):
+    relink(tree, "libsite_plugin.so", library(tmp_path / "libgone.so"))
+    (finding,) = audit(wheel(tree))["findings"]
+    assert finding["message"].startswith("libsite_plugin -> libgone.so:")
+
+
+def test_a_libtorch_archive_keeps_its_search_paths_inside(tree, audit):
+    relink(tree, "libc10.so", search=f"{ORIGIN}/../../nvidia/cu13/lib")
+    (finding,) = audit((tree / "torch").rename(tree / "libtorch"))["findings"]
+    assert "leads out of the archive" in finding["message"]
+
+
+def test_rocm_comes_from_its_declared_package(tree, audit, tmp_path):
+    relink(tree, "libc10.so", library(tmp_path / "libamdhip64.so.7"))
+    assert audit(wheel(tree, requires=["rocm[libraries]==7.1.0"]))["checks"] == set()
+    assert audit(wheel(tree))["checks"] == {("unresolved-library", "error")}
 
 
 def test_macos_rpath_and_weak_links(tmp_path, audit):

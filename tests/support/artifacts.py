@@ -104,23 +104,35 @@ def contents(root, cuda=None):
     return {"torch/__init__.py": b"", "torch/version.py": f"__version__ = '2.6.0'\ncuda = {cuda!r}\n".encode(), **found}
 
 
-def wheel(root, platform=LINUX, *, requires=(), cuda=None, tag=None, python="cp311", after=None):
+def wheel(root, platform=LINUX, *, requires=(), cuda=None, **options):
+    return pack(root.parent, contents(root, cuda), "torch-2.6.0", platform, requires, **options)
+
+
+def pack(folder, members, stem, platform=LINUX, requires=(), *, tag=None, python="cp311", after=None, fields=()):
     """`after` holds members that are put in or, if None, taken out once RECORD is written."""
-    info = "torch-2.6.0.dist-info"
-    fields = ["Metadata-Version: 2.1", "Name: torch", "Version: 2.6.0", *(f"Requires-Dist: {r}" for r in requires)]
-    members = contents(root, cuda) | {
-        f"{info}/METADATA": "\n".join(fields).encode(),
-        f"{info}/WHEEL": f"Wheel-Version: 1.0\nTag: {python}-{python}-{tag or platform}\n".encode(),
+    info, (name, version) = f"{stem}.dist-info", stem.split("-")
+    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *fields]
+    pythons = python if "-" in python else f"{python}-{python}"
+    members = members | {
+        f"{info}/METADATA": "\n".join([*fields, *(f"Requires-Dist: {r}" for r in requires)]).encode(),
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nTag: {pythons}-{tag or platform}\n".encode(),
     }
     hashes = {n: base64.urlsafe_b64encode(hashlib.sha256(d).digest()).decode().rstrip("=") for n, d in members.items()}
     rows = [f"{name},sha256={hashes[name]},{len(data)}\n" for name, data in members.items()]
     members[f"{info}/RECORD"] = "".join([*rows, f"{info}/RECORD,,\n"]).encode()
-    path = root.parent / f"torch-2.6.0-{python}-{python}-{platform}.whl"
+    path = folder / f"{stem}-{pythons}-{platform}.whl"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, data in (members | (after or {})).items():
             if data is not None:
                 archive.writestr(name, data)
     return path
+
+
+def install(site, *wheels):
+    for path in wheels:
+        with zipfile.ZipFile(path) as archive:
+            archive.extractall(site)
+    return site
 
 
 def conda_package(root, depends=(), cuda=None, links=None):

@@ -46,16 +46,20 @@ def audit(
     gpus: Sequence[str] = (),
     strict: bool = False,
 ) -> AuditResult:
-    """Audit wheels, conda packages, libtorch archives or installed trees; by default, what was last built.
+    """Audit wheels, conda packages, libtorch archives or environments; by default, what was last built.
 
-    `expect` holds words such as ``USE_MKLDNN=ON``, and `gpus` the GPUs that must be served.
+    An extension's wheel is judged against the torch among `paths`. `expect` holds words such as ``USE_MKLDNN=ON``, and
+    `gpus` the GPUs that must be served; ``native`` stands for those of this machine.
     """
     named = named_target(ctx.config, target)
 
-    def policy(built: record.BuildRecord | None) -> Policy:
-        return with_expectations(policy_for(ctx.config, built, named), expect, gpus)
+    asked = with_expectations(Policy(), expect, gpus)  # Bad options are refused before gigabytes are read.
 
-    policy(None)  # Bad options are refused before gigabytes are read.
+    def policy(built: record.BuildRecord | None) -> Policy:
+        expected = with_expectations(policy_for(ctx.config, built, named), expect, ())
+        return msgspec.structs.replace(expected, gpus=asked.gpus, drivers=asked.drivers)
+
+    policy(None)
     chosen = [_ambient.path(path) for path in paths] or record.last_built(named.name if named else None)
     return AuditResult(_auditing.audit(chosen, policy), strict)
 
@@ -63,4 +67,5 @@ def audit(
 @in_context
 def diff(ctx: Context, old: Path, new: Path) -> changes.Changes:
     """What changed between two artifacts."""
-    return changes.between(*(subject.examine(artifact.read(_ambient.path(path)), Policy()) for path in (old, new)))
+    read = (artifact.read(_ambient.path(path), extension=True) for path in (old, new))
+    return changes.between(*(subject.examine(one, Policy()) for one in read))

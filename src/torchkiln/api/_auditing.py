@@ -22,7 +22,10 @@ def audit(paths: Sequence[Path], policy_for: PolicyFor) -> list[Outcome]:
     for path in paths:
         try:
             built = record.beside(path)
-            read[path] = subject.examine(artifact.read(path), policy_for(built)), _against_record(path, built)
+            read[path] = (
+                subject.examine(artifact.read(path, extension=True), policy_for(built)),
+                _against_record(path, built),
+            )
         except UsageError as problem:
             read[path] = problem
     subjects = [entry[0] for entry in read.values() if isinstance(entry, tuple)]

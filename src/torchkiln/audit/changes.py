@@ -1,12 +1,11 @@
 """What differs between two artifacts."""
 
-import re
 from collections.abc import Mapping
 
 import msgspec
 from packaging.utils import canonicalize_name
 
-from torchkiln.audit import gpu_support
+from torchkiln.audit import _losses, gpu_support
 from torchkiln.audit.subject import Subject
 
 Value = str | int | bool | None
@@ -35,18 +34,12 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
     system_floor: dict[str, Change]
     size: dict[str, Change]
     files: Files
+    lost: dict[str, list[str]] = {}
+    """By kind, all that the old artifact offers and the new one does not."""
 
 
 def _differing(old: Mapping[str, Value], new: Mapping[str, Value]) -> dict[str, Change]:
     return {key: Change(old.get(key), new.get(key)) for key in {**old, **new} if old.get(key) != new.get(key)}
-
-
-def _portable(subject: Subject, name: str) -> str:
-    """Without what differs between any two: the version, the Python and the folder around ``torch``."""
-    package = subject.artifact.package or ""
-    name = name.removeprefix(package.removesuffix("torch"))
-    name = re.sub(r"^[^/]+\.dist-info/", "dist-info/", name)
-    return re.sub(r"\.(cpython-|cp)\d+[^/]*\.(so|pyd)$", r".\2", name)
 
 
 def _views(subject: Subject) -> dict[str, dict[str, Value]]:
@@ -62,28 +55,31 @@ def _views(subject: Subject) -> dict[str, dict[str, Value]]:
         "build": {
             **{key: getattr(facts, key) for key in ("version", "kind", "system", "machine", "cuda", "cupti")},
             "cxx11_abi": facts.cxx11_abi,
+            "Requires-Python": facts.requires_python,
+            "cpu_variants": " ".join(facts.cpu_variants) or None,
             "tags": " ".join(facts.tags) or None,
         },
         "features": dict(facts.features),
         "dependencies": dependencies,
         "architectures": dict(code),
         "gpus": {row.capability: row.support for row in facts.gpus if row.support != "no"},
-        "system_floor": dict(facts.system_floor),
+        "system_floor": {**facts.system_floor, "driver": facts.driver_floor and facts.driver_floor.machine_code},
         "size": {
             "archive": facts.archive_bytes,
             "unpacked": facts.bytes,
-            **{_portable(subject, name): size for name, size in facts.library_bytes.items()},
+            **{_losses.portable(subject, name): size for name, size in facts.library_bytes.items()},
         },
     }
 
 
 def between(old: Subject, new: Subject) -> Changes:
     before, after = _views(old), _views(new)
-    was, now = ({_portable(s, name): m for name, m in s.artifact.members.items()} for s in (old, new))
+    was, now = ({_losses.portable(s, name): m for name, m in s.artifact.members.items()} for s in (old, new))
     files = Files(
         added=sorted(now.keys() - was.keys()),
         removed=sorted(was.keys() - now.keys()),
-        changed=sorted(name for name in was.keys() & now.keys() if was[name] != now[name]),
+        changed=sorted(name for name in was.keys() & now.keys() if was[name][:3] != now[name][:3]),
     )
     sections = {name: _differing(before[name], after[name]) for name in before}
-    return Changes(schema=1, old=str(old.artifact.path), new=str(new.artifact.path), files=files, **sections)
+    lost = _losses.between(old, new)
+    return Changes(schema=1, old=str(old.artifact.path), new=str(new.artifact.path), files=files, lost=lost, **sections)

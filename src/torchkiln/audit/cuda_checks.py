@@ -1,12 +1,13 @@
 """Checks of what a build is made with: features, CUPTI and GPU code."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
 
 from torchkiln.audit import features as feature_facts
 from torchkiln.audit import gpu_support
+from torchkiln.audit._answers import listed
 from torchkiln.audit.model import Finding
 from torchkiln.audit.subject import Subject
 from torchkiln.catalog import nvidia
@@ -121,10 +122,6 @@ def _cupti_dependency(subject: Subject, needed: str, user: str) -> Iterator[Find
             return
 
 
-def _listed(archs: Iterable[Arch]) -> str:
-    return " ".join(map(str, sorted(archs))) or "nothing"
-
-
 def _own_list(subject: Subject) -> tuple[set[Arch], set[Arch]] | None:
     """What CUDAConfig.h says that nvcc was asked for."""
     header = subject.artifact.text("ATen/cuda/CUDAConfig.h")
@@ -136,15 +133,16 @@ def _own_list(subject: Subject) -> tuple[set[Arch], set[Arch]] | None:
 def cuda_archs(subject: Subject) -> Iterator[Finding]:
     artifact, policy, facts = subject.artifact, subject.policy, subject.facts
     kernels, library = gpu_support.main_code(artifact), artifact.library("torch_cuda")
+    library = library or next((name for name in facts.gpu_code if ".libs/" not in name), None)
     sass, ptx = gpu_support.built_for(kernels)
     asked = _own_list(subject) if kernels else None
     if policy.arch is not None:
         asked = {a.with_ptx(False) for a in policy.arch}, {a.with_ptx(False) for a in policy.arch if a.ptx}
-    if asked and (artifact.library("torch_cpu") or kernels):
+    if asked and (kernels or (artifact.is_torch and artifact.library("torch_cpu"))):
         wanted_sass = {Arch(a.major, a.minor) if a.suffix == "f" else a for a in asked[0]}
         for what, wanted, actual in (("machine code", wanted_sass, sass), ("PTX", asked[1], ptx)):
             if wanted != actual:
-                message = f"{what} was asked for {_listed(wanted)}, and is there for {_listed(actual)}"
+                message = f"{what} was asked for {listed(wanted)}, and is there for {listed(actual)}"
                 yield Finding("cuda-archs", "error", library, message, "Check TORCH_CUDA_ARCH_LIST, and build again.")
     newest = max((arch.capability for arch in sass), default=(0, 0))
     if ptx and not any(arch.capability >= newest and not arch.suffix for arch in ptx):
@@ -152,19 +150,14 @@ def cuda_archs(subject: Subject) -> Iterator[Finding]:
             "cuda-archs",
             "warning",
             library,
-            f"there is PTX for {_listed(ptx)}, but machine code up to {Arch(*newest)}: "
+            f"there is PTX for {listed(ptx)}, but machine code up to {Arch(*newest)}: "
             "later GPUs get slow kernels, or none",
             f"Put +PTX on the newest architecture: {Arch(*newest)}+PTX.",
         )
-    for gpu in policy.gpus:
-        row = gpu_support.row(kernels, gpu, facts.cuda, facts.machine)
-        if row.support in ("no", "uncertain"):
-            name = f"{gpu.capability} ({', '.join(row.examples)})" if row.examples else gpu.capability
+    for answer in facts.answers:
+        if answer.remedy:
+            verdict = "are not" if answer.support == "no" else "may not be"
+            message = f"GPUs of capability {answer.gpu} {verdict} served by {answer.package}: {answer.note}"
             yield Finding(
-                "cuda-archs",
-                "error" if row.support == "no" else "warning",
-                library,
-                f"GPUs of capability {name} {'are not' if row.support == 'no' else 'may not be'} served: "
-                + (row.note or f"there is machine code for {_listed(sass)}, and PTX for {_listed(ptx)}"),
-                f"Build with {gpu.capability} in --arch.",
+                "cuda-archs", "error" if answer.support == "no" else "warning", library, message, answer.remedy
             )

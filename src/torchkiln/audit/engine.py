@@ -1,33 +1,65 @@
 """Run every check, and set waived findings aside."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from torchkiln.audit import cuda_checks, loading_checks, packaging_checks, siblings, system_checks
+import msgspec
+
+from torchkiln.audit import (
+    _causes,
+    _contents,
+    _extensions,
+    _format_checks,
+    _runtime,
+    _tags,
+    cuda_checks,
+    loading_checks,
+    packaging_checks,
+    siblings,
+    system_checks,
+)
 from torchkiln.audit.model import Finding, Waived
 from torchkiln.audit.subject import Subject
 from torchkiln.config import Waiver
 
-_CHECKS = (
+_OF_TORCH = (
     loading_checks.driver_link,
     cuda_checks.cupti,
     cuda_checks.features,
-    cuda_checks.cuda_archs,
     loading_checks.unresolved,
     loading_checks.undefined_symbols,
-    loading_checks.rpath,
+    loading_checks.stale_nvidia_libraries,
+    loading_checks.openmp,
+    system_checks.cxx_abi,
+    _runtime.opened_by_name,
+    _contents.lost_modules,
+    _contents.lost_headers,
+    _contents.kernels,
+)
+# Whether it runs: this is all that is asked of an extension that is installed already.
+_OF_RUNNING = (
+    cuda_checks.cuda_archs,
     system_checks.exec_stack,
     system_checks.page_size,
+    _format_checks.cpu_baseline,
+    _format_checks.load_commands,
+    _runtime.numpy,
+    packaging_checks.layout,
+)
+_OF_PACKAGING = (
+    loading_checks.rpath,
     system_checks.machine,
     system_checks.glibc,
     system_checks.macos_target,
-    loading_checks.openmp,
-    system_checks.cxx_abi,
+    _runtime.cxx_runtime,
+    _format_checks.modes,
+    _format_checks.archive,
+    _contents.surplus,
     packaging_checks.cmake_metadata,
-    packaging_checks.layout,
     packaging_checks.wheel_record,
     packaging_checks.wheel_tag,
+    _tags.python_modules,
     packaging_checks.requirements,
 )
 
@@ -37,6 +69,8 @@ class Result:
     subject: Subject
     findings: tuple[Finding, ...]
     waived: tuple[Waived, ...]
+    hosts: tuple[Subject, ...] = ()
+    """For an extension's package, each torch that it was judged against."""
 
     def count(self, severity: str) -> int:
         return sum(finding.severity == severity for finding in self.findings)
@@ -51,17 +85,36 @@ def _covers(waiver: Waiver, finding: Finding) -> bool:
     return waiver.check.lower() == finding.check and named and waiver.match in finding.message
 
 
+def _of_extension(extension: Subject, hosts: Sequence[Sequence[Subject]]) -> Iterator[Finding]:
+    found = [finding for host in hosts or [[]] for finding in _extensions.check(extension, host)]
+    found += (finding for check in _OF_RUNNING for finding in check(extension))
+    return (msgspec.structs.replace(finding, extension=extension.facts.name) for finding in found)
+
+
+def _found(subject: Subject, others: Sequence[Subject], hosts: Sequence[Sequence[Subject]]) -> Iterator[Finding]:
+    subject = replace(subject, in_stack=any(one.in_stack for one in (subject, *others)))
+    for extension in subject.extensions:
+        yield from _of_extension(extension, [[subject]])
+    if subject.artifact.is_torch:
+        yield from (finding for check in (*_OF_TORCH, *_OF_RUNNING) for finding in check(subject))
+    else:
+        yield from _of_extension(subject, hosts)
+    yield from (finding for check in _OF_PACKAGING for finding in check(subject))
+    yield from siblings.compare(subject, others)
+
+
 def judge(subject: Subject, others: Sequence[Subject] = (), extra: Iterable[Finding] = ()) -> Result:
-    found = [*(f for check in _CHECKS for f in check(subject)), *siblings.compare(subject, others), *extra]
+    hosts = [] if subject.artifact.is_torch else _extensions.hosts(subject, others)
+    found = [*_found(subject, others, hosts), *extra]
     findings, waived = [], []
     for finding in dict.fromkeys(found):
         if waiver := next((waiver for waiver in subject.policy.waivers if _covers(waiver, finding)), None):
-            waived.append(Waived(finding, waiver.reason))
+            waived.append(Waived(_causes.merged([finding])[0], waiver.reason))
         else:
             findings.append(finding)
-    for waiver in subject.policy.waivers:
+    for waiver in subject.policy.waivers if subject.artifact.is_torch else ():
         if not any(_covers(waiver, finding) for finding in found):
             message = f"the waiver of {waiver.check} for {waiver.file} ({waiver.reason}) matches nothing"
             findings.append(Finding("waiver", "warning", None, message, "Remove it from torchkiln.toml."))
-    findings.sort(key=lambda finding: finding.severity)
-    return Result(subject, tuple(findings), tuple(waived))
+    findings = sorted(_causes.merged(findings), key=lambda finding: finding.severity)
+    return Result(subject, tuple(findings), tuple(waived), tuple(host[0] for host in hosts))

@@ -30,10 +30,15 @@ _HEADERS = {
 }
 _IN_FLAGS = ("USE_KINETO", "USE_FBGEMM", "USE_XNNPACK", "USE_PYTORCH_QNNPACK")
 _IN_BUILD_STRINGS = ("USE_CUDA", "USE_CUDNN", "USE_GLOO", "USE_MKLDNN", "USE_MPI", "USE_NCCL", "USE_OPENMP")
-_NEED_CUDA = ("USE_CUDNN", "USE_CUSPARSELT", "USE_NCCL")
+# Feature -> the mark of its kernels. With "no_" in front, that is the mark of the stub that stands in for them.
+_KERNELS = {"USE_FLASH_ATTENTION": "flash", "USE_MEM_EFF_ATTENTION": "mem_eff"}
+_NEED_CUDA = ("USE_CUDNN", "USE_CUSPARSELT", "USE_NCCL", *_KERNELS)
+# Each kernel's dispatcher exports one slot for each instruction set that it was compiled for.
+_SETS = rb"DEFAULT|AVX2|AVX512|SVE\d+|VSX|ZVECTOR"
+_VARIANT = re.compile(rb"DispatchStub.*E\d(%s)E$|^\?(%s)@\?\$DispatchStub" % (_SETS, _SETS))
 NAMES = tuple(
     sorted(
-        {*_IN_FLAGS, *_IN_BUILD_STRINGS, "USE_DISTRIBUTED", "USE_MPS", "USE_ROCM"}
+        {*_IN_FLAGS, *_IN_BUILD_STRINGS, *_KERNELS, "USE_DISTRIBUTED", "USE_MPS", "USE_ROCM"}
         | {name for header in _HEADERS.values() for name in header.values()}
     )
 )
@@ -76,6 +81,14 @@ def _from_binaries(artifact: Artifact) -> Iterator[_Statement]:
     if core:
         metal = any("MetalPerformanceShadersGraph" in name for name in (*core.needed, *core.optional))
         yield "USE_MPS", "the link to Metal", metal
+    found = {mark for name in ("torch_cuda", "torch_cuda_cu", "torch_cuda_cpp") for mark in artifact.marks(name)}
+    yield from ((name, "its kernels", mark in found) for name, mark in _KERNELS.items() if {mark, f"no_{mark}"} & found)
+
+
+def cpu_variants(artifact: Artifact) -> tuple[str, ...]:
+    core = artifact.binaries.get(artifact.library("torch_cpu") or "")
+    matches = (_VARIANT.search(symbol) for symbol in (core.defined if core else ()) if b"DispatchStub" in symbol)
+    return tuple(sorted({(match[1] or match[2]).decode() for match in matches if match}))
 
 
 def _fallbacks(artifact: Artifact, claims: Claims) -> Iterator[tuple[str, bool]]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from torchkiln.audit.model import Code, GpuRow, Support
-from torchkiln.catalog import gpus
+from torchkiln.catalog import gpus, nvidia
 from torchkiln.catalog.gpus import Arch, Gpu
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
@@ -27,8 +27,13 @@ def counted(groups: Iterable[CodeGroup]) -> Code:
 
 
 def main_code(artifact: Artifact) -> list[CodeGroup]:
-    """PyTorch's own kernels."""
-    return [group for name, binary in artifact.binaries.items() if stem(name) in _MAIN for group in binary.gpu_code]
+    """PyTorch's own kernels or an extension's, without those of the libraries that it bundles."""
+    own = (name for name in artifact.binaries if (stem(name) in _MAIN if artifact.is_torch else not _is_bundled(name)))
+    return [group for name in own for group in artifact.binaries[name].gpu_code]
+
+
+def _is_bundled(name: str) -> bool:
+    return ".libs/" in name or stem(name).startswith("nvjpeg") or nvidia.library_for(f"lib{stem(name)}.so") is not None
 
 
 def built_for(groups: Sequence[CodeGroup]) -> tuple[set[Arch], set[Arch]]:
@@ -51,8 +56,8 @@ def _support(groups: Sequence[CodeGroup], gpu: Gpu, cuda: str | None, machine: s
     total = sum(group.count for group in groups)
     if not total:
         return "no", "there is no GPU code"
-    if gpu.jetson and machine not in (None, "aarch64"):
-        return "no", "a Jetson needs an aarch64 build"
+    if gpu.machine and machine not in (None, gpu.machine):
+        return "no", f"{'a Jetson' if gpu.jetson else 'that machine'} needs an {gpu.machine} build"
     native = compiled = doubtful = 0
     for group in groups:
         fits = {gpus.machine_code_fit(arch, gpu, cuda) for arch in group.sass}

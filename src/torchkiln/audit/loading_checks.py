@@ -2,11 +2,14 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from torchkiln.audit._causes import listing, some
 from torchkiln.audit.model import Finding, Severity
 from torchkiln.audit.subject import Subject
-from torchkiln.inspect import loader, suppliers
+from torchkiln.catalog import nvidia
+from torchkiln.inspect import _symbols, loader, suppliers
+from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
 from torchkiln.inspect.loader import Edge
 
@@ -33,6 +36,16 @@ def _is_used_later(member: str) -> bool:
     return bool(_USED_LATER.fullmatch(posixpath.basename(member)))
 
 
+def is_used(subject: Subject, member: str) -> bool:
+    """Whether users meet a fault of this binary."""
+    return member in subject.loading.imported or _is_used_later(member) or not subject.artifact.is_torch
+
+
+def is_for_this_site(subject: Subject) -> bool:
+    """Whether nothing promises that it runs on any Linux but the one that has it."""
+    return subject.claims.system == "linux" and subject.claims.glibc is None and subject.artifact.kind != "conda"
+
+
 def _severity(subject: Subject, edge: Edge) -> Severity:
     used = edge.when == "import" or _is_used_later(edge.user)
     # A conda dependency may bring the library in turn, which only a solver could tell.
@@ -50,7 +63,22 @@ def unresolved(subject: Subject) -> Iterator[Finding]:
     # An archive or a bare folder has no way to declare what it needs.
     declares = artifact.kind == "conda" or artifact.dist_info is not None
     for edge in subject.loading.edges:
-        if edge.source == "missing" and not (edge.optional and subject.claims.system == "darwin"):
+        if edge.source in ("dependency", "off-path") and _is_absent(subject, edge):
+            yield _not_installed(subject, edge)
+        elif edge.source == "machine" and edge.user in artifact.members:
+            yield listing(
+                "unresolved-library",
+                "warning" if is_for_this_site(subject) or suppliers.is_nvidia(edge.name) else _severity(subject, edge),
+                edge.user,
+                "it needs ",
+                [edge.name],
+                ", which this machine has: on a machine that lacks it, loading fails",
+                "Bundle the library or declare its package, unless every machine that runs this has it.",
+            )
+        elif subject.disk and edge.supplier in subject.disk.damaged:
+            message = f"{edge.trail()}: the library is damaged: {subject.disk.damaged[edge.supplier]}"
+            yield Finding("unresolved-library", _severity(subject, edge), edge.supplier, message, "Install it again.")
+        elif edge.source == "missing" and not (edge.optional and subject.claims.system == "darwin"):
             external = not declares and suppliers.is_nvidia(edge.name)
             yield Finding(
                 "unresolved-library",
@@ -73,9 +101,39 @@ def unresolved(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _open_to_outside(edges: list[Edge]) -> set[str]:
-    """Members that reach a library which the artifact lacks, and which may hold any C++ symbol."""
-    known = ("artifact", "baseline", "driver")
+def _is_absent(subject: Subject, edge: Edge) -> bool:
+    """Whether a library that a dependency should supply is not in the environment. A folder may be just unpacked."""
+    disk, artifact = subject.disk, subject.artifact
+    if not disk or edge.supplier in artifact.members or subject.claims.system != "linux":
+        return False
+    findable = artifact.kind == "conda" or suppliers.is_nvidia(edge.name) or edge.supplier not in disk.installed
+    return findable and (artifact.kind == "conda" or artifact.text("INSTALLER") is not None or len(disk.installed) > 1)
+
+
+def _not_installed(subject: Subject, edge: Edge) -> Finding:
+    installed = subject.disk.installed if subject.disk else {}
+    wanted = next(one for one in subject.claims.dependencies if one.name == edge.supplier)
+    extras = f"[{','.join(wanted.extras)}]" if wanted.extras else ""
+    tool = "conda install" if subject.artifact.kind == "conda" else "pip install"
+    # With none of them there, torch was installed without its dependencies, and a module may supply them later.
+    if wanted.name in installed or any(name.startswith("nvidia-") for name in installed):
+        return listing(
+            "unresolved-library",
+            _severity(subject, edge),
+            edge.user,
+            f"{wanted.name} should supply ",
+            [edge.name],
+            ", which is not in the environment",
+            f"{tool} --force-reinstall '{wanted.name}{extras}{wanted.versions}'",
+        )
+    before = "torch's requirements are not installed, so it loads only where the system has "
+    remedy = "Install torch with its dependencies."
+    return listing("unresolved-library", "warning", edge.user, before, [edge.name], "", remedy)
+
+
+def open_to_outside(edges: list[Edge]) -> set[str]:
+    """Members that reach a library which was not read, and which may hold any C++ symbol."""
+    known = ("artifact", "baseline", "driver", "installed", "machine")
     found = {edge.user for edge in edges if edge.source not in known and not suppliers.is_nvidia(edge.name)}
     while more := {edge.user for edge in edges if edge.supplier in found} - found:
         found |= more
@@ -83,14 +141,16 @@ def _open_to_outside(edges: list[Edge]) -> set[str]:
 
 
 def undefined_symbols(subject: Subject) -> Iterator[Finding]:
-    binaries, loading = subject.artifact.binaries, subject.loading
-    if subject.artifact.damaged:
+    artifact, loading = subject.artifact, subject.loading
+    if artifact.damaged or (artifact.disk and artifact.disk.damaged):
         return
-    unknown = _open_to_outside(loading.edges)
-    for name, binary in binaries.items():
+    givers = [*artifact.binaries.values(), *(artifact.disk.binaries.values() if artifact.disk else ())]
+    unknown = open_to_outside(loading.edges)
+    for name, binary in artifact.binaries.items():
         if name in unknown:
             continue
-        missing = sorted(s for s in binary.undefined if not any(s in other.defined for other in binaries.values()))
+        followed = (s for s in binary.undefined if not _symbols.nvidia_owner(s))
+        missing = sorted(s for s in followed if not any(s in other.defined for other in givers))
         if missing:
             imported = name in loading.imported
             shown = ", ".join(symbol[:200].decode(errors="replace") for symbol in missing[:_SYMBOLS_SHOWN])
@@ -100,12 +160,36 @@ def undefined_symbols(subject: Subject) -> Iterator[Finding]:
                 name,
                 f"nothing defines {len(missing)} of its C++ symbols, so "
                 f"{'loading torch fails' if imported else 'it fails when first used'}: {shown}",
-                "Link in what defines them; c++filt gives their names. If a batch lost them, try --no-batch.",
+                "Link in what defines them; c++filt gives their names. If a unity group lost them, try --no-batch.",
+            )
+
+
+def stale_nvidia_libraries(subject: Subject) -> Iterator[Finding]:
+    """An installed library of NVIDIA's that is older than the one that its user was built against."""
+    disk = subject.artifact.disk
+    outside = disk.binaries if disk else {}
+    edges = [edge for edge in subject.loading.edges if edge.when == "import" and edge.supplier in outside]
+    for edge in edges:
+        user = subject.artifact.binaries.get(edge.user) or outside[edge.user]
+        library = nvidia.library_for(edge.name)
+        wanted = (s for s in user.undefined if library and _symbols.nvidia_owner(s) == library.name)
+        if missing := sorted(s.decode() for s in wanted if not any(s in one.defined for one in outside.values())):
+            yield Finding(
+                "undefined-symbol",
+                "error",
+                edge.supplier,
+                f"{edge.trail()}: this {edge.name} is too old, having no {some(missing)}: loading torch fails",
+                "Install the versions that `pip check` asks for, and keep others off LD_LIBRARY_PATH.",
             )
 
 
 def rpath(subject: Subject) -> Iterator[Finding]:
-    for name, binary in subject.artifact.binaries.items():
+    artifact = subject.artifact
+    # A site names its own libraries by absolute paths, as Spack, Nix and EasyBuild do.
+    site = artifact.disk if is_for_this_site(subject) else None
+    needed = {edge.name for edge in subject.loading.edges}
+    for name, binary in artifact.binaries.items():
+        top = name.partition("/")[0] + "/" if name.startswith("libtorch/") else ""
         for path in dict.fromkeys(binary.search_paths):
             if "stubs" in path.split("/"):
                 risk = "points at the toolkit's stubs, which would take the real driver's place"
@@ -113,36 +197,56 @@ def rpath(subject: Subject) -> Iterator[Finding]:
                 risk = "is empty, which means the working folder"
             elif path.startswith("/"):
                 # conda puts the environment's own folder in place of this one.
-                if subject.artifact.kind == "conda" and "_placehold" in path:
+                if (artifact.kind == "conda" and "_placehold" in path) or (site and site.has_any(path, needed)):
                     continue
                 risk = "is a folder of the build machine; whatever a user has there is loaded"
             elif not loader.is_relative_to_binary(path):
                 risk = "is relative to the working folder"
+            elif artifact.kind == "libtorch" and loader.leads_out(path, name, top):
+                risk = "leads out of the archive, to where a wheel has its dependencies"
             else:
                 continue
-            yield Finding(
-                "rpath",
-                "warning",
-                name,
-                f"the search path {path!r} {risk}",
-                "Keep only paths that start with $ORIGIN or @loader_path.",
-            )
+            remedy = "Keep only paths that start with $ORIGIN or @loader_path, and stay in the artifact."
+            yield listing("rpath", "warning", name, "the search path ", [repr(path)], f" {risk}", remedy)
+
+
+def is_openmp(name: str) -> bool:
+    return bool(_OPENMP.fullmatch(stem(name)))
+
+
+def openmp_runtimes(artifact: Artifact, edges: Iterable[Edge]) -> list[Edge]:
+    """The first need of each."""
+    runtimes: dict[str, Edge] = {}
+    for edge in edges:
+        binary = artifact.binaries.get(edge.supplier or "")
+        # On Windows, one runtime's DLL may only forward to another's.
+        forwards = binary is not None and binary.format == "pe" and any(map(is_openmp, binary.needed))
+        if not edge.optional and is_openmp(edge.name) and not forwards:
+            # In a conda environment, _openmp_mutex makes all these names lead to one library.
+            shared = artifact.kind == "conda" and edge.source == "dependency"
+            own = edge.supplier if edge.source in ("artifact", "installed", "machine") else None
+            runtimes.setdefault("conda" if shared else own or edge.name.lower(), edge)
+    return list(runtimes.values())
 
 
 def openmp(subject: Subject) -> Iterator[Finding]:
-    runtimes: dict[str, Edge] = {}
-    for edge in subject.loading.edges:
-        if edge.when == "import" and not edge.optional and _OPENMP.fullmatch(stem(edge.name)):
-            # In a conda environment, _openmp_mutex makes all these names lead to one library.
-            shared = subject.artifact.kind == "conda" and edge.source == "dependency"
-            own = edge.supplier if edge.source == "artifact" else None
-            runtimes.setdefault("conda" if shared else own or edge.name.lower(), edge)
+    artifact = subject.artifact
+    runtimes = openmp_runtimes(artifact, (edge for edge in subject.loading.edges if edge.when == "import"))
     if len(runtimes) > 1:
         yield Finding(
             "openmp",
             "error",
-            next(iter(runtimes.values())).user,
+            runtimes[0].user,
             f"{len(runtimes)} OpenMP runtimes get loaded, which oversubscribes the cores or aborts: "
-            + "; ".join(edge.trail() for edge in runtimes.values()),
+            + "; ".join(edge.trail() for edge in runtimes),
             "Use a BLAS and a oneDNN that were built for the compiler's own OpenMP.",
         )
+    elif runtimes and (loaded := artifact.binaries.get(runtimes[0].supplier or "")):
+        harm = "so code from torch.compile, or an extension, brings in a second OpenMP runtime"
+        if re.search(r"-[0-9a-f]{8}\.", loaded.soname or ""):
+            message = f"the runtime answers only to the name {loaded.soname}, {harm}"
+            yield Finding("openmp", "warning", runtimes[0].supplier, message, "Bundle it under its own soname.")
+        for name, binary in artifact.binaries.items():
+            if is_openmp(name) and binary is not loaded and not any(map(is_openmp, binary.needed)):
+                message = f"torch loads {runtimes[0].supplier} and this is another copy to link against, {harm}"
+                yield Finding("openmp", "warning", name, message, "Keep one copy.")

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from torchkiln.catalog.gpus import Arch, Gpu
+from torchkiln.catalog.gpus import Arch, DriverFloor, Gpu
 from torchkiln.config import CuptiMode, Platform, Waiver
 
 Severity = Literal["error", "warning"]
@@ -14,7 +14,8 @@ Support = Literal["machine code", "PTX", "uncertain", "no"]
 CHECKS = (
     *("driver-link", "cupti", "features", "cuda-archs", "unresolved-library", "rpath", "exec-stack"),
     *("page-size", "machine", "glibc", "macos-target", "openmp", "cxx-abi", "cmake-metadata", "layout"),
-    *("wheel-record", "wheel-tag", "requirements", "undefined-symbol"),
+    *("wheel-record", "wheel-tag", "requirements", "undefined-symbol", "extension", "cpu-baseline"),
+    *("load-commands", "runtime", "contents"),
 )
 
 
@@ -24,6 +25,10 @@ class Finding(msgspec.Struct, frozen=True):
     file: str | None
     message: str
     remedy: str
+    files: tuple[str, ...] = ()
+    """All that have this fault; `file` is the first."""
+    extension: str | None = None
+    """The name of the extension, if this is about whether one runs."""
 
 
 class Waived(msgspec.Struct, frozen=True):
@@ -43,6 +48,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     platform: Platform | None = None
     deployment_target: str | None = None
     waivers: tuple[Waiver, ...] = ()
+    drivers: dict[Gpu, str] = {}
+    """The driver of those of `gpus` that are in this machine."""
 
 
 class Code(msgspec.Struct, frozen=True):
@@ -60,6 +67,19 @@ class GpuRow(msgspec.Struct, frozen=True):
     note: str
 
 
+class Answer(msgspec.Struct, frozen=True):
+    """Whether one package runs on one GPU that was asked about."""
+
+    package: str
+    gpu: str
+    capability: str
+    support: Support
+    note: str
+    driver: str | None
+    """The oldest that runs it there."""
+    remedy: str | None
+
+
 class Facts(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
     version: str | None
@@ -71,7 +91,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     gpu_code: dict[str, Code]
     gpus: tuple[GpuRow, ...]
     system_floor: dict[str, str]
-    """The newest glibc, libstdc++ or macOS that a binary needs."""
+    """The newest glibc, libstdc++, macOS or MSVC runtime that a binary needs."""
     cxx11_abi: bool | None
     tags: tuple[str, ...]
     requirements: tuple[str, ...]
@@ -79,3 +99,11 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     bytes: int
     archive_bytes: int | None
     library_bytes: dict[str, int]
+    name: str = "torch"
+    requires_python: str | None = None
+    driver_floor: DriverFloor | None = None
+    cpu_variants: tuple[str, ...] = ()
+    """The instruction sets for which there are kernels to choose from at run time."""
+    answers: tuple[Answer, ...] = ()
+    extensions: tuple["Facts", ...] = ()
+    """Those that are installed beside it."""

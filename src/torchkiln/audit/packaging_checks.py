@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from packaging.version import InvalidVersion, Version
 
+from torchkiln.audit._causes import listing
 from torchkiln.audit.model import Finding, Severity
 from torchkiln.audit.subject import Subject
 from torchkiln.inspect import claims as claims_reader
@@ -39,6 +40,8 @@ def layout(subject: Subject) -> Iterator[Finding]:
             yield Finding("layout", "error", name, "the link leads out of the artifact", _BUILD_AGAIN)
         elif artifact.kind != "conda" and not any(f"{m}/".startswith(f"{target}/") for m in artifact.members):
             yield Finding("layout", "error", name, "the link leads nowhere", _BUILD_AGAIN)
+    if not artifact.is_torch:
+        return
     package = artifact.package
     wanted = (
         [] if _libraries_elsewhere(subject) else [*_CORE, *["torch_cuda"] * bool(subject.claims.version_py.get("cuda"))]
@@ -76,13 +79,8 @@ def cmake_metadata(subject: Subject) -> Iterator[Finding]:
             continue
         code = _COMMENT.sub(lambda match: match[1] or "", text)
         if leaks := [path for path in dict.fromkeys(_ABSOLUTE.findall(code)) if not _PORTABLE.search(path)]:
-            yield Finding(
-                "cmake-metadata",
-                "warning",
-                name,
-                f"it names the build machine's {leaks[0]}" + (f" and {len(leaks) - 1} more" if leaks[1:] else ""),
-                "Use paths relative to CMAKE_CURRENT_LIST_DIR.",
-            )
+            remedy = "Use paths relative to CMAKE_CURRENT_LIST_DIR."
+            yield listing("cmake-metadata", "warning", name, "it names the build machine's ", leaks, "", remedy)
         prefix = re.sub(r"(^|/)((share|lib|lib64)/cmake/[^/]+|cmake)/[^/]+$", "", name)
         imported = dict.fromkeys(_IMPORTED.findall(code))
         if absent := [f for f in imported if artifact.resolve(posixpath.join(prefix, f)) not in artifact.members]:
@@ -158,12 +156,6 @@ def wheel_tag(subject: Subject) -> Iterator[Finding]:
     if claims.name_version and claims.version and not _same_version(claims.name_version, claims.version):
         message = f"the name says version {claims.name_version}, and METADATA says {claims.version}"
         yield Finding("wheel-tag", "error", None, message, "Give the file its own name back; installers compare them.")
-    pythons = {tag.partition("-")[0] for tag in claims.name_tags}
-    for name in artifact.members:
-        built = re.search(r"/_C\.(?:cpython-|cp)(\d+)t?m?-.*\.(so|pyd)$", name)
-        if built and pythons and pythons != {f"cp{built[1]}"}:
-            message = f"the module is for cp{built[1]}, and the name says {', '.join(sorted(pythons))}"
-            yield Finding("wheel-tag", "error", name, message, "Tag the wheel for the Python that built it.")
 
 
 def requirements(subject: Subject) -> Iterator[Finding]:

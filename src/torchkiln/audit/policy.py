@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from torchkiln.audit import features
 from torchkiln.audit.model import CHECKS, Policy
-from torchkiln.catalog import gpus
+from torchkiln.catalog import _machine, gpus
 from torchkiln.config import CuptiMode, Flag, Platform, Target, switch
 from torchkiln.errors import UsageError, unknown
 from torchkiln.formats.record import BuildRecord
@@ -66,4 +66,6 @@ def with_expectations(policy: Policy, words: Sequence[str], gpu_names: Sequence[
         else:
             wanted = policy.features | {name: switch(value) == "ON"}
             policy = replace(policy, features=wanted, insisted=policy.insisted | {name})
-    return replace(policy, gpus=gpus.parse_gpus(gpu_names))
+    here = _machine.require() if _machine.names_native(gpu_names) else _machine.Machine()
+    drivers = dict.fromkeys(here.gpus, here.driver) if here.driver else {}
+    return replace(policy, gpus=(*here.gpus, *gpus.named_gpus(_machine.without_native(gpu_names))), drivers=drivers)

@@ -17,9 +17,15 @@ def compare(subject: Subject, others: Sequence[Subject]) -> Iterator[Finding]:
     mine = subject.facts
     for other in others:
         theirs, name = other.facts, other.artifact.path.name
-        if other is subject or not mine.version or (mine.kind, mine.version) != ("wheel", theirs.version):
+        if other is subject or not mine.version or (mine.kind, mine.name) != ("wheel", theirs.name):
             continue
         same_platform = (mine.system, mine.machine) == (theirs.system, theirs.machine)
+        same_release = mine.version.partition("+")[0] == (theirs.version or "").partition("+")[0]
+        if same_release and same_platform and {mine.cxx11_abi, theirs.cxx11_abi} == {True, False}:
+            message = f"{name} is the same release with the other C++ ABI: an extension imports with only one of them"
+            yield Finding("cxx-abi", "warning", None, message, "Build them all with one _GLIBCXX_USE_CXX11_ABI.")
+        if mine.version != theirs.version:
+            continue
         if theirs.kind == "wheel" and (differing := sorted(_requirements(subject) ^ _requirements(other))):
             yield Finding(
                 "requirements",

@@ -8,7 +8,10 @@ from torchkiln.audit.subject import Subject
 from torchkiln.catalog import manylinux
 from torchkiln.catalog.manylinux import dotted, numbers
 
-_LARGE_PAGE = 65536
+_PAGE, _LARGE_PAGE = 4096, 65536
+_WITH_LARGE_PAGES = {"aarch64", "ppc64le"}
+# manylinux2014. The wheels of every Python that PyTorch supports need this much themselves.
+_OLDEST_IN_USE = (2, 17)
 _FORMAT_NAMES = {"elf": "Linux", "macho": "macOS", "pe": "Windows"}
 _FORMATS = {"linux": "elf", "darwin": "macho", "windows": "pe"}
 
@@ -29,7 +32,17 @@ def exec_stack(subject: Subject) -> Iterator[Finding]:
 def page_size(subject: Subject) -> Iterator[Finding]:
     for name, binary in subject.artifact.binaries.items():
         unfit = (s.align < _LARGE_PAGE or (s.address - s.offset) % _LARGE_PAGE for s in binary.segments)
-        if "aarch64" in binary.machines and any(unfit):
+        if binary.format == "macho":
+            askew = any(s.address % s.align or s.offset % s.align for s in binary.segments if s.size)
+        else:
+            askew = any((s.address - s.offset) % _PAGE for s in binary.segments)
+        if askew:
+            message = (
+                "a segment's address and its place in the file do not fall on one page boundary: it cannot be mapped"
+            )
+            remedy = "Link it again. Stripping a file that patchelf has edited does this, so strip first."
+            yield Finding("page-size", "error", name, message, remedy)
+        elif binary.format == "elf" and _WITH_LARGE_PAGES.intersection(binary.machines) and any(unfit):
             yield Finding(
                 "page-size",
                 "error",
@@ -63,18 +76,25 @@ def machine(subject: Subject) -> Iterator[Finding]:
 
 
 def glibc(subject: Subject) -> Iterator[Finding]:
-    promised = subject.claims.glibc
+    artifact, promised = subject.artifact, subject.claims.glibc
     # A library that the artifact holds or depends on brings its own symbol versions.
     brought = {edge.needed for edge in subject.loading.edges if edge.source == "artifact"}
-    for name, binary in subject.artifact.binaries.items() if promised else ():
-        versions = [v for library, wanted in binary.symbol_versions.items() if library not in brought for v in wanted]
-        if subject.artifact.kind == "conda":
-            versions = [version for version in versions if version.startswith("GLIBC_")]
-        if promised and (newer := manylinux.exceeding(versions, promised)):
-            tag = manylinux.lowest_tag(versions, binary.machines[0])
+    brought |= {binary.soname or "" for binary in artifact.binaries.values() if not artifact.is_torch}
+    family = "GLIBC_" if artifact.kind == "conda" else ""
+    needs = {
+        name: [
+            v for of, wanted in b.symbol_versions.items() if of not in brought for v in wanted if v.startswith(family)
+        ]
+        for name, b in artifact.binaries.items()
+    }
+    versions = {version for wanted in needs.values() for version in wanted}
+    if promised and (newer := manylinux.exceeding(versions, promised)):
+        tag = manylinux.lowest_tag(versions, subject.claims.machine or "")
+        harmless = subject.in_stack and not manylinux.exceeding(versions, _OLDEST_IN_USE)
+        for name in (name for name, wanted in needs.items() if manylinux.exceeding(wanted, promised)):
             yield Finding(
                 "glibc",
-                "error",
+                "warning" if harmless else "error",
                 name,
                 f"it needs {', '.join(newer)}, but installers take the artifact on glibc {dotted(promised)}",
                 f"Build on an older system{f', or promise no more than {tag}' if tag else ''}.",

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torchkiln.audit import gpu_support
 from torchkiln.audit.engine import Result
-from torchkiln.audit.model import Facts, Finding, GpuRow
+from torchkiln.audit.model import Facts, Finding
+from torchkiln.audit.subject import Subject
+from torchkiln.catalog.gpus import DriverFloor
 from torchkiln.core.units import format_size
 from torchkiln.errors import KilnError
-from torchkiln.report import load_graph
+from torchkiln.report import _questions, load_graph
 from torchkiln.report.document import Bars, Block, Heading, Notice, Paragraph, Table, Tone, plural
 
 Outcome = tuple[Path, Result | KilnError]
 TITLE = "torchkiln audit"
-_SUPPORT_TONES: dict[str, Tone] = {"machine code": "good", "PTX": "", "uncertain": "warning", "no": "bad"}
-_SHOWN_FILES, _SHOWN_MESSAGES, _SHOWN_LIBRARIES = 3, 6, 15
+_SHOWN_MESSAGES, _SHOWN_LIBRARIES = 6, 15
 
 
 def as_json(outcomes: Sequence[Outcome], strict: bool) -> dict[str, object]:
@@ -38,56 +38,59 @@ def as_json(outcomes: Sequence[Outcome], strict: bool) -> dict[str, object]:
 
 
 def blocks(outcomes: Sequence[Outcome], strict: bool) -> list[Block]:
-    found: list[Block] = []
+    """What was asked, then each artifact's verdict with the findings that are left, then the facts."""
+    results = [result for _, result in outcomes if isinstance(result, Result)]
+    found = [*_questions.extensions(results), *_questions.gpus(results)]
     if len(outcomes) > 1:
-        good = sum(isinstance(result, Result) and result.passes(strict) for _, result in outcomes)
+        good = sum(result.passes(strict) for result in results)
         verdict = "PASS" if good == len(outcomes) else "FAIL"
-        found.append(Paragraph(f"{verdict}: {good} of {len(outcomes)} artifacts pass"))
+        found.append(Heading(f"{verdict}: {good} of {len(outcomes)} artifacts pass"))
     for path, result in outcomes:
         if isinstance(result, KilnError):
             found.append(Heading(f"UNREADABLE {path.name}", tone="bad"))
             found.append(Notice("error", "bad", result.message, [f"remedy: {result.remedy}"]))
         else:
-            found += _artifact(path, result, strict)
+            found += _verdict(path, result, strict)
+    for result in results:
+        found += _facts(result.subject)
     return found
 
 
-def _artifact(path: Path, result: Result, strict: bool) -> Iterator[Block]:
-    subject, facts, passes = result.subject, result.subject.facts, result.passes(strict)
+def _verdict(path: Path, result: Result, strict: bool) -> Iterator[Block]:
+    passes = result.passes(strict)
     counts = f"{plural(result.count('error'), 'error')}, {plural(result.count('warning'), 'warning')}"
     yield Heading(f"{'PASS' if passes else 'FAIL'} {path.name or path}: {counts}", tone="good" if passes else "bad")
-    yield from _folded(result.findings)
+    left = [finding for finding in result.findings if not _questions.is_answered(result, finding)]
+    if above := len(result.findings) - len(left):
+        yield Paragraph(f"That includes {plural(above, 'finding')} from the answers above.")
+    yield from _folded(left)
     reasons = dict.fromkeys((waived.finding.check, waived.reason) for waived in result.waived)
     yield from (Notice(f"waived [{check}]", "", reason) for check, reason in reasons)
-    yield Heading("Facts", 3)
+
+
+def _folded(findings: Sequence[Finding]) -> Iterator[Notice]:
+    by_check: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        by_check.setdefault((finding.severity, finding.check), []).append(finding)
+    for (severity, check), group in by_check.items():
+        label = f"{severity} [{check}]"
+        tone: Tone = "bad" if severity == "error" else "warning"
+        yield from (Notice(label, tone, one.message, _questions.details(one)) for one in group[:_SHOWN_MESSAGES])
+        if rest := group[_SHOWN_MESSAGES:]:
+            yield Notice(label, tone, f"and {len(rest)} more; --format json lists them")
+
+
+def _facts(subject: Subject) -> Iterator[Block]:
+    facts = subject.facts
+    yield Heading(f"Facts of {_questions.named(facts)}")
     yield _summary(facts)
-    kernels = gpu_support.main_code(subject.artifact)
-    asked = [gpu_support.row(kernels, gpu, facts.cuda, facts.machine) for gpu in subject.policy.gpus]
-    for title, rows in (("The GPUs asked about", asked), ("GPUs", facts.gpus)):
-        if rows:
-            yield Heading(title, 3)
-            yield _gpu_table(rows)
+    if columns := [one for one in (facts, *facts.extensions) if one.gpus]:
+        yield Heading("GPUs", 3)
+        yield _gpu_table(columns)
     yield load_graph.draw(subject.loading)
     largest = sorted(facts.library_bytes.items(), key=lambda item: -item[1])[:_SHOWN_LIBRARIES]
     sizes = [*largest, ("everything else", facts.bytes - sum(size for _, size in largest))]
     yield Bars("Size by library", [(name, size, format_size(size)) for name, size in sizes])
-
-
-def _folded(findings: Sequence[Finding]) -> Iterator[Notice]:
-    """One notice for each message, however many files share it; the JSON has every finding."""
-    by_check: dict[tuple[str, str], dict[str, list[Finding]]] = {}
-    for finding in findings:
-        by_check.setdefault((finding.severity, finding.check), {}).setdefault(finding.message, []).append(finding)
-    for (severity, check), messages in by_check.items():
-        label, groups = f"{severity} [{check}]", list(messages.values())
-        tone: Tone = "bad" if severity == "error" else "warning"
-        for group in groups[:_SHOWN_MESSAGES]:
-            names = [finding.file for finding in group if finding.file]
-            more = f" and {len(names) - _SHOWN_FILES} more" if names[_SHOWN_FILES:] else ""
-            where = [f"in {', '.join(names[:_SHOWN_FILES])}{more}"] if names else []
-            yield Notice(label, tone, group[0].message, [*where, f"remedy: {group[0].remedy}"])
-        if rest := sum(map(len, groups[_SHOWN_MESSAGES:])):
-            yield Notice(label, tone, f"and {rest} more; --format json lists them")
 
 
 def _summary(facts: Facts) -> Table:
@@ -95,18 +98,31 @@ def _summary(facts: Facts) -> Table:
         return " ".join(name.removeprefix("USE_") for name, actual in facts.features.items() if actual is value)
 
     packed = f"{format_size(facts.archive_bytes)}, unpacked " if facts.archive_bytes else ""
+    driver = facts.driver_floor or DriverFloor(None, None)
+    floors = {"machine code": driver.machine_code, "PTX": driver.ptx}
     rows = {
-        "for": f"{facts.system} on {facts.machine}",
+        "kind": f"{facts.kind} for {facts.system} on {facts.machine}",
         "needs": ", ".join(f"{name} {version}" for name, version in facts.system_floor.items()),
-        "CUDA": facts.cuda and f"{facts.cuda}, CUPTI {facts.cupti or 'not settled'}",
+        "Python": facts.requires_python,
+        "C++ ABI": {True: "new (cxx11)", False: "old (pre-cxx11)", None: ""}[facts.cxx11_abi],
+        "CUDA": facts.cuda and facts.cuda + (f", CUPTI {facts.cupti or 'not settled'}" if facts.features else ""),
+        "oldest driver": ", ".join(f"{floor} for {code}" for code, floor in floors.items() if floor),
+        "ROCm": "its GPU code is not judged, and torchkiln does not build it" * bool(facts.features.get("USE_ROCM")),
+        "CPU kernels": " ".join(facts.cpu_variants),
         "with": having(True),
         "without": having(False),
         "not settled": having(None),
+        "extensions": ", ".join(map(_questions.named, facts.extensions)),
         "size": f"{packed}{format_size(facts.bytes)} in {plural(facts.files, 'file')}",
     }
-    return Table((facts.kind, f"PyTorch {facts.version or ''}"), [(k, v) for k, v in rows.items() if v])
+    return Table(("fact", "value"), [(name, value) for name, value in rows.items() if value])
 
 
-def _gpu_table(rows: Sequence[GpuRow]) -> Table:
-    cells = [(row.capability, row.generation, ", ".join(row.examples), row.support, row.note) for row in rows]
-    return Table(("capability", "generation", "such as", "runs", ""), cells, [_SUPPORT_TONES[r.support] for r in rows])
+def _gpu_table(packages: Sequence[Facts]) -> Table:
+    """A GPU that nobody asked about is no fault, so only those that are served have a colour."""
+    cells, tones = [], list[Tone]()
+    for rows in zip(*(facts.gpus for facts in packages), strict=True):
+        gpu, notes = rows[0], "; ".join(dict.fromkeys(row.note for row in rows if row.note))
+        cells.append((gpu.capability, gpu.generation, ", ".join(gpu.examples), *(row.support for row in rows), notes))
+        tones.append("good" if all(row.support in ("machine code", "PTX") for row in rows) else "")
+    return Table(("capability", "generation", "such as", *(facts.name for facts in packages), "note"), cells, tones)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from torchkiln.audit.changes import Change, Changes, Value
 from torchkiln.core.units import format_size
-from torchkiln.report.document import Block, Heading, Paragraph, Table
+from torchkiln.report.document import Block, Heading, Notice, Paragraph, Table
 
 TITLE = "torchkiln diff"
-_SHOWN = 20
+_SHOWN, _SHOWN_LOSSES = 20, 200
 
 
 def _word(value: Value, absent: str = "-") -> str:
@@ -25,9 +25,18 @@ def _section(title: str, changes: dict[str, Change], spell: Callable[[Value], st
         yield Table(("", "old", "new"), [(name, spell(c.old), spell(c.new)) for name, c in changes.items()])
 
 
+def _losses(lost: dict[str, list[str]]) -> Iterator[Block]:
+    if lost:
+        yield Heading("Lost", 3)
+    for kind, names in lost.items():
+        more = [f"and {len(names) - _SHOWN_LOSSES} more; --format json lists them"] if names[_SHOWN_LOSSES:] else []
+        yield Notice(kind, "warning", str(len(names)), [*names[:_SHOWN_LOSSES], *more])
+
+
 def blocks(changes: Changes) -> list[Block]:
     sizes = dict(sorted(changes.size.items(), key=lambda item: -abs(_growth(item[1])))[:_SHOWN])
     found = [
+        *_losses(changes.lost),
         *_section("Build", changes.build, _word),
         *_section("Features", changes.features, lambda value: _word(value, "not settled")),
         *_section("Dependencies", changes.dependencies, _word),

@@ -55,11 +55,12 @@ class Node:
     kind: str
     x: int
     y: int
+    note: str = ""
 
 
 @dataclass(frozen=True)
 class Graph:
-    """HTML only."""
+    """HTML only: a tree with one node on each row. `node_width` is what the longest row takes."""
 
     title: str
     nodes: Sequence[Node]

@@ -1,41 +1,51 @@
-"""A picture of what loads what: each library stands one column after the one that first needs it."""
+"""A picture of what loads what. It is a tree with one library on each row, so that no line crosses a box."""
 
-import posixpath
-from collections import Counter
+from typing import NamedTuple
 
 from torchkiln.inspect.loader import Edge, Loading
 from torchkiln.report.document import Graph, Node
 
-_WIDTH, _COLUMN, _ROW = 158, 196, 30
-_MAX_NODES = 120
+_INDENT, _ROW, _LETTER = 24, 28, 8
+_MAX_NODES = 150
 
 
-def _kind(edge: Edge) -> str:
-    if edge.source in ("missing", "off-path") or (
-        edge.source == "driver" and edge.when == "import" and not edge.optional
-    ):
-        return "fault"
-    return "dependency" if edge.source != "artifact" else "" if edge.when == "import" else "later"
+class _Library(NamedTuple):
+    kind: str
+    note: str
+    first_needs: list[str]
+
+
+def _library(edge: Edge) -> _Library:
+    kind = "dependency" if edge.source != "artifact" else "" if edge.when == "import" else "later"
+    unmet = edge.source == "missing" or (edge.source == "driver" and edge.when == "import")
+    notes = {
+        "dependency": f"from {edge.supplier}",
+        "off-path": f"no search path leads to {edge.supplier}",
+        "missing": "not found",
+        "driver": "NVIDIA's driver",
+        "machine": "on this machine",
+    }
+    return _Library("fault" if unmet and not edge.optional else kind, notes.get(edge.source, ""), [])
 
 
 def draw(loading: Loading) -> Graph:
-    nodes: dict[str, Node] = {}
-    filled: Counter[int] = Counter()
-    lines: dict[tuple[Node, Node], None] = {}
-
-    def place(key: str, kind: str, column: int) -> Node:
-        if key not in nodes:
-            label = posixpath.basename(key)
-            label = "_C" if label.startswith("_C.") else label
-            nodes[key] = Node(label, kind, 2 + column * _COLUMN, 2 + filled[column] * _ROW)
-            filled[column] += 1
-        return nodes[key]
-
+    libraries: dict[str, _Library] = {}
+    todo: list[tuple[str, Node | None]] = []
     for edge in loading.edges:
-        if edge.when != "program" and edge.source != "baseline" and len(nodes) < _MAX_NODES:
-            start = place(edge.user, "" if edge.when == "import" else "later", 0)
-            key = edge.supplier if edge.source == "artifact" and edge.supplier else edge.name
-            end = place(key, _kind(edge), start.x // _COLUMN + 1)
-            if end.x > start.x:
-                lines[start, end] = None
-    return Graph("Load graph", list(nodes.values()), list(lines), _WIDTH)
+        if edge.when != "program" and edge.source != "baseline" and len(libraries) < _MAX_NODES:
+            if edge.user not in libraries:
+                libraries[edge.user] = _Library("" if edge.when == "import" else "later", "", [])
+                todo.insert(0, (edge.user, None))
+            name = edge.supplier if edge.supplier and edge.source in ("artifact", "installed", "machine") else edge.name
+            if name not in libraries:
+                libraries[name] = _library(edge)
+                libraries[edge.user].first_needs.append(name)
+    nodes, lines = list[Node](), []
+    while todo:
+        name, parent = todo.pop()
+        kind, note, needs = libraries[name]
+        nodes.append(node := Node(name, kind, parent.x + _INDENT if parent else 2, 2 + len(nodes) * _ROW, note))
+        lines += [(parent, node)] if parent else []
+        todo += ((need, node) for need in reversed(needs))
+    width = max((node.x + _LETTER * (len(node.label) + len(node.note) + 3) for node in nodes), default=0)
+    return Graph("Load graph", nodes, lines, width)
