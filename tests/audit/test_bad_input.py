@@ -96,6 +96,33 @@ def mutated(path, edits):
 EDITS = st.lists(st.tuples(st.integers(-2000, 1200), st.integers(0, 255)), min_size=1, max_size=20)
 
 
+@pytest.mark.parametrize(
+    ("kind", "read", "before", "after"),
+    [
+        ("elf", lambda binary: binary.soname, "libtorch_cuda.so", "libtorch_kiln.so"),
+        ("macho", lambda binary: binary.rpath[0], "@loader_path", "/other/place"),
+        ("pe", lambda binary: binary.needed[0], "other.dll", "third.dll"),
+    ],
+)
+def test_an_edit_with_a_known_answer(samples, kind, read, before, after):
+    data = samples[kind].read_bytes()
+    assert read(read_binary(mutated(samples[kind], []))) == before
+    assert read(read_binary(mutated(samples[kind], enumerate(after.encode(), data.index(before.encode()))))) == after
+    cut = mutated(samples[kind], [])
+    cut.write_bytes(data[: len(data) // 2])
+    with pytest.raises(Damaged):
+        read_binary(cut)
+
+
+@pytest.mark.parametrize("kind", ["wheel", "conda"])
+def test_an_archive_is_read_until_a_byte_of_its_contents_changes(samples, kind):
+    assert len(artifact.read(mutated(samples[kind], [])).binaries) == 6
+    data = samples[kind].read_bytes()
+    position = data.index(b"libc10.so") + 200 if kind == "wheel" else len(data) // 2
+    with pytest.raises(UsageError, match="damaged"):
+        artifact.read(mutated(samples[kind], [(position, data[position] ^ 0xFF)]))
+
+
 @pytest.mark.parametrize("kind", ["elf", "macho", "pe"])
 @given(edits=EDITS)
 def test_a_spoilt_binary_is_read_or_called_damaged(samples, kind, edits):
