@@ -53,13 +53,15 @@ def require_pass(
     out: Path,
     name: str = "audit",
     before_reporting: Callable[[bool], object] = bool,
+    beside: Sequence[Path] = (),
 ) -> None:
     """Audit what torchkiln has just made, and leave the reports in `out`.
 
     `before_reporting` is given the verdict, so that what passed is in place before a report says so.
+    `beside` is what they are to run with, and is not judged.
     """
     console.step(f"Auditing {', '.join(path.name for path in paths)}")
-    outcomes = audit(paths, lambda _: policy)
+    outcomes = audit([*paths, *beside], lambda _: policy)[: len(paths)]
     before_reporting(not status(outcomes, strict=False))
     blocks = report.blocks(outcomes, strict=False)
     named = [(out / path.name, result) for path, result in outcomes]
