@@ -15,7 +15,7 @@ from torchkiln.fetch import venvs
 from torchkiln.plan import _checks, _cuda, _options, _release, _remedies, _requirements
 from torchkiln.plan._draft import Conflict, Draft
 from torchkiln.plan._model import Overrides, Plan, Profile, SourceSpec
-from torchkiln.toolchain import _spec, cuda, environment
+from torchkiln.toolchain import _site, _spec, cuda
 
 
 def make(target: Target, host: Platform | None, overrides: Overrides, fetched: SourceSpec | None = None) -> Plan:
@@ -34,13 +34,13 @@ def make(target: Target, host: Platform | None, overrides: Overrides, fetched: S
 
 
 def _plan(target: Target, host: Platform | None, overrides: Overrides, fetched: SourceSpec | None) -> Plan:
+    overrides = replace(overrides, cuda_home=overrides.cuda_home or _site.cuda_home(target, overrides.toolchain))
     target = overridden(target, overrides)
     tree, is_sure = _release.settle(target, overrides, fetched)
     target = replace(target, release=tree.release)
     release = _releases.release(tree.release)
     guess = f"the plan is made again once the source is fetched; {tree.release} only stands in for its release"
-    remarks = (environment.stray_warning(_ambient.env()), _checks.unlisted_warning(release) if is_sure else guess)
-    warnings = list(filter(None, remarks))
+    warnings = list(filter(None, [_checks.unlisted_warning(release) if is_sure else guess]))
     draft = Draft(
         overrides=overrides,
         release=release,
@@ -55,24 +55,20 @@ def _plan(target: Target, host: Platform | None, overrides: Overrides, fetched: 
     _extensions.check(overrides.extensions, cross=draft.cross)
     options = _options.requested(target, draft)
     triton = _requirements.triton(target, draft)
+    toolchain = _spec.choose(
+        target, options, profile=overrides.profile, source=tree.kind, cross=draft.cross, cuda_home=overrides.cuda_home
+    )
     return Plan(
         target=target,
         overrides=overrides,
         version=f"{tree.release}+{_checks.local_version(target)}{'.quick' if overrides.profile == 'quick' else ''}",
         source=tree,
-        toolchain=_spec.choose(
-            target,
-            options,
-            profile=overrides.profile,
-            source=tree.kind,
-            cross=draft.cross,
-            cuda_home=overrides.cuda_home,
-        ),
+        toolchain=toolchain,
         options=options,
         policy=policy.of_target(target),
         extra_requirements=triton,
-        warnings=tuple(warnings),
-        requirements=(*_requirements.nvidia_libraries(target, options, draft), *triton),
+        warnings=(*toolchain.site.warnings, *warnings),
+        requirements=(*_requirements.nvidia_libraries(target, options, draft, toolchain), *triton),
     )
 
 

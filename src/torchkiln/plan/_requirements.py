@@ -8,6 +8,7 @@ from torchkiln.catalog import nvidia
 from torchkiln.config import Target
 from torchkiln.config._targets import CUFILE
 from torchkiln.plan._draft import Draft
+from torchkiln.toolchain._spec import ToolchainSpec
 from torchkiln.wheel.requirements import version_range
 
 
@@ -32,7 +33,7 @@ def triton(target: Target, draft: Draft) -> tuple[str, ...]:
     return (f"{wanted}; {' and '.join(markers)}" if markers else wanted,)
 
 
-def nvidia_libraries(target: Target, options: Mapping[str, str], draft: Draft) -> list[str]:
+def nvidia_libraries(target: Target, options: Mapping[str, str], draft: Draft, toolchain: ToolchainSpec) -> list[str]:
     """The ranges of cuBLAS and the like depend on the copy that is linked, and so does that of cuFile."""
     if not target.cuda or target.platform.system != "linux":
         return []
@@ -48,5 +49,5 @@ def nvidia_libraries(target: Target, options: Mapping[str, str], draft: Draft) -
         library.distribution(int(target.cuda.partition(".")[0]))
         + ("" if library.name == "cufile" else version_range(library, "", target.cuda, versions.get(library.name)))
         for library in nvidia.libraries()
-        if linked.get(library.name)
+        if linked.get(library.name) and toolchain.is_required_as_planned(library.name)
     )

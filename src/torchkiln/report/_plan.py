@@ -25,17 +25,13 @@ def _summary(plan: Plan, out: Path) -> dict[str, Any]:
     }
 
 
-def _packages(plan: Plan) -> dict[str, list[str]]:
-    return {name: [s for s in group.specs if not s.startswith("!")] for name, group in plan.toolchain.packages.items()}
-
-
 def as_json(plan: Plan, out: Path) -> dict[str, Any]:
     defines, env = cmake_settings(plan.toolchain, {})
     return {
         "schema": 1,
         **_summary(plan, out),
         "source": {key: getattr(plan.source, key) for key in ("kind", "release", "patches", "present")},
-        "toolchain": _packages(plan),
+        "toolchain": plan.toolchain.summary(),
         "requirements": plan.requirements,
         "requested": plan.options,
         "defines": configure.defines_for(plan.options, defines),
@@ -48,7 +44,7 @@ def as_text(plan: Plan, out: Path) -> str:
     sections = {
         "plan": {key: " ".join(v) if isinstance(v, tuple) else v for key, v in _summary(plan, out).items() if v},
         "source": {plan.source.kind: plan.source.release, **dict.fromkeys(plan.source.patches, "")},
-        "toolchain": {name: ", ".join(specs) for name, specs in _packages(plan).items()},
+        "toolchain": {name: ", ".join(specs) for name, specs in plan.toolchain.summary().items()},
     }
     blocks = [console.table((title, ""), list(rows.items())).replace("\n", "\n  ") for title, rows in sections.items()]
     if plan.requirements:
