@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from support import miniature, tools
+from support import miniature
 
 from torchkiln.core import files, process
 from torchkiln.fetch import venvs
@@ -48,10 +48,11 @@ def test_an_installed_torchkiln_builds_away_from_its_checkout(tmp_path):
 
 
 def test_aarch64_is_cross_built_and_runs_under_qemu(project):
-    tools.cross_gcc("g++")
     project.torchkiln("build", "linux-aarch64-cuda", *miniature.build_arguments("cuda"))
     (audited,) = json.loads(project.torchkiln("audit", "--strict", "--gpu=gh200", "--format=json").stdout)["artifacts"]
     assert audited["facts"]["machine"] == "aarch64"
+    assert project.wheels("linux-aarch64-cuda")[0].name.endswith("-manylinux_2_28_aarch64.whl")
+    assert project.record("linux-aarch64-cuda").toolchain["gxx_impl_linux-aarch64"] == "14.3.0"
     assert audited["facts"]["gpu_code"] == {"torch/lib/libtorch_cuda.so": {"sass": {"9.0": 1}, "ptx": {"9.0": 1}}}
     probed = project.torchkiln("probe", "--only=import")
     assert "under qemu" in probed.stderr

@@ -61,6 +61,14 @@ class SiteLibrary(Table, frozen=True, kw_only=True):
     """The environment variable that by custom names its folder."""
 
 
+class HostTool(Table, frozen=True, kw_only=True):
+    sources: tuple[str, ...]
+    defines: dict[str, str]
+    programs: str
+    variable: str
+    result: str = ""
+
+
 class Release(Table, frozen=True, kw_only=True):
     cuda_from: str = "11.0"
     cuda_below: str | None = None
@@ -80,6 +88,7 @@ class Tables(Table, frozen=True, kw_only=True):
     needs_source: dict[str, str]
     parts: tuple[Component, ...] = msgspec.field(name="components")
     site: dict[str, SiteLibrary] = {}
+    host_tools: dict[str, HostTool] = {}
 
     def release(self, version: str) -> Release:
         found = _releases.release(version)

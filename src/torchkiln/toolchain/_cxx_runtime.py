@@ -63,7 +63,7 @@ def _objects(archive: memoryview) -> Iterator[memoryview]:
     while start < len(archive):
         size = int(bytes(archive[start + 48 : start + 58]))
         member = archive[start + _MEMBER_HEADER : start + _MEMBER_HEADER + size]
-        if member[:4] == b"\x7fELF":
+        if bytes(member[:4]) == b"\x7fELF":
             yield member
         start += _MEMBER_HEADER + size + size % 2
 

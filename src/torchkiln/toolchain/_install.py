@@ -131,7 +131,7 @@ def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], bas
     words |= {name: fill(word, words) for name, word in spec.words.items()}
     for component in spec.components:
         if component.libstdcxx:
-            given = (component.defines["CMAKE_CXX_COMPILER"], component.libstdcxx, _OLDEST_RUNTIME)
+            given = (cmake_settings(spec, words)[0]["CMAKE_CXX_COMPILER"], component.libstdcxx, _OLDEST_RUNTIME)
             words["cxx_runtime"] = _cxx_runtime.ensure(*(Path(fill(one, words)) for one in given)).as_posix()
     library_dirs = [Path(fill(folder, words)) for component in spec.components for folder in component.library_dirs]
     linked = (folders[one.name] for one in spec.components if one.linked and one.name != "site")

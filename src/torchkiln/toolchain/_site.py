@@ -122,11 +122,11 @@ def choose(target: Target, options: Mapping[str, str], *, cross: bool) -> Site:
         written["compiler"] = SYSTEM
     written |= {name: options[option] for name, option in _OPTIONS.items() if name in written and option in options}
     c_compiler = options.get("CMAKE_C_COMPILER") or ("$CC" if written["compiler"] == "$CXX" and env.get("CC") else None)
-    if c_compiler and written["compiler"] == "conda":
-        written["compiler"] = partner(c_compiler, "c++")
     if target.platform.system != "linux":
         _refuse_elsewhere(target)
         written, c_compiler = {}, None
+    if c_compiler and written["compiler"] == "conda":
+        written["compiler"] = partner(c_compiler, "c++")
     written = {name: where for name, where in written.items() if where != "conda"}
 
     toolkit = _as_written("cuda", target, table) if target.cuda else ""
