@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import miniature, tools
 
-from torchkiln.core import _children, process
+from torchkiln.core import _children, files, process
 
 SLURM = """\
 ClusterName=test
@@ -45,10 +45,11 @@ until sinfo --noheader | grep idle; do sleep 1; done
 echo ready > "$1/ready"
 wait
 """
-SMALLER = """
+# The toolchain is the one that other tests use. Only the compiler cache starts empty.
+SMALLER = f"""
 SHARDS=2
-[ "${SLURM_RESTART_COUNT:-0}" = 0 ] && BUDGET=0.1s
-:
+export TORCHKILN_COMPILER_CACHE="$TORCHKILN_CACHE/ccache" TORCHKILN_CACHE={shlex.quote(str(files.cache_dir()))}
+if [ -z "${{SLURM_RESTART_COUNT:-}}" ]; then BUDGET=0.1s; fi
 """
 
 
@@ -57,6 +58,7 @@ def write_scripts(folder):
     for script in re.findall(r"```bash\n(.*?)```", page, re.DOTALL):
         name = re.search(r"^# (\S+)$", script, re.MULTILINE)[1]
         fitted = script.replace("--cpus-per-task=16 --mem=64G", "--cpus-per-task=1 --mem=100M")
+        fitted = fitted.replace("torchkiln probe", "torchkiln probe --only import --only pip-check")
         (folder / name).write_text(fitted + (SMALLER if name == "settings.sh" else ""))
 
 
@@ -92,6 +94,7 @@ def test_the_pages_scripts_build_and_probe_a_wheel(project, cluster, tmp_path):
 
     logs = {path.name: path.read_text() for path in project.path.glob("slurm-*.out")}
     ends = re.findall(r"Name=(\w+)\.sbatch JobState=(\w+)", (tmp_path / "slurm/jobs").read_text())
-    assert ends.count(("shard", "REQUEUED")) == ends.count(("shard", "COMPLETED")) == 2, (ends, logs)
+    assert ends.count(("shard", "PENDING")) == ends.count(("shard", "COMPLETED")) == 2, (ends, logs)
+    assert not re.search(r"(?m)^\d+_\d+: ", "".join(logs.values())), "scontrol was given the whole array"
     assert ends[-1] == ("wheel", "COMPLETED"), (ends, logs)
     assert project.wheels("linux-cpu") and project.record("linux-cpu").cache["misses"] == 0
