@@ -36,7 +36,9 @@ def can_mount() -> bool:
 
 
 def _files(folder: Path, pattern: str = "**/*") -> list[Path]:
-    return sorted(path for path in folder.glob(pattern) if path.is_file() and not path.is_symlink())
+    """Empty files, which are mostly locks, would make a round in which nothing is at stake."""
+    found = (path for path in folder.glob(pattern) if path.is_file() and not path.is_symlink())
+    return sorted(path for path in found if path.stat().st_size)
 
 
 def _spoil(arena: Arena, dice: Random, path: Path) -> None:
