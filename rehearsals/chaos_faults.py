@@ -31,7 +31,7 @@ _PROMPTLY = 30
 
 
 def can_mount() -> bool:
-    trial = [*_PRIVATE_MOUNTS, "mount", "-t", "tmpfs", "chaos", Path(__file__).parent]
+    trial = [*_PRIVATE_MOUNTS, "mount", "-t", "tmpfs", "chaos", str(Path(__file__).parent)]
     return bool(_ambient.which("unshare")) and not process.run(trial, check=False).returncode
 
 

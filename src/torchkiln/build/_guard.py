@@ -104,8 +104,8 @@ def _verify(workspace: Workspace) -> Ledger:
             console.warn(f"{workspace.ledger} is lost, so nothing in {workspace.build} is trusted")
             _forget_steps(workspace)
             shutil.rmtree(workspace.build)
-            for bytecode in workspace.source.rglob("*.pyc"):
-                bytecode.unlink()
+            for path in workspace.source.rglob("*.pyc"):
+                path.unlink()
         return _look(workspace, Ledger())
     now = _look(workspace, before)
     now.outside = _ledger.scan("", before.outside, before.outside)

@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -50,8 +51,8 @@ class Ledger(msgspec.Struct, kw_only=True):
 
 
 def read(path: Path) -> Ledger | None:
-    with suppress(FileNotFoundError, zlib_ng.error, msgspec.DecodeError):
-        ledger = msgspec.msgpack.decode(zlib_ng.decompress(path.read_bytes()), type=Ledger)
+    with suppress(FileNotFoundError, zlib.error, msgspec.DecodeError):
+        ledger = msgspec.msgpack.decode(zlib.decompress(path.read_bytes()), type=Ledger)
         settled = path.stat().st_mtime_ns - _YOUNG_NS
         for entries in (ledger.build, ledger.source):
             entries |= {name: replace(entry, changed=0) for name, entry in entries.items() if entry.changed > settled}
@@ -61,7 +62,7 @@ def read(path: Path) -> Ledger | None:
 
 def write(path: Path, ledger: Ledger) -> None:
     """Compression gives it a checksum of its own."""
-    files.write_if_changed(path, zlib_ng.compress(msgspec.msgpack.encode(ledger), 1))
+    files.write_if_changed(path, zlib.compress(msgspec.msgpack.encode(ledger), 1))
 
 
 def names_in(folder: str, prefix: str = "") -> Iterator[str]:
