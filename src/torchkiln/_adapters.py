@@ -22,7 +22,7 @@ from torchkiln.config import CacheSettings, Platform, Target
 from torchkiln.core import _ambient
 from torchkiln.formats.record import WheelRecord
 from torchkiln.plan._make import overridden
-from torchkiln.toolchain import _install
+from torchkiln.toolchain import _install, _site
 from torchkiln.toolchain._spec import Packages, ToolchainSpec
 from torchkiln.verify.installation import Installation
 
@@ -82,7 +82,11 @@ def _run(request: Request) -> api.Run:
 
 
 def _toolchain(plan: Plan, cuda_home: Path | None = None) -> ToolchainSpec:
-    return ToolchainSpec(components=plan.parts, packages=plan.packages, words=plan.words, cuda_home=cuda_home)
+    cross = "emulator" in plan.packages
+    site = _site.choose(plan.target, plan.requested, cross=cross)
+    return ToolchainSpec(
+        components=plan.parts, packages=plan.packages, words=plan.words, cross=cross, cuda_home=cuda_home, site=site
+    )
 
 
 def target_request(settings: config.Config, name: str, arguments: argparse.Namespace) -> Request:

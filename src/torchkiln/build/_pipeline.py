@@ -33,7 +33,7 @@ from torchkiln.fetch import venvs
 from torchkiln.formats import record
 from torchkiln.plan import Plan, Run
 from torchkiln.rewrite import zips
-from torchkiln.toolchain import _install, architectures, environment
+from torchkiln.toolchain import _chosen, _host_tools, _install, architectures, environment
 from torchkiln.unity import _automatic
 from torchkiln.unity.script import facts_cache
 from torchkiln.wheel import RepairSpec, repair_with_edits
@@ -70,6 +70,8 @@ class Build:
         self.known = options.scan(tree.path)
         cmake = self.toolchain.tool("cmake")
         self.given, self.absent = options.settle(plan.options, self.known, tree.path, cmake)
+        with workspace.timed("toolchain"):
+            self.host_tools = _host_tools.build(self.toolchain, tree.path, workspace.root / "host-tools", self.given)
         self.batches = self._prepare_batches()
 
     def _prepare_batches(self) -> unity.Batching:
@@ -113,7 +115,7 @@ class Build:
         )
         settings = replace(settings, defines=settings.defines | self._local_defines(version))
         packages = [wheel.name for wheel in venvs.wheels_for(python, _pep517.requirements(workspace.source)) or ()]
-        inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.versions, packages)
+        inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.identity, packages)
         spec = self._repair_spec()
         wheel_inputs = files.digest(inputs, spec, _own_code.digest(), _ledger.bundleable(spec.library_dirs))
         whole = run.makes_wheels
@@ -136,6 +138,7 @@ class Build:
             option_check.differences(self.given, effective, log, self.known.conditions)
         )
         _say_left_out(left_out)
+        _chosen.check(self.toolchain, workspace.build, (workspace.root, backend.include_dir(python)[0]), self.given)
         self._find_groups()
         ninja = Ninja(self.toolchain.tool("ninja"), workspace.build, env)
         self._check_graph(ninja)
@@ -172,7 +175,7 @@ class Build:
         if _SIX in self.known.mentioned and _SIX not in self.given:
             packages = "Lib/site-packages" if os.name == "nt" else f"lib/python{version}/site-packages"
             defines[_SIX] = (self.workspace.venv / packages).as_posix()
-        return defines
+        return defines | self.host_tools
 
     def _find_groups(self) -> None:
         release = self.plan.target.release
@@ -209,6 +212,7 @@ class Build:
             build_paths=(self.workspace.root, *chain.folders.values(), files.cache_dir()),
             versions=chain.versions,
             cupti_library=chain.cupti,
+            outside=chain.outside,
             epoch=zips.source_date(),
             provenance=_provenance.of_source(self.plan, self.tree),
         )
@@ -238,6 +242,9 @@ class Build:
             objects_compiled=self.counts["objects"],
             cache={name: self.counts[name] for name in ("hits", "misses")},
             wheels=tuple(done.wheel for done in finished),
+            site=self.toolchain.used,
+            outside=tuple(map(str, self.toolchain.outside)),
+            packages=self.toolchain.checksums,
         )
 
 

@@ -1,5 +1,6 @@
 """Configure the tree, and read back what CMake settled on."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -77,6 +78,8 @@ def settings_for(
         "PYTORCH_EXTRA_INSTALL_REQUIREMENTS": " | ".join(plan.extra_requirements),
         **backend.header_env(python),
     }
+    if "CPATH" in env and "CPATH" in toolchain.env:
+        env["CPATH"] += os.pathsep + toolchain.env["CPATH"]
     return Settings(defines=defines, env=env, python=str(python))
 
 
