@@ -37,6 +37,11 @@ def _plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return None if "__pycache__" in member.name else member
 
 
+def _spent_by_children() -> float:
+    spent = os.times()
+    return spent.children_user + spent.children_system
+
+
 class Arena:
     """The cache is private, and is kept for the next run, so that only the first one installs a toolchain."""
 
@@ -69,10 +74,10 @@ class Arena:
 
     def _undisturbed(self, version: str) -> str:
         shutil.rmtree(self.work, ignore_errors=True)
-        began = time.monotonic()
+        before = _spent_by_children()
         with self.started(version=version) as child:
             require(not self.ended(child), f"the miniature does not build:\n{self.said()}")
-        self.seconds = time.monotonic() - began
+        self.cpu_seconds = _spent_by_children() - before
         self._start.mkdir(exist_ok=True)
         process.run(["cp", "-a", self.work, self._start / version])
         return files.sha256(*self.out.glob("*.whl"))

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import psutil
 
-from rehearsals.chaos_arena import Arena, require
+from rehearsals.chaos_arena import NEW_FOLDER, Arena, require
 from torchkiln.core import _ambient, process
+from torchkiln.core._children import Child
 from torchkiln.formats import record
 
 _PRIVATE_MOUNTS = ("unshare", "--map-root-user", "--mount")
@@ -28,6 +29,8 @@ exit $status
 """
 # torchkiln allows itself six seconds. The rest is for a busy machine.
 _PROMPTLY = 30
+# A rebuild takes about this share of the CPU time of a build in a new folder.
+_REBUILD_SHARE = 0.7
 
 
 def can_mount() -> bool:
@@ -78,6 +81,20 @@ def _running(processes: Sequence[psutil.Process]) -> list[psutil.Process]:
     return left
 
 
+def _family_after(child: Child, share: float, cpu_seconds: float) -> list[psutil.Process]:
+    """Wait for a share of the rest of a build's CPU time, which unlike the clock does not depend on the load."""
+    goal = None
+    while child.poll() is None:
+        with suppress(psutil.Error):  # One of them has just ended.
+            family = (first := psutil.Process(child.pid)).children(recursive=True)
+            spent = sum(sum(member.cpu_times()[:4]) for member in (first, *family))
+            goal = goal or spent + share * (cpu_seconds - spent)
+            if spent >= goal:
+                return family
+            time.sleep(max((goal - spent) / 2, 0.05))
+    return []
+
+
 def _interrupt(arena: Arena, dice: Random, number: signal.Signals, *, whole_family: bool = False) -> None:
     share = dice.random()
     arena.events.append(f"{number.name}{' to every process' * whole_family} at {share:.0%}")
@@ -85,8 +102,9 @@ def _interrupt(arena: Arena, dice: Random, number: signal.Signals, *, whole_fami
     with arena.started(["env", "--default-signal"]) as child:
         while child.poll() is None and not (arena.out / record._UNFINISHED).exists():
             time.sleep(0.01)
-        time.sleep(share * arena.seconds * 0.85)
-        family = psutil.Process(child.pid).children(recursive=True) if child.poll() is None else []
+        family = _family_after(child, share, arena.cpu_seconds * (1 if NEW_FOLDER in arena.events else _REBUILD_SHARE))
+        if child.poll() is not None:
+            arena.events.append("the build had ended")
         child.send_signal(number)
         for member in family if whole_family else ():
             with suppress(psutil.Error):
