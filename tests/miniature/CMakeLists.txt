@@ -2,7 +2,13 @@ cmake_minimum_required(VERSION 3.24)
 project(Torch C CXX)
 
 include(cmake/EnvVarForwarding.cmake)
+if(APPLE)
+  include(cmake/Apple.cmake)
+endif()
 include(cmake/Options.cmake)
+if(WIN32)
+  include(cmake/Windows.cmake)
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -29,6 +35,13 @@ include(cmake/Kineto.cmake)
 include(cmake/Describe.cmake)
 include_directories(. aten/src "${PROJECT_BINARY_DIR}/aten/src")
 
+if(USE_MPS)
+  # Only now, after the checks that passed with the flags for C++.
+  string(APPEND CMAKE_OBJCXX_FLAGS " ${OpenMP_CXX_FLAGS} -DUSE_MPS -fno-objc-arc")
+  enable_language(OBJC OBJCXX)
+  list(APPEND system_sources aten/src/ATen/mps/Threads.mm)
+endif()
+
 add_library(c10 SHARED c10/Text.cpp)
 
 set(generated "${PROJECT_BINARY_DIR}/aten/src/ATen/RegisterCPU.cpp")
@@ -39,7 +52,7 @@ add_custom_command(
 file(GLOB operators CONFIGURE_DEPENDS aten/src/ATen/native/*.cpp)
 add_library(torch_cpu SHARED
   aten/src/ATen/Registry.cpp aten/src/ATen/Version.cpp torch/csrc/profiler/kineto_shim.cpp
-  ${operators} "${generated}")
+  ${operators} ${system_sources} "${generated}")
 target_link_libraries(torch_cpu PUBLIC c10 PRIVATE ${cpu_dependencies})
 
 add_library(torch SHARED torch/csrc/empty.c)
@@ -82,4 +95,7 @@ if(SKBUILD)
   endif()
   set_target_properties(_C PROPERTIES SUFFIX ".${SKBUILD_SOABI}${suffix}")
   install(TARGETS _C LIBRARY DESTINATION .)
+  if(WIN32)
+    install(FILES "${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}/_C.lib" DESTINATION lib)
+  endif()
 endif()

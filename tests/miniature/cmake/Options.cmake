@@ -1,9 +1,5 @@
 include(CMakeDependentOption)
 
-if(APPLE)
-  find_library(MPS_FOUND MetalPerformanceShadersGraph)
-endif()
-
 option(BUILD_PYTHON "Build the Python bindings" ON)
 option(BUILD_TEST "Build the C++ tests" ON)
 option(USE_CCACHE "Look for ccache" ON)

@@ -2,7 +2,7 @@
 #include <ATen/Registry.h>
 #include <ATen/Settings.h>
 
-#include <cstdio>
+#include <stdio.h>
 
 namespace at {
 // Separate strings, as in the real library, where an audit finds each by its own start.
@@ -20,7 +20,7 @@ TORCH_API const char* config_pieces[] = {
 const char* show_config() {
   static char text[16384];
   int used = 0;
-  for (const char* piece : config_pieces) used += std::snprintf(text + used, sizeof text - used, "%s", piece);
+  for (const char* piece : config_pieces) used += snprintf(text + used, sizeof text - used, "%s", piece);
   return text;
 }
 }  // namespace at

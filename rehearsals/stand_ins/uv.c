@@ -1,0 +1,3 @@
+#include "uv.h"
+
+unsigned uv_version(void) { return 1; }
