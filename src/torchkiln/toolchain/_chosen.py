@@ -42,6 +42,8 @@ def _paths(build: Path) -> Iterator[Path]:
     """A tree also names folders that do not exist, such as ``/include`` for a toolkit that it does not use."""
     lines = set(_LINE.findall((build / "build.ninja").read_text("utf-8", "replace")))
     words = {word for line in lines for word in shlex.split(re.sub(r"\$(.)", r"\1", line))}
+    folders, names = ([word[2:] for word in words if word.startswith(flag)] for flag in ("-L", "-l"))
+    words |= {f"{folder}/lib{name}.so" for folder in folders for name in names}
     paths = (Path(os.path.normpath(match[1])) for word in words if (match := _PATH.fullmatch(word)))
     return (path for path in paths if path.exists())
 

@@ -1,0 +1,45 @@
+"""What each platform's build is told, held against what upstream's CMake files do with it."""
+
+import pytest
+
+from torchkiln import api
+from torchkiln.build import option_check
+from torchkiln.toolchain import _install
+
+
+def planned(target, **overrides):
+    return api.plan(api.load(), target, api.Overrides(source="submodule", **overrides))
+
+
+def settings(target, **overrides):
+    defines, env = _install.cmake_settings(planned(target, **overrides).toolchain, {})
+    return defines | env
+
+
+@pytest.mark.parametrize(("reported", "effective"), [("veclib", "vecLib"), ("open", "open")])
+def test_accelerate_is_known_by_the_name_that_upstream_reports(reported, effective):
+    given = {"BLAS": planned("osx-mps").options["BLAS"]}
+    assert option_check.effective_values(given, given | {"BLAS_INFO": reported}) == {"BLAS": effective}
+
+
+def test_objective_cxx_finds_omp_h():
+    assert "-I{openmp}/include" in settings("osx-mps")["CMAKE_OBJCXX_FLAGS"].split()
+
+
+def test_windows_has_one_openmp_runtime_and_it_is_intels():
+    toolchain = planned("win-cuda").toolchain
+    assert "!llvm-openmp" in toolchain.packages["mkl"].specs
+    assert toolchain.wheels["intel_openmp"][0].startswith("intel-openmp==")
+    assert settings("win-cuda")["INTEL_OMP_DIR"] == "{intel_openmp}"
+
+
+@pytest.mark.linux
+def test_a_cross_build_takes_the_machines_compiler_only_for_old_toolkits():
+    assert "sysroot_linux-aarch64=2.28" in planned("linux-aarch64-cuda").toolchain.packages["compiler"].specs
+    assert planned("linux-aarch64-cuda", cuda="12.4").toolchain.summary()["compiler"] == ["system"]
+
+
+@pytest.mark.linux
+def test_complex_dot_products_go_through_cblas_where_upstream_cannot_test_for_it():
+    assert settings("linux-aarch64-cuda", release="2.9")["PYTORCH_BLAS_USE_CBLAS_DOT"] == "ON"
+    assert ["BLAS_USE_CBLAS_DOT" in settings("linux-cpu", release=one) for one in ("2.8", "2.9")] == [True, False]
