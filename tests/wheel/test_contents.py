@@ -88,6 +88,7 @@ def test_the_sbom_lists_source_submodules_patches_and_libraries(built):
     assert listed["libsite.a"]["hashes"][0]["content"] == files.sha256(project.path.parent / "site/lib/libsite.a")
     assert listed["libstdc++.a"]["purl"].startswith("pkg:conda/libstdcxx-devel_linux-64@")
     assert listed["libgomp.so.1"]["licenses"] == [{"expression": GCC}]
+    assert [name for name, one in listed.items() if name.endswith(".a") and not one.get("licenses")] == []
 
 
 @pytest.mark.linux

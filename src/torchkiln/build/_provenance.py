@@ -10,9 +10,11 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from torchkiln.build.ninja import Ninja
+from torchkiln.core import process
 from torchkiln.formats._sbom import Component, purl
 from torchkiln.plan import Plan
 from torchkiln.source import Tree, git, mirror
+from torchkiln.toolchain._install import Toolchain
 from torchkiln.wheel import RepairSpec
 from torchkiln.wheel.spec import Provenance
 
@@ -98,6 +100,17 @@ def after_compiling(spec: RepairSpec, ninja: Ninja) -> RepairSpec:
     return replace(spec, provenance=replace(spec.provenance, read=frozenset(read), archives=tuple(outside)))
 
 
+def of_compiler(chain: Toolchain) -> tuple[Path, ...]:
+    """The static libraries that GCC adds to each link, for a build that has no link lines to read."""
+    compiler = Path(chain.defines.get("CMAKE_CXX_COMPILER", ""))
+    if not compiler.name.endswith("g++"):
+        return ()
+    own = Path(process.run([compiler, "-print-libgcc-file-name"], env=chain.env).stdout.strip()).parent
+    flags = shlex.split(chain.defines.get("CMAKE_SHARED_LINKER_FLAGS", ""))
+    folders = [*(Path(flag[2:]) for flag in flags if flag.startswith("-L")), own, *chain.library_dirs]
+    return tuple(found.resolve() for word in ("-lgcc", "-lstdc++") for found in _static(word, folders, own))
+
+
 def _included(log: Path, objects: set[str]) -> set[str]:
     """The files that the compiler opened for `objects`. ``ninja -t deps`` would print gigabytes to say so."""
     data = log.read_bytes() if log.is_file() else b""
@@ -123,6 +136,7 @@ def _link_lines(build: Path, inputs: set[str]) -> Iterator[tuple[list[str], list
         if re.sub(r"\$(.)", r"\1", output).replace("\\", "/") not in inputs:
             continue
         line = " ".join(re.findall(r"(?m)^ +LINK_(?:FLAGS|PATH|LIBRARIES) = (.*)", variables))
+        line = re.sub(r"--exclude-libs[, =]\S+", "", line)  # It names archives, and links none.
         words = [part for word in shlex.split(line.replace("\\", "/")) for part in word.split(",")]
         folders = [build / re.sub("^-L(IBPATH:)?", "", word) for word in words if word.startswith("-L")]
         words += [f"-l{name}" for name in implicit.get("LIBRARIES", ()) if name != "c"]
