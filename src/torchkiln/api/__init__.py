@@ -10,6 +10,7 @@ from torchkiln.api._build import BuildResult, build
 from torchkiln.api._cache import CacheEntry, clean_cache, list_cache
 from torchkiln.api._context import Context, load
 from torchkiln.api._doctor import Need, doctor
+from torchkiln.api._extension import ExtensionResult, extension
 from torchkiln.api._fetch import fetch
 from torchkiln.api._lock import lock
 from torchkiln.api._locking import read_lock
@@ -31,6 +32,7 @@ __all__ = [
     "BuildResult",
     "CacheEntry",
     "Context",
+    "ExtensionResult",
     "KilnError",
     "Lock",
     "Need",
@@ -50,6 +52,7 @@ __all__ = [
     "clean_cache",
     "diff",
     "doctor",
+    "extension",
     "fetch",
     "index",
     "list_cache",

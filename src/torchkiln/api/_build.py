@@ -9,13 +9,14 @@ from pathlib import Path
 import msgspec
 
 from torchkiln import source
-from torchkiln.api import _delivery, _obtain
+from torchkiln.api import _delivery, _extension, _obtain
 from torchkiln.api._context import Context, check_folder, in_context
 from torchkiln.build import _guard
 from torchkiln.build import workspace as workspaces
 from torchkiln.build._pipeline import Build
 from torchkiln.core import _ambient, console, files
 from torchkiln.fetch import venvs
+from torchkiln.formats import record
 from torchkiln.formats.record import BuildRecord
 from torchkiln.plan import Plan, Run
 from torchkiln.toolchain import cuda, hosts
@@ -28,6 +29,8 @@ class BuildResult(msgspec.Struct, frozen=True, kw_only=True):
     """They have passed the audit. A shard or an early stop makes none."""
     record: BuildRecord | None = None
     """What ``build.json`` holds, if wheels were made."""
+    extensions: tuple[Path, ...] = ()
+    """The wheels of ``--with``."""
 
 
 def out_of(plan: Plan, run: Run) -> Path:
@@ -97,6 +100,8 @@ def _carry_out(ctx: Context, plan: Plan, run: Run, out: Path, deadline: float | 
             if built is None:
                 return result
             wheels = _delivery.deliver(workspace, built, plan.target.platform, out)
-            return msgspec.structs.replace(result, wheels=tuple(wheels), record=built)
+            if extensions := _extension.build_all(ctx, plan, run, built, out):
+                built = record.read(out / record.FILE_NAME)
+            return msgspec.structs.replace(result, wheels=tuple(wheels), record=built, extensions=extensions)
         finally:
             _delivery.copy_logs(workspace, out)

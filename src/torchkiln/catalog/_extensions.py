@@ -25,6 +25,7 @@ class Tarball(Table, frozen=True, kw_only=True):
 class Row(Table, frozen=True, kw_only=True):
     remote: str
     marker: str
+    requires: tuple[str, ...] = ()
     env: dict[str, str] = {}
     options: tuple[Option, ...] = ()
     mirror: dict[str, Tarball] = {}

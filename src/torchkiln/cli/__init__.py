@@ -22,6 +22,7 @@ COMMANDS = {
     "lock": "pin a build's source and packages in torchkiln.lock",
     "fetch": "fill the cache for a machine that has no network",
     "cache": "list or clean the cache",
+    "extension": "build torchvision, torchaudio or a folder against a torch wheel",
     "audit": "check wheels, conda packages, libtorch archives or trees without running them",
     "diff": "say what changed between two artifacts",
     "probe": "use a wheel as its consumers would",

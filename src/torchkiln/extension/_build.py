@@ -1,0 +1,136 @@
+"""Build one extension against one torch wheel, and repair the result."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from torchkiln.build import _no_network, _pep517, _provenance, backend, compiler_cache
+from torchkiln.build.workspace import Finished, Workspace
+from torchkiln.catalog._extensions import Option
+from torchkiln.catalog.toolchains import fill
+from torchkiln.config import CacheSettings, Target
+from torchkiln.core import _own_code, console, files, process, resources
+from torchkiln.errors import KilnError
+from torchkiln.extension import _options, _tools
+from torchkiln.extension._source import Source
+from torchkiln.fetch import _rules, venvs
+from torchkiln.formats._sbom import Component
+from torchkiln.formats.record import WheelRecord
+from torchkiln.inspect.binaries import uses_torch
+from torchkiln.rewrite import wheel as wheels
+from torchkiln.rewrite import zips
+from torchkiln.source import git
+from torchkiln.toolchain._install import Toolchain
+from torchkiln.wheel import RepairSpec, repair_unpacked
+from torchkiln.wheel.spec import Provenance
+
+# A requirement on torch itself, in whatever version, and not on torchvision or torch-scatter.
+_TORCH = r"torch(?![\w.-])"
+_WHERE_TORCH_IS = "import torch; print(torch.__path__[0])"
+_BYTES_PER_JOB = 2 * 2**30
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    source: Source
+    torch: Path
+    target: Target
+    """As torch was built, with the one Python of its wheel."""
+    variables: Mapping[str, str]
+    options: list[Option]
+    toolchain: Toolchain
+    cache: CacheSettings
+    jobs: int | None
+
+
+def requirements(source: Source) -> list[str]:
+    """What the build's environment holds beside torch."""
+    return [line for line in _pep517.requirements(source.path) if not re.match(_TORCH, line, re.IGNORECASE)]
+
+
+def make_wheel(job: Job, workspace: Workspace) -> WheelRecord:
+    """The wheel is in the workspace. If any input has changed, all is built again, through the compiler cache."""
+    (version,), chain, source = job.target.python, job.toolchain, job.source
+    python, contents, commit = venvs.find_python(version), source.digest(), git.head(source.path)
+    settings = (job.target, job.variables, chain.defines, chain.folders, chain.identity, python, zips.source_date())
+    inputs = files.digest(contents, commit, files.sha256(job.torch), settings, _own_code.digest())
+    done = workspace.state.finished.get(version)
+    if done and done.inputs == inputs and workspace.holds(done.wheel):
+        console.step(f"Nothing has changed since {done.wheel.file} was built")
+        return done.wheel
+
+    log = workspace.logs / f"{source.name}.log"
+    console.step(f"Building {source.name} against {job.torch.name}; the log is {log}")
+    source.copy_to(workspace.source)
+    interpreter = venvs.create(workspace.venv, python)
+    venvs.install(interpreter, ["--", job.torch.absolute(), *requirements(source)])
+    remedy = "An extension's build imports torch. `torchkiln probe` says why this one does not import here."
+    torch = Path(process.run([interpreter, "-I", "-c", _WHERE_TORCH_IS], env=chain.env, remedy=remedy).stdout.strip())
+    torch_version = wheels.parse_name(job.torch)[1]
+    raw = _pep517.call(workspace, workspace.source, {}, _environment(job, workspace, python, torch_version), log)
+
+    notes = (("commit", commit or ""), ("tree-sha256", contents))
+    libraries = [chain.folders[_tools.LIBRARIES]] if _tools.LIBRARIES in chain.folders else []
+    with wheels.unpacked(raw, near=raw.parent, is_torch=False) as wheel:
+        binaries = wheel.binaries()
+        _options.enforce(job.options, source, binaries, log)
+        if not any(map(uses_torch, binaries.values())):
+            raise KilnError(
+                f"{source.name} was built with no compiled code that uses torch",
+                f"{log} may say why its build left that out. A project that has none needs only `pip wheel`.",
+            )
+        wheel.set_version(_labelled(wheel.version.public, torch_version))
+        wheel.edit_metadata(rf"(?i)\nRequires-Dist: {_TORCH}.*", "")
+        wheel.add_metadata("Requires-Dist", [f"torch=={torch_version}"])
+        spec = RepairSpec(
+            target=job.target,
+            library_dirs=(*(prefix / name for prefix in libraries for name in ("lib", "bin")), *chain.library_dirs),
+            build_paths=(workspace.root, *chain.folders.values(), files.cache_dir()),
+            versions=chain.versions,
+            epoch=zips.source_date(),
+            provenance=Provenance(
+                source=Component(role="source", name=wheel.name, version=wheel.version.public, notes=notes),
+                tree=source.path,
+                folders=tuple(_provenance.submodules(source.path)),
+                archives=_provenance.of_compiler(chain),
+            ),
+            outside=chain.outside,
+            torch_lib=torch / "lib",
+            private=tuple(libraries),
+        )
+        path = repair_unpacked(wheel, workspace.wheels, spec)
+    shutil.rmtree(raw.parent)
+    made = WheelRecord(
+        file=path.name, python=version, sha256=files.sha256(path), bytes=path.stat().st_size, edits=tuple(wheel.edits)
+    )
+    workspace.state.finished[version] = Finished(inputs, made, dict(job.variables), {})
+    workspace.save()
+    return made
+
+
+def _labelled(public: str, torch: Version) -> Version:
+    """The local version decides which index a wheel goes into."""
+    return Version(f"{public}+{torch.local}" if torch.local else public)
+
+
+def _environment(job: Job, workspace: Workspace, python: Path, torch: Version) -> dict[str, str]:
+    chain, source = job.toolchain, job.source
+    env = _tools.variables(chain, job.target, workspace.root / "tools")
+    jobs = str(job.jobs or resources.workers(_BYTES_PER_JOB))
+    env |= compiler_cache.environment(job.cache, workspace) | backend.header_env(python)
+    env |= {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs, "PYTORCH_VERSION": str(torch)}
+    # Or a setup.py would take the commit of whatever repository lies above the build folder for its own.
+    env["GIT_CEILING_DIRECTORIES"] = str(workspace.root)
+    if _rules.offline() or _rules.lock():
+        env = _no_network.environment(env)
+    if source.version:
+        env["BUILD_VERSION"] = str(_labelled(source.version, torch))
+    if source.row and (libraries := chain.folders.get(_tools.LIBRARIES)):
+        env |= {name: fill(value, {_tools.LIBRARIES: str(libraries)}) for name, value in source.row.env.items()}
+    added = {
+        name: f"{env[name]} {value}" for name, value in job.variables.items() if name.endswith("FLAGS") and name in env
+    }
+    return env | dict(job.variables) | added

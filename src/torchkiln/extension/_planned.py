@@ -1,0 +1,27 @@
+"""What the extensions of ``build --with`` need, known before torch is compiled."""
+
+from torchkiln.catalog import _extensions
+from torchkiln.extension import _build, _options, _source, _tools
+from torchkiln.plan import Plan
+from torchkiln.toolchain._spec import ToolchainSpec
+
+
+def sources(plan: Plan) -> list[_source.Source]:
+    """Fetch them from where torch's source came."""
+    choice = "mirror" if plan.source.kind == "mirror" else "auto"
+    return [_source.obtain(name, choice, plan.target.release) for name in plan.overrides.extensions]
+
+
+def toolchains(plan: Plan) -> list[ToolchainSpec]:
+    options = (_options.settle(row, plan.target, {})[1] for row in _rows(plan))
+    return [_tools.spec_for(plan.target, chosen, plan.toolchain.cuda_home) for chosen in options]
+
+
+def requirements(plan: Plan) -> list[str]:
+    """The Python packages for building and importing them, beside those that torch and the probes need."""
+    to_build = (line for source in sources(plan) for line in _build.requirements(source))
+    return list(dict.fromkeys([*to_build, *(line for row in _rows(plan) for line in row.requires)]))
+
+
+def _rows(plan: Plan) -> list[_extensions.Row]:
+    return [_extensions.table().extensions[name] for name in plan.overrides.extensions]
