@@ -26,6 +26,11 @@ def test_objective_cxx_finds_omp_h():
     assert "-I{openmp}/include" in settings("osx-mps")["CMAKE_OBJCXX_FLAGS"].split()
 
 
+def test_a_mac_build_is_native_and_knows_accelerates_convention():
+    given = settings("osx-mps")
+    assert (given["CMAKE_OSX_ARCHITECTURES"], given["BLAS_F2C"], given["BLAS_USE_CBLAS_DOT"]) == ("", "ON", "ON")
+
+
 def test_windows_has_one_openmp_runtime_and_it_is_intels():
     toolchain = planned("win-cuda").toolchain
     assert "!llvm-openmp" in toolchain.packages["mkl"].specs
