@@ -3,7 +3,7 @@ import shutil
 import sys
 
 import pytest
-from support import miniature
+from support import miniature, small_wheels
 
 from torchkiln.core import process
 
@@ -95,16 +95,42 @@ def test_the_lock_decides_what_a_branch_means_and_keeps_other_targets(project):
     assert list(json.loads(path.read_text())["targets"]) == ["linux-cpu", "other"]
 
 
+@pytest.fixture
+def audio(tmp_path):
+    """The variable that gives ``--with torchaudio`` a small stand-in."""
+    setup = "from setuptools import *\nsetup(name='torchaudio', ext_modules=[Extension('torchaudio._C', ['c.c'])])"
+    contents = {"setup.py": setup, "c.c": 'char used[] = "GOMP_";', "src/torchaudio/__init__.py": ""}
+    small_wheels.write(tmp_path / "audio", contents | {"version.txt": "2.7.0"})
+    for command in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message=All"], ["tag", "v2.7.0"]):
+        miniature.git(tmp_path / "audio", *command)
+    return {"TORCHKILN_TORCHAUDIO_REMOTE": str(tmp_path / "audio")}
+
+
+def test_an_extension_that_the_lock_lacks_is_refused_before_configuring(here, kiln, site, audio, monkeypatch):
+    monkeypatch.setenv(*audio.popitem())
+    assert "or none, for torchaudio" in kiln(*LOCKED, "--with", "torchaudio", status=2).err
+    assert not site.requests
+
+
 @pytest.mark.slow
-def test_a_fetched_cache_builds_and_probes_at_another_path_with_no_route(locked, tmp_path):
+def test_a_fetched_cache_serves_every_stage_at_another_path_with_no_route(project, audio, tmp_path):
     if process.run([*NO_ROUTE[:3], "true"], check=False).returncode:
         pytest.skip("this machine allows no network namespace")
-    first, second = ({"TORCHKILN_CACHE": str(tmp_path / name), "UV_NO_CACHE": "1"} for name in ("first", "second"))
-    locked.torchkiln("fetch", "linux-cpu", "--locked", "--suite", "smoke", env=first)
+    first, second = (audio | {"TORCHKILN_CACHE": str(tmp_path / name), "UV_NO_CACHE": "1"} for name in ("a", "b"))
+    options = ("linux-cpu", "--with", "torchaudio")
+    project.torchkiln("lock", *options, env=audio)
+    project.torchkiln("fetch", *options, "--locked", "--suite", "smoke", env=first)
     shutil.move(first["TORCHKILN_CACHE"], second["TORCHKILN_CACHE"])
-    locked.run(*NO_ROUTE, "fetch", "linux-cpu", "--locked", "--suite", "smoke", "--offline", env=second)
-    locked.run(*NO_ROUTE, *LOCKED, "--offline", env=second)
-    locked.run(*NO_ROUTE, "probe", "--offline", "--only", "import", "--only", "pip-check", env=second)
+
+    def offline(*words):
+        project.run(*NO_ROUTE, *words, "--offline", env=second)
+
+    offline("fetch", *options, "--locked", "--suite", "smoke")
+    offline("build", *options, "--locked")
+    torch, _ = project.wheels("linux-cpu")
+    offline("probe", "--only", "import", "--only", "pip-check")
+    offline("test", "--only", "test_operators.py")
+    offline("package", torch, "--as", "conda")
 
 
 def test_a_setup_py_states_its_requirements_without_building(project):

@@ -29,12 +29,9 @@ def fetch(
             _locking.check_tree(plan, tree)
             wanted = _needs.python_to_build(plan, tree.path)
             _locking.check_packages(_needs.conda_to_build(plan), wanted.values())
-
-            def get_test_packages() -> None:
-                toolchain = [conda.packages_of(*one) for one in _needs.conda_to_build(plan)]
-                _rules.each(_obtain.wheel_steps(_needs.python_to_test(plan, tree, chosen, toolchain)))
-
-            _rules.each([*_conda_for_all(plan), *_obtain.wheel_steps(wanted), get_test_packages])
+            afterwards = partial(_obtain.wheels_afterwards, plan, tree, chosen)
+            sources = partial(_locking.check_extensions, plan)
+            _rules.each([sources, *_conda_for_all(plan), *_obtain.wheel_steps(wanted), afterwards])
     return plan
 
 
@@ -44,4 +41,4 @@ def _conda_for_all(plan: Plan) -> _obtain.Steps:
         if not _rules.offline():  # With these, a machine that has no network can repair its prefixes.
             _conda_packages.download_all(records)
 
-    return [partial(with_archives, one) for one in (*_needs.conda_to_build(plan), *_needs.conda_to_test(plan))]
+    return [partial(with_archives, one) for one in (*_needs.conda_to_build(plan), *_needs.conda_afterwards(plan))]

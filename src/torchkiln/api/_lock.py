@@ -1,9 +1,11 @@
 """Write ``torchkiln.lock``."""
 
+from msgspec.structs import replace
+
 from torchkiln.api import _locking, _needs, _obtain
 from torchkiln.api._context import Context, in_context
 from torchkiln.core import files
-from torchkiln.fetch import _conda_packages, _rules, _wheels, conda
+from torchkiln.fetch import _rules
 from torchkiln.formats import _lock
 from torchkiln.formats._lock import Lock
 from torchkiln.plan import Plan
@@ -20,7 +22,6 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
     path = ctx.folder / _lock.FILE_NAME
     _lock.read(path)  # A file that must be left alone is refused before the work.
     hosts.check(plan.target, ctx.config.host())
-    choose = _wheels.solve if upgrade else _wheels.packages_of
     with _rules.obeying():
         plan = _obtain.settle(ctx, plan)
         environments = tuple(
@@ -28,14 +29,13 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
                 name=one.label,
                 specs=tuple(one.specs),
                 subdir=one.subdir,
-                packages=_conda_packages.solve(one.specs, one.subdir) if upgrade else conda.packages_of(*one),
+                packages=_needs.conda_packages(one, upgrade),
             )
-            for one in (*_needs.conda_to_build(plan), *_needs.conda_to_test(plan))
+            for one in (*_needs.conda_to_build(plan), *_needs.conda_afterwards(plan))
         )
         with _obtain.patched(plan) as tree:
             wanted = _needs.python_to_build(plan, tree.path)
-            toolchain = [one.packages for one in environments]
-            wanted |= _needs.python_to_test(plan, tree, ctx.config.suites, toolchain, choose)
+            wanted |= _needs.python_afterwards(plan, tree, ctx.config.suites, upgrade)
         # Suites with the same requirements share one entry.
         names = {one: name for name, one in reversed(wanted.items())}
         python = tuple(
@@ -43,12 +43,13 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
                 name=name,
                 interpreter=one.interpreter(),
                 requirements=one.requirements,
-                packages=choose(one),
+                packages=_needs.python_packages(one, upgrade),
             )
             for name, one in wanted.items()
             if names[one] == name
         )
-    made = Lock(host=_locking.host_of(ctx), source=_locking.source_of(plan, tree), conda=environments, python=python)
+        source = replace(_locking.source_of(plan, tree), extensions=_locking.extensions_of(plan))
+    made = Lock(host=_locking.host_of(ctx), source=source, conda=environments, python=python)
     with files.locked(files.cache_dir() / "locks" / f"lock-{files.digest(path)[:12]}", str(path)):
         _lock.write(path, plan.target.name, made)
     return made

@@ -8,6 +8,7 @@ from torchkiln import source
 from torchkiln.api._context import Context, in_context
 from torchkiln.api._needs import Conda
 from torchkiln.errors import UsageError
+from torchkiln.extension import _planned
 from torchkiln.fetch import _rules, _wheels, conda
 from torchkiln.formats import _lock
 from torchkiln.formats._lock import Lock
@@ -57,6 +58,17 @@ def source_of(plan: Plan, tree: source.Tree) -> _lock.Source:
         patches={patch.name: patch.sha256 for patch in made.patches},
         sha256=made.sha256,
     )
+
+
+def extensions_of(plan: Plan) -> dict[str, str]:
+    return {one.name: one.digest() for one in _planned.sources(plan)}
+
+
+def check_extensions(plan: Plan) -> None:
+    """Obtain the extensions' sources, and refuse one that is not the lock's."""
+    found, lock = extensions_of(plan), _rules.lock()
+    if lock and (other := sorted(name for name, _ in found.items() - lock.source.extensions.items())):
+        raise _rules.OutOfDate(f"it names another source, or none, for {', '.join(other)}")
 
 
 def check_packages(environments: Iterable[Conda], wanted: Iterable[_wheels.Wanted]) -> None:

@@ -1,6 +1,6 @@
 """The packages that building, probing and testing a plan install, known before any of that begins."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +11,13 @@ from torchkiln.catalog import nvidia
 from torchkiln.catalog.manylinux import numbers
 from torchkiln.catalog.toolchains import toolkit_specs
 from torchkiln.config import Suite
-from torchkiln.fetch import _wheels, venvs
+from torchkiln.extension import _planned
+from torchkiln.fetch import _conda_packages, _wheels, conda, venvs
 from torchkiln.fetch._wheels import Wanted
-from torchkiln.formats._lock import CondaPackage
+from torchkiln.package import libtorch
 from torchkiln.plan import Plan
 from torchkiln.toolchain import _nvidia_wheels
+from torchkiln.toolchain._spec import ToolchainSpec
 from torchkiln.verify import emulation, probes
 
 
@@ -27,56 +29,54 @@ class Conda(NamedTuple):
     subdir: str | None = None
 
 
+def conda_packages(one: Conda, upgrade: bool = False) -> _conda_packages.Packages:
+    """Those of the lock or of this cache or, with `upgrade`, the newest that fit."""
+    return _conda_packages.solve(one.specs, one.subdir) if upgrade else conda.packages_of(*one)
+
+
+def python_packages(one: Wanted, upgrade: bool = False) -> _wheels.Packages:
+    return _wheels.solve(one) if upgrade else _wheels.packages_of(one)
+
+
 def conda_to_build(plan: Plan) -> list[Conda]:
-    return [
-        *(Conda(label, one.specs, one.subdir) for label, one in plan.toolchain.packages.items()),
-        *(Conda(label, specs) for label, specs in wheel.repair_tools(plan.target).items()),
-    ]
+    toolchains = [one for spec in (plan.toolchain, *_planned.toolchains(plan)) for one in _conda_of(spec)]
+    repair = (Conda(label, specs) for label, specs in wheel.repair_tools(plan.target).items())
+    return [*dict.fromkeys(toolchains), *repair]
 
 
-def conda_to_test(plan: Plan) -> list[Conda]:
-    target = plan.target
+def conda_afterwards(plan: Plan) -> list[Conda]:
+    """What probes, tests and ``package`` may install."""
+    target, toolkit, found = plan.target, plan.toolchain.packages.get("toolkit"), []
     if plan.toolchain.cross:
         return [Conda(*one) for version in target.python for one in emulation.environments(version)]
-    if target.cuda and numbers(target.cuda) >= (12, 0) and not plan.toolchain.cuda_home:
-        return [Conda("toolkit", toolkit_specs(target.cuda, target.platform.system))]
-    return []
+    if target.cuda and toolkit:
+        found.append(Conda("toolkit", toolkit_specs(target.cuda, target.platform.system)))
+        # Where the build takes CUPTI from elsewhere, conda-forge may not have it.
+        if (target.cupti, target.platform.system) == ("shared", "linux") and "cuda-cupti-dev" in toolkit.specs:
+            found.append(Conda(*libtorch._cupti_packages(target.cuda, target.platform)))
+    return found
 
 
 def python_to_build(plan: Plan, tree: Path) -> dict[str, Wanted]:
     requirements = tuple(_pep517.requirements(tree))
     wanted = {f"build-{version}": Wanted(venvs.find_python(version), requirements) for version in plan.target.python}
-    return wanted | _toolchain_wheels(plan)
+    for number, spec in enumerate((plan.toolchain, *_planned.toolchains(plan))):
+        wanted |= {f"{name}-{number}" if number else name: one for name, one in _wheels_of(plan, spec).items()}
+    return wanted
 
 
-def _toolchain_wheels(plan: Plan) -> dict[str, Wanted]:
-    platform = plan.target.platform
-    return {
-        name: venvs.for_platform(lines, _nvidia_wheels.installer_options(lines, platform.machine, platform.system))
-        for name, lines in plan.toolchain.wheels.items()
-    }
-
-
-def python_to_test(
-    plan: Plan,
-    tree: source.Tree,
-    suites: Mapping[str, Suite],
-    toolchain: Iterable[Sequence[CondaPackage]],
-    choose: Callable[[Wanted], _wheels.Packages] = _wheels.packages_of,
+def python_afterwards(
+    plan: Plan, tree: source.Tree, suites: Mapping[str, Suite], upgrade: bool = False
 ) -> dict[str, Wanted]:
-    """A suite's packages are chosen together with those of the probes, which ``test --probe`` adds.
+    """What is installed beside the wheel, to probe it, to run `suites` and to build extensions.
 
-    The libraries in `toolchain`, and the toolkit's wheels that `choose` gives, decide what ours will require.
+    Each set is chosen together with the packages of the probes, which may run in the same environment.
     """
-    versions: dict[str, str] = {}
-    for packages in toolchain:
-        versions = {package.name: package.version for package in packages} | versions
-    if plan.target.cuda:
-        names = {row.distribution(numbers(plan.target.cuda)[0]): row.conda for row in nvidia.libraries()}
-        chosen = (package for one in _toolchain_wheels(plan).values() for package in choose(one))
-        versions |= {names[package.name]: package.version for package in chosen if package.name in names}
-    own = (*_requires.of(plan, tree), *wheel.possible_requirements(plan.target, versions), *probes.REQUIREMENTS)
+    own = (*_requires.of(plan, tree), *_nvidia_lines(plan, plan.toolchain, upgrade), *probes.REQUIREMENTS)
     sets = {"probe": own} | {f"suite-{name}": (*own, *suite.requirements) for name, suite in suites.items()}
+    if toolchains := _planned.toolchains(plan):
+        linked = (line for spec in toolchains for line in _nvidia_lines(plan, spec, upgrade))
+        sets["extensions"] = (*own, *linked, *_planned.requirements(plan))
     wanted = {}
     for version in plan.target.python:
         for name, lines in sets.items():
@@ -86,3 +86,27 @@ def python_to_test(
                 else Wanted(venvs.find_python(version), lines)
             )
     return wanted
+
+
+def _conda_of(spec: ToolchainSpec) -> list[Conda]:
+    return [Conda(label, tuple(one.specs), one.subdir) for label, one in spec.packages.items()]
+
+
+def _wheels_of(plan: Plan, spec: ToolchainSpec) -> dict[str, Wanted]:
+    platform = plan.target.platform
+    return {
+        name: venvs.for_platform(lines, _nvidia_wheels.installer_options(lines, platform.machine, platform.system))
+        for name, lines in spec.wheels.items()
+    }
+
+
+def _nvidia_lines(plan: Plan, spec: ToolchainSpec, upgrade: bool) -> list[str]:
+    """The versions of a toolchain's libraries decide which of NVIDIA's wheels ours will require."""
+    if not plan.target.cuda:
+        return []
+    packages = (package for one in reversed(_conda_of(spec)) for package in conda_packages(one, upgrade))
+    wheels = (package for one in _wheels_of(plan, spec).values() for package in python_packages(one, upgrade))
+    names = {row.distribution(numbers(plan.target.cuda)[0]): row.conda for row in nvidia.libraries()}
+    versions = {package.name: package.version for package in packages}
+    versions |= {names[package.name]: package.version for package in wheels if package.name in names}
+    return wheel.possible_requirements(plan.target, versions)

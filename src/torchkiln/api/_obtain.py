@@ -1,6 +1,6 @@
 """Get what a build needs, under its lock and offline if asked, before anything is compiled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -10,6 +10,7 @@ from torchkiln import plan as planning
 from torchkiln import source
 from torchkiln.api import _locking, _needs
 from torchkiln.api._context import Context
+from torchkiln.config import Suite
 from torchkiln.core import _scratch, files
 from torchkiln.fetch import _rules, _wheels, conda, venvs
 from torchkiln.plan import Plan, Run
@@ -33,11 +34,19 @@ def before_compiling(plan: Plan, run: Run, tree: source.Tree) -> None:
         return
     wanted = _needs.python_to_build(plan, tree.path)
     _locking.check_packages(_needs.conda_to_build(plan), wanted.values())
+    extensions = plan.overrides.extensions and run.makes_wheels
     if _rules.lock() or _rules.offline():
         wheels = wheel_steps(wanted)
+        if extensions:
+            wheels.append(partial(wheels_afterwards, plan, tree, {}))
     else:
         wheels = [partial(venvs.wheels_for, one.python, one.requirements) for one in wanted.values() if not one.foreign]
-    _rules.each([*_conda_for_build(plan), *wheels])
+    sources = [partial(_locking.check_extensions, plan)] if extensions else []
+    _rules.each([*sources, *_conda_for_build(plan), *wheels])
+
+
+def wheels_afterwards(plan: Plan, tree: source.Tree, suites: Mapping[str, Suite]) -> None:
+    _rules.each(wheel_steps(_needs.python_afterwards(plan, tree, suites)))
 
 
 def settle(ctx: Context, plan: Plan) -> Plan:

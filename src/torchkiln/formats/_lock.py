@@ -65,6 +65,8 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     patches: dict[str, Sha256] = {}
     sha256: Sha256
     """Of the patched tree."""
+    extensions: dict[str, Sha256] = {}
+    """Of the source of each extension of ``--with``."""
 
 
 class Lock(Struct, frozen=True, kw_only=True):
