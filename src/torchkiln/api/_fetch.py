@@ -29,9 +29,13 @@ def fetch(
             _locking.check_tree(plan, tree)
             wanted = _needs.python_to_build(plan, tree.path)
             _locking.check_packages(_needs.conda_to_build(plan), wanted.values())
-            afterwards = partial(_obtain.wheels_afterwards, plan, tree, chosen)
-            sources = partial(_locking.check_extensions, plan)
-            _rules.each([sources, *_conda_for_all(plan), *_obtain.wheel_steps(wanted), afterwards])
+            steps: _obtain.Steps = [
+                partial(_locking.check_extensions, plan),
+                *_conda_for_all(plan),
+                *_obtain.wheel_steps(wanted),
+                partial(_obtain.wheels_afterwards, plan, tree, chosen),
+            ]
+            _rules.each(steps)
     return plan
 
 

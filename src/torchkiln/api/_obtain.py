@@ -41,7 +41,7 @@ def before_compiling(plan: Plan, run: Run, tree: source.Tree) -> None:
             wheels.append(partial(wheels_afterwards, plan, tree, {}))
     else:
         wheels = [partial(venvs.wheels_for, one.python, one.requirements) for one in wanted.values() if not one.foreign]
-    sources = [partial(_locking.check_extensions, plan)] if extensions else []
+    sources: Steps = [partial(_locking.check_extensions, plan)] if extensions else []
     _rules.each([*sources, *_conda_for_build(plan), *wheels])
 
 
