@@ -85,6 +85,15 @@ def test_cuda_beside_a_torch_for_the_cpu(torch, vision, audit, tmp_path):
     assert not loads(install(tmp_path / "site", torch, extension))
 
 
+def test_a_renamed_runtime_serves_only_the_library_that_names_it(torch, audit, tmp_path):
+    runtime, renamed = library(tmp_path / "libcudart.so.12"), library(tmp_path / "libcudart.41118559.so.12")
+    image = library(tmp_path / "image.so", "int i;", renamed, ORIGIN).read_bytes()
+    files = {"torchvision/A.so": image, f"torchvision/{renamed.name}": runtime.read_bytes()}
+    members = files | {"torchvision/_C.so": library(tmp_path / "_C.so", calling(REPORT), runtime).read_bytes()}
+    (finding,) = audit(artifacts.pack(tmp_path, members, "torchvision-0.21.0"), torch)["findings"]
+    assert (finding["file"], "is for the CPU" in finding["message"]) == ("torchvision/_C.so", True)
+
+
 def test_another_cuda(tree, torch, vision, audit, tmp_path):
     runtime = tools.cuda_lib() / "libcudart.so"
     relink(tree, "libtorch_cuda.so")

@@ -25,15 +25,10 @@ EMPTY |= {"features": {}, "gpu_code": {}, "gpus": (), "system_floor": {}, "tags"
 )
 def test_each_remedy_plans(kiln, name, version, system, machine, driver):
     facts = Facts(name=name, version=version, system=system, machine=machine, requirements=("torch==2.6.0",), **EMPTY)
-    without = []
     for gpu in gpus.known_gpus():
-        _, found, words = _answers.answer(facts, [], gpu, driver).remedy.partition("torchkiln build ")
-        if not found:
-            without.append(gpu.capability)
-            continue
-        target, *options = shlex.split(words)
+        remedy = _answers.answer(facts, [], gpu, driver).remedy
+        target, *options = shlex.split(remedy.partition("torchkiln build ")[2])
         assert target == "linux-aarch64-cuda" or "aarch64" not in (gpu.machine, machine)
         assert {"--release", "--cuda", "--arch"} <= set(options)
         plan = json.loads(kiln("build", target, *options, "--dry-run", "--format=json").out)
-        assert gpu.capability in json.dumps(plan["arch"])
-    assert set(without) <= {"3.5", "3.7"}
+        assert gpu.capability in " ".join(plan["arch"])

@@ -10,6 +10,9 @@ from torchkiln.catalog.gpus import Arch, Gpu
 from torchkiln.catalog.manylinux import numbers
 from torchkiln.inspect.model import CodeGroup
 
+# conda-forge has no nvcc before CUDA 12. NVIDIA's installers put a toolkit here.
+_LINUX_HOME, _WINDOWS_HOME = "/usr/local/cuda-{}", '"C:/Program Files/NVIDIA GPU Computing Toolkit/CUDA/v{}"'
+
 
 def listed(archs: set[Arch]) -> str:
     return " ".join(map(str, sorted(archs))) or "nothing"
@@ -37,10 +40,11 @@ def _build(facts: Facts, gpu: Gpu, driver: str | None) -> str:
     command = build_command(facts, gpu, driver) or build_command(facts, gpu, None)
     if command is None:
         return f"No toolkit of a release that torchkiln knows builds for {gpu.capability}; see `torchkiln releases`."
-    if facts.name in ("torchvision", "torchaudio"):
+    # The build of an extension imports torch, so it cannot be part of a cross build.
+    if facts.name in ("torchvision", "torchaudio") and " linux-cuda " in command:
         return f"Build both for it: {command} --with {facts.name}"
     if facts.name != "torch":
-        return f"Build torch for it, and then {facts.name} with `torchkiln extension`: {command}"
+        return f"Build torch for it, and then {facts.name} with `torchkiln extension` on that machine: {command}"
     return f"Build for it: {command}"
 
 
@@ -55,7 +59,9 @@ def build_command(facts: Facts, gpu: Gpu, driver: str | None) -> str | None:
             able = arch in _architectures.known_to(toolkit) and _architectures.is_made_for(cuda, arch)
             runs = not driver or gpu.jetson or gpus.driver_meets(driver, gpus.driver_floor(toolkit).machine_code)
             if able and runs and cuda.allows(toolkit):
-                return f"torchkiln build {target} --release {release.version} --cuda {toolkit} --arch {arch}"
+                command = f"torchkiln build {target} --release {release.version} --cuda {toolkit} --arch {arch}"
+                home = _WINDOWS_HOME if target == "win-cuda" else _LINUX_HOME
+                return command if numbers(toolkit) >= (12, 0) else f"{command} --cuda-home {home.format(toolkit)}"
     return None
 
 

@@ -45,19 +45,25 @@ def _imported_with_torch(artifact: Artifact) -> set[str]:
 def lost_modules(subject: Subject) -> Iterator[Finding]:
     """Only a package's folder shows what is in it. A single module can make up modules below itself."""
     artifact = subject.artifact
-    modules = {_MODULE.sub("", name) for name in artifact.members if _MODULE.search(name)}
-    folders = {posixpath.dirname(name) for name in artifact.members}
+    modules = {_MODULE.sub("", name) for name in artifact.members if name.endswith((".py", ".pyc", ".so", ".pyd"))}
+    folders = {name.rpartition("/")[0] for name in artifact.members}
     while more := {posixpath.dirname(folder) for folder in folders} - folders:
         folders |= more
     packages = {name.removesuffix("/__init__.py") for name in artifact.modules if name.endswith("/__init__.py")}
     present = modules | folders
-    for user, module in artifact.modules.items():
+    tops = {"", *(name.removeprefix(artifact.site).partition("/")[0] for name in packages)}
+    # conda keeps a recipe's tests in info/, and does not install them.
+    for user, module in ((name, one) for name, one in artifact.modules.items() if not name.startswith("info/")):
         for imported in sorted(module.imports):
+            if imported.partition(".")[0] not in tops:
+                continue
             path = _absolute(imported, user, artifact.site)
-            while path not in present and posixpath.dirname(path) not in present:
+            if path in present:
+                continue
+            while "/" in path and posixpath.dirname(path) not in present:
                 path = posixpath.dirname(path)
             parent, name = posixpath.dirname(path), path.removeprefix(artifact.site).replace("/", ".")
-            if path in present or parent not in packages or suppliers.is_never_shipped(name):
+            if parent not in packages or suppliers.is_never_shipped(name):
                 continue
             # A package can put a module into sys.modules by name.
             makes_up = (
@@ -90,26 +96,29 @@ def _included_by_every_extension(artifact: Artifact) -> set[str]:
 
 def lost_headers(subject: Subject) -> Iterator[Finding]:
     artifact, cuda = subject.artifact, subject.facts.features.get("USE_CUDA")
-    essential = _included_by_every_extension(artifact)
     # A wheel carries pybind11's headers too, where conda and distributions have a package for them.
     shipped = (*_OWN_HEADERS, *(("pybind11/",) if artifact.kind == "wheel" else ()))
-    for user, included in artifact.includes.items():
-        if not f"/{user}".partition("/include/")[2].startswith(_OWN_HEADERS):
-            continue
-        for header in included:
-            if not header.startswith(shipped) or _header(artifact, header, user):
-                continue
-            if not suppliers.is_never_shipped(header) and (cuda or "/cuda/" not in header):
-                harm = "no C++ extension compiles" if user in essential else "C++ code that uses it does not compile"
-                severity: Severity = "error" if user in essential else "warning"
-                yield listing(
-                    "contents", severity, user, "it includes ", [header], f", which is lost: {harm}", _PACK_IT
-                )
+    lost = [
+        (user, header)
+        for user, included in artifact.includes.items()
+        for top, _, own in [user.partition("include/")]
+        if own.startswith(_OWN_HEADERS)
+        for header in included
+        if header.startswith(shipped) and f"{top}include/{header}" not in artifact.members
+        if (cuda or "/cuda/" not in header) and not suppliers.is_never_shipped(header)
+        if not _header(artifact, header, user)
+    ]
+    essential = _included_by_every_extension(artifact) if lost else set()
+    for user, header in lost:
+        harm = "no C++ extension compiles" if user in essential else "C++ code that uses it does not compile"
+        severity: Severity = "error" if user in essential else "warning"
+        yield listing("contents", severity, user, "it includes ", [header], f", which is lost: {harm}", _PACK_IT)
 
 
 def kernels(subject: Subject) -> Iterator[Finding]:
     artifact, facts = subject.artifact, subject.facts
-    if facts.machine == "x86_64" and "DEFAULT" in facts.cpu_variants and "AVX2" not in facts.cpu_variants:
+    expected = facts.machine == "x86_64" and not (facts.version or "").endswith(".quick")  # That profile has none.
+    if expected and "DEFAULT" in facts.cpu_variants and "AVX2" not in facts.cpu_variants:
         message = "there are no CPU kernels for AVX2, so most processors run the slow default ones"
         remedy = "Find out from the configure log why the compiler failed the test for AVX2."
         yield Finding("contents", "warning", artifact.library("torch_cpu"), message, remedy)

@@ -93,7 +93,9 @@ class _Pair:
 
     @cached_property
     def _loading(self) -> loader.Loading:
-        dependencies = tuple(d for one in (*self.host, self.extension) for d in one.claims.dependencies)
+        given = {one.claims.name for one in self.host}  # These supply what they hold, and no more.
+        declared = (d for one in (*self.host, self.extension) for d in one.claims.dependencies)
+        dependencies = tuple(d for d in declared if d.name not in given)
         claims = msgspec.structs.replace(self.torch.claims, dependencies=dependencies)
         return loader.simulate_after_import(self._together, claims, self._own)
 
@@ -127,6 +129,14 @@ class _Pair:
         wheel = self.torch.artifact.path.name if self.torch.facts.kind == "wheel" else "TORCH_WHEEL"
         return (
             f"Build it against this torch: torchkiln extension {name if name in _KNOWN else 'FOLDER'} --torch {wheel}"
+        )
+
+    @property
+    def _replace(self) -> str:
+        """Only the index that torch came from has builds with its C++ ABI and its CUDA."""
+        fits = _version_that_fits(self.extension.facts.name, self.torch.facts.version)
+        return (
+            f"From the index that torch came from: pip install {fits}. Or: {self._rebuild}" if fits else self._rebuild
         )
 
     def other_libraries(self) -> Iterator[Finding]:
@@ -200,15 +210,15 @@ class _Pair:
         torch = f"torch {self.torch.facts.version}"
         wanted = [symbol for symbol in self._missing if _symbols.of_torch(symbol)]
         abi, by_abi = self._other_abi(wanted)
+        rest = [symbol for symbol in wanted if symbol not in by_abi]
+        pin = next((d.versions for d in self.extension.claims.dependencies if d.name == "torch"), "")
+        same = pin.startswith("==") and _admits(pin, self.torch.facts.version)
+        remedy = self._replace if rest and not same else self._rebuild
         if by_abi:
             message = f"was built with {_ABI_NAMES[not abi]}, and {torch} with {_ABI_NAMES[abi]}"
-            yield self._lacking(by_abi, message, self._rebuild)
-        if rest := [symbol for symbol in wanted if symbol not in by_abi]:
-            pin = next((d.versions for d in self.extension.claims.dependencies if d.name == "torch"), "")
-            same = pin.startswith("==") and _admits(pin, self.torch.facts.version)
+            yield self._lacking(by_abi, message, remedy)
+        if rest:
             built = "another build of this release" if same else f"another release{f' (torch{pin})' if pin else ''}"
-            fits = None if same else _version_that_fits(self.extension.facts.name, self.torch.facts.version)
-            remedy = f"Install the version that fits: pip install {fits}" if fits else self._rebuild
             yield self._lacking(rest, f"was built for {built} than {torch}", remedy)
         if own := [symbol for symbol in self._missing if not _symbols.of_torch(symbol)]:
             yield self._lacking(own, "was linked without some of its own code", self._rebuild)
@@ -236,12 +246,11 @@ class _Pair:
         version = self.torch.facts.version
         for found in self.extension.claims.dependencies if self.extension.facts.kind != "conda" else ():
             if found.name == "torch" and not _admits(found.versions, version):
-                fits = _version_that_fits(self.extension.facts.name, version)
                 yield self._finding(
                     (),
                     f"requires torch{found.versions}, and torch is {version}: its symbols are there, "
                     "but installers refuse the pair and torch keeps no ABI from one release to the next",
-                    f"Install the version that fits: pip install {fits}" if fits else self._rebuild,
+                    self._replace,
                     "error" if self.extension.facts.kind == "wheel" else "warning",
                 )
 

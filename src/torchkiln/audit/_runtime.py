@@ -66,7 +66,7 @@ def cxx_runtime(subject: Subject) -> Iterator[Finding]:
             if (packages := _CONDA_RUNTIMES.get(needed.lower())) and not declared & {*packages, "libtorch"}:
                 message = f"it needs {needed}, and the package requires no C++ runtime: the system's may be too old"
                 yield Finding("runtime", "warning", name, message, f"Require {packages[0]}.")
-        if "constexpr_mutex" in binary.marks and artifact.kind != "conda":
+        if "constexpr_mutex" in binary.marks and artifact.kind != "conda" and not binary.executable:
             yield Finding(
                 "runtime",
                 "warning",

@@ -144,13 +144,14 @@ def cuda_archs(subject: Subject) -> Iterator[Finding]:
             if wanted != actual:
                 message = f"{what} was asked for {listed(wanted)}, and is there for {listed(actual)}"
                 yield Finding("cuda-archs", "error", library, message, "Check TORCH_CUDA_ARCH_LIST, and build again.")
+    owner = "there is" if artifact.is_torch else f"{facts.name} has"
     newest = max((arch.capability for arch in sass), default=(0, 0))
     if ptx and not any(arch.capability >= newest and not arch.suffix for arch in ptx):
         yield Finding(
             "cuda-archs",
             "warning",
             library,
-            f"there is PTX for {listed(ptx)}, but machine code up to {Arch(*newest)}: "
+            f"{owner} PTX for {listed(ptx)}, but machine code up to {Arch(*newest)}: "
             "later GPUs get slow kernels, or none",
             f"Put +PTX on the newest architecture: {Arch(*newest)}+PTX.",
         )

@@ -52,7 +52,7 @@ class Entry(NamedTuple):
     executable: bool = False
     hard: bool = False
     """Whether `link` is a hard link: a second name of an earlier member."""
-    path: Path | None = None
+    path: str | None = None
     """Where it lies, if it is a file on disk."""
     malformed: str | None = None
     """What strict installers refuse in its headers, though it can be read."""

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from torchkiln.inspect.model import Segment
 
 _WINDOW = 1024
-_STEPS_EACH, _STEPS_IN_ALL = 20_000, 150_000
+# The instructions to follow from one function, and in all. AVX shows in nearly any function, and an atomic in few.
+_BUDGETS = {"x86_64": (2_000, 15_000), "aarch64": (20_000, 150_000)}
 # Mask, value and the extension. Compilers use the atomics wherever their flags allow, and never behind a test of ours.
 _ARM_ATOMICS = (
     (0x3FFFFC00, 0x38BFC000, "ARMv8.3 RCpc"),
@@ -123,11 +124,12 @@ def above_baseline(code: Code, machine: str, roots: Iterable[int], *, chooses: b
 
     In such a binary any branch may be that test, so only the code before a function's first branch counts.
     """
-    decode = {"aarch64": _arm, "x86_64": _x86}.get(machine)
-    seen: set[int] = set()
-    for root in roots if decode else ():
-        todo, limit = [(root, True)], min(len(seen) + _STEPS_EACH, _STEPS_IN_ALL)
-        while decode and todo and len(seen) < limit:
+    if machine not in _BUDGETS:
+        return None
+    decode, (each, in_all), seen = _arm if machine == "aarch64" else _x86, _BUDGETS[machine], set[int]()
+    for root in roots:
+        todo, limit = [(root, True)], min(len(seen) + each, in_all)
+        while todo and len(seen) < limit:
             start, certain = todo.pop()
             for address, step in decode(code, start):
                 if address in seen or len(seen) >= limit:

@@ -10,7 +10,8 @@ from isal import isal_zlib
 MAX_BYTES = 2**23
 _IMPORT = re.compile(rb"\n(?:from (\.*[\w.]*) import\b|import ([\w.]+))")
 _DIRECTIVE = re.compile(
-    rb"#[ \t]*(?:include[ \t]*[<\"]([\w./+-]+)|(ifndef \w+\s+#\s*define|if !defined\(TORCH_STABLE_ONLY)|(if|endif))"
+    rb"\n[ \t]*+#[ \t]*+(?:include[ \t]*[<\"]([\w./+-]+)"
+    rb"|(ifndef \w+\s+#\s*define|if !defined\(TORCH_STABLE_ONLY)|(if|endif))"
 )
 
 
@@ -20,7 +21,7 @@ class Module:
     def __init__(self, content: bytes) -> None:
         self.imports = {(first or second).decode() for first, second in _IMPORT.findall(b"\n" + content)}
         """From lines that look like imports at the top level. A relative one keeps its dots."""
-        self._content = isal_zlib.compress(content, 1)
+        self._content = isal_zlib.compress(content, 0)
 
     @property
     def content(self) -> bytes:
@@ -43,12 +44,10 @@ class Module:
 def includes(content: bytes) -> Iterator[str]:
     """Those outside every condition but an include guard."""
     conditions: list[bool] = []
-    for match in _DIRECTIVE.finditer(content):
-        if content[content.rfind(b"\n", 0, match.start()) + 1 : match.start()].strip():
-            continue
-        if match[3] == b"endif":
+    for header, guard, directive in _DIRECTIVE.findall(b"\n" + content):
+        if directive == b"endif":
             del conditions[-1:]
-        elif not match[1]:
-            conditions.append(not match[2])
+        elif not header:
+            conditions.append(not guard)
         elif not any(conditions):
-            yield match[1].decode()
+            yield header.decode()

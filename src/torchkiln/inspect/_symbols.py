@@ -16,6 +16,7 @@ NVIDIA = {
     },
 }
 FOLLOWED = re.compile(b"(?:" + b"|".join([_CXX, _TORCH_C, *NVIDIA.values()]) + rb")[^\0]*")
+_OWNER = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), start) for name, start in NVIDIA.items()))
 _OF_TORCH = re.compile(
     _TORCH_C
     + rb"|_Z(?:T[VIT])?N[KRO]{0,2}(?:2at|3c10|4c10d|5torch|6caffe2|8pybind116detail11type_casterIN(?:2at|3c10))"
@@ -42,7 +43,7 @@ def of_cuda(symbol: bytes) -> bool:
 
 
 def nvidia_owner(symbol: bytes) -> str | None:
-    return next((name for name, start in NVIDIA.items() if re.match(start, symbol)), None)
+    return match.lastgroup if (match := _OWNER.match(symbol)) else None
 
 
 def cxx11_abi(symbol: bytes) -> bool | None:

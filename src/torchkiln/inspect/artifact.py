@@ -29,7 +29,8 @@ _TEXTS = re.compile(
     r"|caffe2/core/macros\.h|(Config|-config|[Tt]argets(-\w+)?)\.cmake|^info/index\.json|build-version)$"
 )
 _MUST_BE_BINARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
-_HEADER = re.compile(r"(^|/)include/.*\.(h|hpp|cuh)$")
+# ATen/ops is most of the headers. They are generated from a few templates, and include only what others do too.
+_HEADER = re.compile(r"(^|/)include/(?!ATen/ops/).*\.(h|hpp|cuh)$")
 _REMEDY = "Give a complete wheel, conda package, libtorch archive or installed torch; download it again if need be."
 
 
@@ -152,7 +153,7 @@ class _Reader:
             pass
         elif binaries.looks_binary(name, head):
             if entry.path:
-                self._read_binary(name, entry.path)
+                self._read_binary(name, Path(entry.path))
             elif self.scratch:
                 with self.scratch.open("wb") as copy:
                     for chunk in content:

@@ -210,4 +210,9 @@ def simulate_after_import(artifact: Artifact, claims: Claims, members: Iterable[
     process, loading = _imported(artifact, claims)
     for member in _roots_first(artifact, members):
         loading.edges += process.open(member, "later")
+        # A bundled copy may keep its old soname under a new file name. Nothing says that it is loaded first.
+        for name, (source, supplier) in list(process.known.items()):
+            renamed = posixpath.basename(supplier or "").lower() != posixpath.basename(name).lower()
+            if source == "artifact" and renamed and supplier not in loading.imported:
+                del process.known[name]
     return loading

@@ -1,15 +1,18 @@
 """The files of an installed or unpacked PyTorch, out of a folder that may hold much else."""
 
+import io
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from torchkiln.core.archives import Damaged, Entry, chunks_of
+from torchkiln.core.archives import Damaged, Entry
 
 CONDA_INDEX = "info/index.json"
+_CHUNK = 2**17  # Small enough to be hashed from the processor's cache.
 _OF_A_WHEEL = (
     "torch",
     "torchgen",
@@ -83,13 +86,21 @@ def _walk(root: Path, tops: Iterable[Path]) -> Iterator[str]:
 def named(root: Path, names: Iterable[str]) -> Iterator[Entry]:
     """Installers that share files between environments link to them; such a link counts as the file."""
     for name in names:
-        path = root / name
-        if path.is_symlink() and not (path.is_file() and not path.resolve().is_relative_to(root)):
-            target = path.readlink()
-            target = Path(os.path.relpath(target, path.parent)) if target.is_relative_to(root) else target
-            yield Entry(name, 0, link=target.as_posix())
-        elif path.is_file():
-            with path.open("rb", buffering=0) as stream:
-                found = os.fstat(stream.fileno())
-                executable = os.name == "nt" or bool(found.st_mode & stat.S_IXUSR)
-                yield Entry(name, found.st_size, chunks_of(stream), executable=executable, path=path)
+        file = f"{root}/{name}"  # With ten thousand files, pathlib would take a second.
+        try:
+            found = os.lstat(file)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            continue
+        if stat.S_ISLNK(found.st_mode):
+            path = Path(file)
+            if not path.is_file() or path.resolve().is_relative_to(root):
+                target = path.readlink()
+                target = Path(os.path.relpath(target, path.parent)) if target.is_relative_to(root) else target
+                yield Entry(name, 0, link=target.as_posix())
+                continue
+            found = path.stat()
+        if stat.S_ISREG(found.st_mode):
+            executable = os.name == "nt" or bool(found.st_mode & stat.S_IXUSR)
+            with io.FileIO(file) as stream:
+                chunks = iter(partial(stream.read, min(found.st_size, _CHUNK)), b"")
+                yield Entry(name, found.st_size, chunks, executable=executable, path=file)
