@@ -1,12 +1,14 @@
-"""Audit published packages whose contents are known, and compare: ``nox -s corpus -- [--small]``
+"""Audit published packages whose contents are known, and compare: ``nox -s corpus -- [--small | --pairs]``
 
 corpus.json lists them, with what readelf, llvm-readobj and NVIDIA's cuobjdump find in each. The packages
-are those of the PyTorch project on PyPI and of conda-forge.
+are those of the PyTorch project on PyPI and of conda-forge. corpus_pairs.json has extensions beside a torch, with
+what importing each pair showed.
 """
 
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +22,20 @@ def rows() -> list[dict[str, Any]]:
     return json.loads(Path(__file__).with_name("corpus.json").read_text(encoding="utf-8"))
 
 
+def _pairs() -> dict[str, Any]:
+    return json.loads(Path(__file__).with_name("corpus_pairs.json").read_text(encoding="utf-8"))
+
+
 def fetch(name: str) -> Path:
-    row = next(row for row in rows() if row["file"] == name)
-    if "pip" in row["get"]:
-        return download.from_index("torch", name, row["sha256"])
+    row = next(row for row in (*rows(), *_pairs()["files"]) if row["file"] == name)
+    if name.endswith(".whl"):
+        return download.from_index(name.partition("-")[0], name, row["sha256"])
     return download.from_conda(row["get"]["platform"], name, row["sha256"])
+
+
+def _audit(*names: str) -> list[dict[str, Any]]:
+    command = [sys.executable, "-m", "torchkiln", "audit", *map(fetch, names), "--format", "json"]
+    return json.loads(process.run(command, check=False).stdout)["artifacts"]
 
 
 def mistakes(row: dict[str, Any], audited: dict[str, Any]) -> list[str]:
@@ -47,17 +58,36 @@ def mistakes(row: dict[str, Any], audited: dict[str, Any]) -> list[str]:
 
 
 def check(row: dict[str, Any]) -> list[str]:
-    command = [sys.executable, "-m", "torchkiln", "audit", fetch(row["file"]), "--format", "json"]
-    return mistakes(row, json.loads(process.run(command, check=False).stdout)["artifacts"][0])
+    return mistakes(row, _audit(row["file"])[0])
+
+
+def _check_pairs(torch: list[str], extensions: dict[str, list[str]]) -> Iterator[tuple[str, list[str]]]:
+    """`extensions` has the causes that each one's errors must name. One with none must pass."""
+    audited = _audit(*torch, *extensions)
+    for (name, causes), own in zip(extensions.items(), audited[len(torch) :], strict=True):
+        said = " ".join(finding["message"] for finding in own["findings"] if finding["severity"] == "error")
+        found = [f"no error says {cause!r}" for cause in causes if cause not in said]
+        found += [f"it does not pass: {said}"] if not causes and not own["passed"] else []
+        yield f"{name} beside {torch[0]}", found
+    if not all(one["passed"] for one in audited[: len(torch)]):
+        yield torch[0], ["it does not pass"]
+
+
+def _checked(small: bool, only_pairs: bool) -> Iterator[tuple[str, list[str]]]:
+    for row in () if only_pairs else rows():
+        if not small or row["bytes"] < SMALL_BYTES:
+            yield row["file"], check(row)
+    for pairs in () if small else _pairs()["pairs"]:
+        yield from _check_pairs(**pairs)
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="nox -s corpus --", description=__doc__)
-    parser.add_argument("--small", action="store_true", help="only packages under 100 MB")
-    small = parser.parse_args(argv).small
-    wrong = 0
-    for row in (row for row in rows() if not small or row["bytes"] < SMALL_BYTES):
-        found = check(row)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--small", action="store_true", help="only packages under 100 MB")
+    choice.add_argument("--pairs", action="store_true", help="only the extensions beside a torch")
+    arguments, wrong = parser.parse_args(argv), 0
+    for name, found in _checked(arguments.small, arguments.pairs):
         wrong += bool(found)
-        console.print_text("\n    ".join([f"{'WRONG' if found else 'ok   '} {row['file']}", *found]))
+        console.print_text("\n    ".join([f"{'WRONG' if found else 'ok   '} {name}", *found]))
     return int(wrong > 0)
