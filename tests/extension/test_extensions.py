@@ -9,7 +9,8 @@ from packaging.metadata import Metadata
 from support import miniature
 from support import small_wheels as small
 
-from torchkiln.core import process
+from torchkiln.core import files, process
+from torchkiln.extension import _planned, _source
 from torchkiln.fetch import venvs
 from torchkiln.formats import record
 from torchkiln.inspect.binaries import read_binary
@@ -117,6 +118,19 @@ def test_with_clones_the_releases_tag_and_holds_it_to_its_options(tmp_path_facto
     refused = project.torchkiln(*words, env={"TORCHKILN_TORCHAUDIO_REMOTE": str(remote)}, status=1)
     assert "torchaudio was built without BUILD_RIR, USE_OPENMP" in refused.stderr
     assert [path.name.partition("-")[0] for path in (tmp_path / "out").glob("*.whl")] == ["torch"]
+
+
+def test_with_delivers_and_records_what_it_built(kiln, tmp_path_factory, tmp_path, monkeypatch):
+    project = miniature.built(tmp_path_factory)
+    small.write(tmp_path / "tiny", TINY)
+    # The probe of a known extension needs real tensors, which the miniature lacks.
+    monkeypatch.setattr(_planned, "sources", lambda _: [_source.obtain(str(tmp_path / "tiny"), "auto", "")])
+    monkeypatch.setenv("TORCHKILN_BUILDS", str(project.path.with_name("builds")))
+    monkeypatch.chdir(project.path)
+    done = kiln("build", "linux-cpu", "--with", "torchaudio", "--out", tmp_path / "out", "--format=json")
+    (listed,) = json.loads(done.out)["extensions"]
+    assert listed["file"].startswith("tinyext-1.0+cpu-")
+    assert files.sha256(tmp_path / "out" / listed["file"]) == listed["sha256"]
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,18 @@ def test_macos_bundles_openmp_relocates_and_signs(mac, kiln):
     assert "0 errors, 0 warnings" in kiln("audit", site, "--strict").out
 
 
+def test_a_search_path_that_is_given_twice_is_kept_once(mac):
+    lib = mac / "raw/torch/lib"
+    path = artifacts.dylib(
+        lib / "libshm.dylib", lib / "libc10.dylib", "-rpath", "@loader_path", "-rpath", "@second_path"
+    )
+    path.write_bytes(path.read_bytes().replace(b"@second_path", b"@loader_path"))
+    assert read_binary(path).rpath == ("@loader_path", "@loader_path")
+    repaired = repair(mac, "osx-mps")[1] / "torch/lib/libshm.dylib"
+    assert read_binary(repaired).rpath == ("@loader_path",)
+    assert signature_holds(repaired)
+
+
 def test_the_signature_check_can_fail(tmp_path):
     path = artifacts.dylib(tmp_path / "libc10.dylib")
     path.write_bytes(path.read_bytes().replace(b"@rpath", b"@xpath"))

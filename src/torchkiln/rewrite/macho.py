@@ -10,6 +10,7 @@ from macholib.MachO import MachO
 from torchkiln.core import process
 from torchkiln.errors import KilnError
 from torchkiln.fetch import conda
+from torchkiln.inspect.binaries import read_binary
 from torchkiln.inspect.model import Binary
 
 TOOL = "llvm-tools", ("llvm-tools=19",)
@@ -27,10 +28,16 @@ def edit(
     path: Path, binary: Binary, *, install_name: str | None, needed: Mapping[str, str], rpath: tuple[str, ...]
 ) -> None:
     """Set the install name, rename dependencies and replace the search paths."""
+    # dyld refuses a search path that is given twice, as upstream's build gives one. The tool takes each once a run.
+    while repeated := [entry for entry in binary.rpath if binary.rpath.count(entry) > 1]:
+        process.run([_install_name_tool(), "-delete_rpath", repeated[0], path])
+        shorter = read_binary(path)
+        assert shorter is not None
+        binary = shorter
     words = ["-id", install_name] if install_name and install_name != binary.soname else []
     for old, new in needed.items():
         words += ["-change", old, new] if old != new else []
-    for stale in (entry for entry in dict.fromkeys(binary.rpath) if entry not in rpath):
+    for stale in (entry for entry in binary.rpath if entry not in rpath):
         words += ["-delete_rpath", stale]
     for fresh in (entry for entry in rpath if entry not in binary.rpath):
         words += ["-add_rpath", fresh]
