@@ -211,6 +211,15 @@ def test_a_library_that_cannot_be_found_is_named(tmp_path):
     assert not (tmp_path / "dist").exists()
 
 
+@pytest.mark.parametrize("cut", ["toolchain/lib/libneeded.so", "raw/torch/lib/libuser.so"])
+def test_a_library_that_is_cut_short_is_named(tmp_path, cut):
+    needed = small.library(tmp_path / "toolchain/lib/libneeded.so")
+    small.library(tmp_path / "raw/torch/lib/libuser.so", "int nothing;", needed)
+    os.truncate(tmp_path / cut, 3000)
+    with pytest.raises(KilnError, match=f"{cut.rpartition('/')[2]} is damaged"):
+        repair_one(tmp_path)
+
+
 def test_two_openmp_runtimes_are_refused(tmp_path):
     lib = tmp_path / "toolchain/lib"
     blas = small.library(lib / "libblas.so.3", "", small.library(lib / "libomp.so"))

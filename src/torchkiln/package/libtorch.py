@@ -9,9 +9,9 @@ from torchkiln.audit.subject import Subject
 from torchkiln.core import files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.fetch import conda
-from torchkiln.inspect.binaries import read_binary, stem
+from torchkiln.inspect.binaries import stem
 from torchkiln.rewrite import elf, zips
-from torchkiln.rewrite.wheel import Wheel
+from torchkiln.rewrite.wheel import Wheel, whole_binary
 from torchkiln.toolchain import cuda
 from torchkiln.wheel import _spdx, licences
 
@@ -61,7 +61,7 @@ def bundle_cupti(wheel: Wheel, subject: Subject, cuda_home: Path | None) -> None
     platform = next(p for p in config.load().platforms.values() if (p.system, p.machine) == ("linux", facts.machine))
     home = cuda_home or conda.ensure(*_cupti_packages(facts.cuda or "", platform)).path
     found = cuda.find_cupti(cuda.Toolkit(home, home / "bin/nvcc", facts.cuda or ""), "bundled", platform).library
-    binary = read_binary(found)
+    binary = whole_binary(found)
     if binary is None or (binary.soname, binary.machines) != (needed, (facts.machine,)):
         raise KilnError(
             f"the wheel needs {needed} for {facts.machine}, and {found} is not that",

@@ -17,7 +17,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from torchkiln.core import _scratch, files
-from torchkiln.errors import UsageError
+from torchkiln.core.archives import Damaged
+from torchkiln.errors import KilnError, UsageError
 from torchkiln.fetch import archives
 from torchkiln.formats._sbom import Component
 from torchkiln.inspect.binaries import read_binary
@@ -26,6 +27,16 @@ from torchkiln.rewrite import zips
 
 _REMEDY = "Give a complete torch wheel; download or build it again if it was cut short."
 _NEVER_BINARY = (".py", ".pyi", ".h", ".hpp", ".cuh", ".cmake")
+
+
+def whole_binary(path: Path) -> Binary | None:
+    """None if the file is no binary. One that is cut short or garbled is an error."""
+    try:
+        return read_binary(path)
+    except Damaged as problem:
+        raise KilnError(
+            f"{path} is damaged: {problem}", "Delete or replace the file that it came from, and run the same command."
+        ) from problem
 
 
 class Wheel:
@@ -71,7 +82,7 @@ class Wheel:
 
     def binaries(self) -> dict[Path, Binary]:
         paths = (self.root / name for name in zips.listing(self.root) if not name.endswith(_NEVER_BINARY))
-        return {path: binary for path in paths if (binary := read_binary(path))}
+        return {path: binary for path in paths if (binary := whole_binary(path))}
 
     def pack(self, folder: Path, platform: str, epoch: int) -> Path:
         """Write the wheel into `folder` under a new platform tag. It appears whole or not at all."""

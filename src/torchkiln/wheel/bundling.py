@@ -8,9 +8,8 @@ from pathlib import Path, PurePosixPath
 from torchkiln.catalog import nvidia
 from torchkiln.core import files
 from torchkiln.errors import KilnError
-from torchkiln.inspect.binaries import read_binary
 from torchkiln.inspect.model import Binary
-from torchkiln.rewrite.wheel import Wheel
+from torchkiln.rewrite.wheel import Wheel, whole_binary
 from torchkiln.wheel import licences
 from torchkiln.wheel.spec import RepairSpec
 from torchkiln.wheel.tables import matches, tables
@@ -95,7 +94,7 @@ class Contents:
         """The library on this machine that the loader would take for `needed`."""
         name = file_name(needed)
         for path in self._candidates(needed):
-            binary = read_binary(path) if path.is_file() else None
+            binary = whole_binary(path) if path.is_file() else None
             if binary and self._spec.target.platform.machine in binary.machines:
                 names = (self._fold(path.name), file_name(binary.soname or ""))
                 if self._fold(name) in names:
