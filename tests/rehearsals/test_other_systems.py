@@ -30,6 +30,8 @@ def test_the_plan_for_macos_gives_a_wheel_with_mps_accelerate_and_its_own_openmp
     library = read_binary(torch / "lib/libtorch_cpu.dylib")
     assert "@rpath/libomp.dylib" in library.needed
     assert library.rpath == ("@loader_path",)
+    # As in upstream's own wheel, or torch.dot reads Accelerate's double as a float.
+    assert "AT_BLAS_F2C() 1\n#define AT_BLAS_USE_CBLAS_DOT() 1" in (torch / "include/ATen/Config.h").read_text()
     assert b"mps_host_threads" in (torch / "lib/libtorch_cpu.dylib").read_bytes()
 
 
