@@ -44,5 +44,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.format == "json":
         console.print_json(done.record or {"schema": 1, "wheels": []})
     elif done.wheels:
-        console.print_text("\n".join(map(str, done.wheels)))
+        console.print_text("\n".join(map(str, (*done.wheels, *done.extensions))))
     return 0
