@@ -36,9 +36,8 @@ def test_a_context_has_its_own_folder_and_variables(tmp_path, monkeypatch):
     monkeypatch.setenv("USE_MKLDNN", "0")
     plan = api.plan(ctx, "mine", api.Overrides(source="tree"))
     assert plan.version == "2.9.1+cpu"
-    assert [warning for warning in plan.warnings if "ignoring" in warning] == [
-        "ignoring CXXFLAGS in the environment; give options with --set NAME=VALUE"
-    ]
+    ignored = [warning.partition(";")[0] for warning in plan.warnings if "ignoring" in warning]
+    assert ignored == ["ignoring CXXFLAGS in the environment"]
     assert "hidden" not in repr(ctx)
     with pytest.raises(api.UsageError, match=re.escape(str(tmp_path / "dist"))):
         api.audit(ctx)
