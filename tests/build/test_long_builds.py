@@ -77,7 +77,9 @@ def test_what_took_longest_in_a_recorded_build_starts_first(project, tmp_path):
     def compiled(root, *options):
         project.run(*BUILD, "--jobs=1", "--build-dir", root, *options)
         log = (project.path / "dist/linux-cpu/logs/compile.log").read_text()
-        return [line.rpartition("/")[2] for line in log.splitlines() if "] Building" in line]
+        # protoc comes first in any order, because the other objects wait for the headers that it generates.
+        built = [line for line in log.splitlines() if "] Building" in line and "third_party/protobuf" not in line]
+        return [line.rpartition("/")[2] for line in built]
 
     root = tmp_path / "first"
     project.run(*BUILD, "--build-dir", root, "--stop-after=configure")

@@ -102,6 +102,7 @@ def test_unoptimised_device_code_never_meets_the_rowwise_kernel(tmp_path):
 @pytest.mark.linux
 def test_doctor_names_an_absent_python_and_cross_compiler(kiln, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    said = kiln("doctor", "linux-aarch64-cuda", "--python=3.77", status=1).out
+    # The pinned cross compiler is too new for this toolkit, so the machine's is needed.
+    said = kiln("doctor", "linux-aarch64-cuda", "--python=3.77", "--cuda=12.4", status=1).out
     assert "uv python install 3.77" in said
-    assert "apt-get install g++-aarch64-linux-gnu" in said
+    assert "there is no program aarch64-linux-gnu-g++" in said

@@ -93,7 +93,7 @@ def facts(target: Target, overrides: Overrides, spec: SourceSpec, warnings: list
             f"{root} is the source of {Path(other).name}, not of PyTorch",
             "Give it to `torchkiln extension`, with the wheel of torch that it is for.",
         )
-    if kind == "mirror" and not root and not mirror.refusal(target):
+    if kind == "mirror" and not root:
         return TreeFacts(None, entries, [place for one in mirror.pieces(target).pieces for place in one.take.values()])
     return TreeFacts(root, entries)
 

@@ -60,7 +60,7 @@ def describe(spec: str, target: Target, ref: str | None = None) -> Description:
         elif named := re.search(r"\d+\.\d+\.\d+", choice.name):
             release = named[0]
     elif choice == "mirror":
-        kind, present = choice, mirror.folder_for(target).is_dir()
+        kind, present = choice, not mirror.refusal(target) and mirror.folder_for(target).is_dir()
     else:
         kind = choice
         folder = submodule.locate(release, ref).folder
