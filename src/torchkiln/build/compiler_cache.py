@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -36,6 +37,16 @@ def with_environment(settings: CacheSettings, ambient: Mapping[str, str]) -> Cac
     return settings
 
 
+def launchers(ccache: Path) -> dict[str, str]:
+    """CMake's settings. C and C++ are also found by their preprocessed code, which an unread macro does not change.
+
+    CUDA cannot be: ``nvcc -E`` shows the code for one architecture, and leaves out what only the host compiles.
+    """
+    by_code = f"{ccache.as_posix()};depend_mode=false"
+    launched = {"CUDA": ccache.as_posix(), **dict.fromkeys(("C", "CXX", "OBJC", "OBJCXX"), by_code)}
+    return {f"CMAKE_{language}_COMPILER_LAUNCHER": launcher for language, launcher in launched.items()}
+
+
 def environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]:
     env = {
         # Paths under this folder become relative, so a build in any other folder hits.
@@ -43,7 +54,7 @@ def environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]
         "CCACHE_NOHASHDIR": "1",
         "CCACHE_COMPILERCHECK": "content",
         "CCACHE_CONFIGPATH": str(workspace.root / "ccache.conf"),
-        # A miss then costs no extra run of the preprocessor.
+        # The key is the command and every file that it reads, unless `launchers` says otherwise.
         "CCACHE_DEPEND": "1",
         "CCACHE_DIR": _ambient.env().get("TORCHKILN_COMPILER_CACHE") or str(files.cache_dir() / "ccache"),
         "CCACHE_MAXSIZE": settings.max_size,

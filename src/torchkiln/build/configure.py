@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.build import _backends, backend
+from torchkiln.build import _backends, backend, compiler_cache
 from torchkiln.build.workspace import Workspace
 from torchkiln.config import IF_AVAILABLE
 from torchkiln.core import console, files
@@ -16,7 +16,6 @@ from torchkiln.plan._options import ARCH_LIST
 from torchkiln.toolchain._install import Toolchain
 
 _VARIABLES = "torchkiln-variables.txt"
-_LAUNCHED = ("C", "CXX", "CUDA", "OBJC", "OBJCXX")
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,7 +58,7 @@ def settings_for(
     hook = workspace.root / "hook.cmake"
     files.write_if_changed(hook, Path(__file__).with_name(hook.name).read_bytes())
     ours = {
-        **{f"CMAKE_{name}_COMPILER_LAUNCHER": toolchain.tool("ccache").as_posix() for name in _LAUNCHED},
+        **compiler_cache.launchers(toolchain.tool("ccache")),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         "CMAKE_MAKE_PROGRAM": toolchain.tool("ninja").as_posix(),
         "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": hook.as_posix(),
