@@ -36,8 +36,10 @@ def test_a_context_has_its_own_folder_and_variables(tmp_path, monkeypatch):
     monkeypatch.setenv("USE_MKLDNN", "0")
     plan = api.plan(ctx, "mine", api.Overrides(source="tree"))
     assert plan.version == "2.9.1+cpu"
-    ignored = [warning.partition(";")[0] for warning in plan.warnings if "ignoring" in warning]
-    assert ignored == ["ignoring CXXFLAGS in the environment"]
+    assert [warning for warning in plan.warnings if "ignoring" in warning] == [
+        "ignoring CXXFLAGS in the environment; use the machine's own tools with --toolchain system, "
+        "and list what they need in toolchain.variables"
+    ]
     assert "hidden" not in repr(ctx)
     with pytest.raises(api.UsageError, match=re.escape(str(tmp_path / "dist"))):
         api.audit(ctx)

@@ -106,3 +106,4 @@ def test_doctor_names_an_absent_python_and_cross_compiler(kiln, monkeypatch, tmp
     said = kiln("doctor", "linux-aarch64-cuda", "--python=3.77", "--cuda=12.4", status=1).out
     assert "uv python install 3.77" in said
     assert "there is no program aarch64-linux-gnu-g++" in said
+    assert "Install it or load its module, or name its folder as toolchain.compiler of the target." in said
