@@ -19,8 +19,8 @@ Fact = str | bool
 class Component(Table, frozen=True, kw_only=True):
     name: str
     when: dict[str, Fact | list[str]] = {}
-    """Any of `system`, `platform`, `backend`, `blas`, `cuda`, `cupti`, `profile`, `release`, `source`, `cross`
-    and `own_toolkit`, with a value or a list of them; and `flag`, an option that must not be off."""
+    """Any of `system`, `platform`, `backend`, `blas`, `cuda`, `cuda_major`, `cupti`, `profile`, `release`, `source`,
+    `cross` and `own_toolkit`, with a value or a list of them; and `flag`, an option that must not be off."""
     packages: tuple[str, ...] = ()
     wheels: tuple[str, ...] = ()
     programs: dict[str, str] = {}

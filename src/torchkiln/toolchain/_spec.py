@@ -70,6 +70,7 @@ def choose(
         "backend": target.backend,
         "blas": target.blas,
         "cuda": target.cuda or "",
+        "cuda_major": (target.cuda or "").partition(".")[0],
         "cudnn": ".".join(libraries.get("cudnn", "").split(".")[:2]),
         "cupti": target.cupti,
         "profile": profile,
