@@ -1,8 +1,8 @@
-"""Our wheel and a peer's, each in a fresh environment."""
+"""Our torch and a peer's: wheels, each in a fresh environment, or interpreters that have one installed."""
 
 import argparse
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks import corpus
@@ -14,13 +14,19 @@ OFFICIAL = "torch-2.6.0-cp311-cp311-manylinux1_x86_64.whl"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("wheel", nargs="?", type=Path, help="default: the last build of linux-cpu")
-    parser.add_argument("--peer", type=Path, help=f"default: {OFFICIAL}")
+    parser.add_argument("wheel", nargs="?", type=Path, help="or an interpreter; default: the last build of linux-cpu")
+    parser.add_argument("--peer", type=Path, help=f"a wheel or an interpreter; default: {OFFICIAL}")
     add_format(parser)
+
+
+def _opened(path: Path) -> AbstractContextManager[installation.Installation]:
+    if path.suffix.lower() == ".whl":
+        return installation.of_wheel(path, None, ["numpy"])
+    return installation.of_interpreter(str(path))
 
 
 @contextmanager
 def installed(arguments: argparse.Namespace) -> Iterator[list[installation.Installation]]:
     wheels = (arguments.wheel or record.last_built("linux-cpu")[0], arguments.peer or corpus.fetch(OFFICIAL))
     with ExitStack() as stack:
-        yield [stack.enter_context(installation.of_wheel(wheel, None, ["numpy"])) for wheel in wheels]
+        yield [stack.enter_context(_opened(wheel)) for wheel in wheels]

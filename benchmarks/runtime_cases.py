@@ -20,8 +20,23 @@ def training_step():
     optimizer.step()
 
 
+def chain(values):
+    for _ in range(50):
+        values = (values * 0.5 + 1).tanh()
+    return values
+
+
+leaf = torch.randn(4, requires_grad=True)
+small = torch.nn.Sequential(*(layer for _ in range(20) for layer in (torch.nn.Linear(8, 8), torch.nn.ReLU()))).eval()
+row = torch.randn(1, 8)
+traced, scripted = torch.jit.trace(small, row), torch.jit.script(small)
+
 CASES = {
     "1000 adds of 4 numbers": lambda: [tiny + tiny for _ in range(1000)],
+    "1000 views of 4 numbers": lambda: [tiny.view(2, 2) for _ in range(1000)],
+    "autograd through 150 tiny operators": lambda: chain(leaf).sum().backward(),
+    "a traced model of 40 layers": lambda: traced(row),
+    "a scripted model of 40 layers": lambda: scripted(row),
     "add": lambda: vector + vector,
     "sum": square.sum,
     "exp": vector.exp,
@@ -35,7 +50,7 @@ CASES = {
 
 def seconds(case):
     timer = timeit.Timer(case, timer=time.process_time)
-    case()
+    timer.timeit(3)  # TorchScript optimises a graph in its first calls.
     number = max(1, round(0.03 / max(timer.timeit(3) / 3, 1e-6)))
     return min(timer.repeat(5, number)) / number
 

@@ -1,0 +1,44 @@
+"""On a GPU: a short training, whose losses must agree with the peer's, and the time of some kernels in both."""
+
+import argparse
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import pair
+from torchkiln.core import console, process
+
+CASES = Path(__file__).with_name("gpu_cases.py")
+# Two releases add in different orders, and each step of training enlarges the difference.
+TOLERANCES = {"float64": 1e-8, "float32": 1e-2}
+
+
+def largest_difference(ours: Sequence[float], peer: Sequence[float]) -> float:
+    """The largest relative difference of two series of losses. It is infinite if one has a loss that is no number."""
+    differences = [abs(a - b) / b for a, b in zip(ours, peer, strict=True)]
+    return max(differences) if all(map(math.isfinite, differences)) else math.inf
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="nox -s bench -- gpu", description=__doc__)
+    pair.add_arguments(parser)
+    arguments = parser.parse_args(argv)
+    with pair.installed(arguments) as both:
+        ours, peer = (json.loads(process.run([one.python, CASES], env=one.env).stdout) for one in both)
+    apart = {name: largest_difference(ours["losses"][name], peer["losses"][name]) for name in TOLERANCES}
+    passed = all(apart[name] <= tolerance for name, tolerance in TOLERANCES.items())
+    if arguments.format == "json":
+        console.print_json({"ours": ours, "peer": peer, "loss_differences": apart, "passed": passed})
+        return int(not passed)
+    console.print_text(f"torch {ours['torch']} against {peer['torch']}, on {ours['gpu']}\n")
+    rows = [
+        (name, f"{mine[0]:.6f}", f"{mine[-1]:.6f}", f"{peer['losses'][name][-1]:.6f}", f"{apart[name]:.1e}")
+        for name, mine in ours["losses"].items()
+    ]
+    console.print_text(console.table(("training", "first loss", "last", "the peer's last", "largest difference"), rows))
+    times = [(name, mine, peer["microseconds"][name]) for name, mine in ours["microseconds"].items()]
+    rows = [(name, f"{a:.1f}", f"{b:.1f}", f"{a / b:.2f}") for name, a, b in times]
+    console.print_text("\n" + console.table(("GPU time", "ours, µs", "peer, µs", "ratio"), rows))
+    console.print_text("\nPASS: the losses agree" if passed else "\nFAIL: the losses differ")
+    return int(not passed)
