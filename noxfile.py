@@ -68,6 +68,8 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run torchkiln's own tests."""
+    # Container images often set this. Each of the hundreds of interpreters that the tests start would compile anew.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     run(session, "pytest", "-n", "auto", "--maxprocesses=8", *session.posargs, groups=("test",))
 
 

@@ -126,7 +126,8 @@ def test_every_section_takes_dashes_in_its_keys(tmp_path):
 
 
 @pytest.mark.skipif(config.load().host() != LINUX_CPU.platform, reason="only this host has a CPU and a CUDA target")
-def test_doctor_gives_cuda_options_to_the_cuda_targets_alone(kiln):
+def test_doctor_gives_cuda_options_to_the_cuda_targets_alone(kiln, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
     # The absent Python makes the status the same whatever else is installed here.
     report = json.loads(kiln("doctor", "--arch=9.0", "--python=3.77", "--format=json", status=1).out)
     assert {"linux-cpu", "linux-cuda"} <= {row["target"] for row in report["targets"]}

@@ -124,4 +124,6 @@ def of_wheel(
             python = venvs.create(work / "env", _program(interpreter) if interpreter else venvs.find_python(version))
             venvs.install(python, wanted)
         env = _environment(python)
+        # This environment is ours to write in. Without bytecode, each probe and worker would compile torch's modules.
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
         yield Installation(python, env, _identify(python, env), digest, path, built, emulated)
