@@ -1,4 +1,4 @@
-"""Run by the interpreter under test. Prints the losses of a short training, and the GPU time of one call of each case."""
+"""Run by the interpreter under test. Prints the losses of a short training, and the GPU time of each case."""
 
 import json
 

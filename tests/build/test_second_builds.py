@@ -1,11 +1,18 @@
 """A build with other options compiles only the code that differs."""
 
+import re
+import sys
+
 import pytest
 from support import miniature
 
+from torchkiln.build import _nvcc_step
+from torchkiln.catalog.toolchains import tables
 from torchkiln.core import process
+from torchkiln.fetch import conda
 
 pytestmark = pytest.mark.linux
+TOOLS = next(part.packages for part in tables().parts if part.name == "tools")
 
 
 def test_only_the_files_that_read_a_macro_are_compiled(project, tmp_path, cold):
@@ -34,3 +41,47 @@ def test_cuda_code_that_only_the_host_compiles_is_part_of_the_key(project, tmp_p
         project.torchkiln(*build)
         (compiled,) = (tmp_path / "work/build").rglob("Fill.cu.o")
         assert marker.encode() in compiled.read_bytes()
+
+
+def test_one_more_architecture_runs_only_its_own_steps_in_any_folder_with_a_remote_store(project, tmp_path):
+    project.torchkiln("build", "linux-cuda", "--stop-after=source")
+    source = project.tree / "aten/src/ATen/native/cuda/Fill.cu"
+    local = "namespace { __global__ void square(thrust::complex<float>* z) { *z *= *z; } }"
+    source.write_text(f"#include <thrust/complex.h>\n{local}\n{source.read_text()}")
+
+    def build(name, store, *architectures):
+        env = {"TORCHKILN_COMPILER_CACHE": str(tmp_path / name), "TORCHKILN_REMOTE_CACHE": f"file:{tmp_path / store}"}
+        options = [f"--arch={' '.join(architectures)}", "--build-dir", tmp_path / f"build-{name}"]
+        said = project.torchkiln("build", "linux-cuda", *options, env=env).stderr
+        return re.findall(r"steps for those: (\d+) from the cache, (\d+) run", said), project.record("linux-cuda")
+
+    assert build("first", "shared", "9.0")[0] == []
+    # cudafe++, and cicc and ptxas for 9.0, are found. The PTX is the very code that ptxas was given.
+    steps, second = build("second", "shared", "8.0", "9.0+PTX")
+    assert steps == [("3", "2")]
+    steps, cold = build("third", "another", "8.0", "9.0+PTX")
+    assert (steps, cold.wheels[0].sha256) == ([], second.wheels[0].sha256)
+
+
+@pytest.mark.parametrize(
+    ("script", "said"), [("echo 'a.cu(1): error: no' >&2; exit 2", "error: no"), ("kill -9 $$", "died due to signal 9")]
+)
+def test_a_step_that_fails_is_reported_and_not_kept(tmp_path, script, said):
+    ccache, tool, wrapper = conda.ensure("tools", TOOLS).path / "bin/ccache", tmp_path / "cicc", tmp_path / "wrapper"
+    step = process.quote([sys.executable, "-I", "-S", _nvcc_step.__file__, ccache, "identity", tool, wrapper])
+    (tmp_path / "a.ii").write_text("code")
+
+    def run(body):
+        for path, text in ((tool, body), (wrapper, f'exec {step} "$@"')):
+            path.write_text(f"#!/bin/sh\n{text}\n")
+            path.chmod(0o755)
+        (tmp_path / "a.ptx").unlink(missing_ok=True)
+        env = {"CCACHE_DIR": str(tmp_path / "cache")}
+        return process.run([wrapper, "a.ii", "-o", "a.ptx"], cwd=tmp_path, env=env, check=False)
+
+    failed = run(f"echo half > a.ptx; {script}")
+    assert (failed.returncode != 0, said in failed.stderr) == (True, True)
+    assert run("echo whole > a.ptx; echo a warning >&2").returncode == 0
+    assert (run("exit 1").stderr, (tmp_path / "a.ptx").read_text()) == ("a warning\n", "whole\n")
+    (tmp_path / "a.ii").write_text("other code")
+    assert run("exit 1").returncode == 1

@@ -48,3 +48,9 @@ def test_a_cross_build_takes_the_machines_compiler_only_for_old_toolkits():
 def test_complex_dot_products_go_through_cblas_where_upstream_cannot_test_for_it():
     assert settings("linux-aarch64-cuda", release="2.9")["PYTORCH_BLAS_USE_CBLAS_DOT"] == "ON"
     assert ["BLAS_USE_CBLAS_DOT" in settings("linux-cpu", release=one) for one in ("2.8", "2.9")] == [True, False]
+
+
+@pytest.mark.parametrize("flag", ["--compress-mode=size", "--frandom-seed=1"])
+def test_flags_that_older_toolkits_or_drivers_refuse_are_for_cuda_13_alone(flag):
+    given = [settings("linux-cuda", release="2.9", cuda=cuda)["CMAKE_CUDA_FLAGS"].split() for cuda in ("12.6", "13.0")]
+    assert [flag in flags for flags in given] == [False, True]

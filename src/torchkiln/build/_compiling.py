@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from torchkiln import unity
-from torchkiln.build import _no_network, compiler_cache, compiler_heap, schedule
+from torchkiln.build import _no_network, _nvcc_steps, compiler_cache, compiler_heap, schedule
 from torchkiln.build.ninja import Ninja, Outcome
 from torchkiln.build.progress import Progress
 from torchkiln.build.workspace import Workspace
@@ -61,6 +61,16 @@ def rebuild_warning(built: set[str], kept: set[str], before: Mapping[str, str], 
     return f"most of the tree, {len(built - kept)} of {len(built)} objects, is rebuilt after a change to {cause}"
 
 
+def with_launchers(cache: CacheSettings, workspace: Workspace, env: Mapping[str, str]) -> dict[str, str]:
+    """`env` for ninja's compiles, with the programs that stand between ccache and the compilers."""
+    extra = compiler_cache.compile_environment(cache, workspace)
+    if not cache.distcc_hosts and (launcher := compiler_heap.launcher(workspace, env)):
+        extra["CCACHE_PREFIX"] = str(launcher)
+    if launcher := _nvcc_steps.launcher(workspace, env, extra.get("CCACHE_PREFIX", "")):
+        extra["CCACHE_PREFIX"] = str(launcher)
+    return {**env, **extra}
+
+
 def compile_objects(
     plan: Plan,
     run: Run,
@@ -86,10 +96,7 @@ def compile_objects(
 
     jobs, log = job_count(plan, run, cache), workspace.logs / "compile.log"
     console.step(f"Compiling {len(pending)} of {len(weights)} objects, {jobs} at a time; the log is {log}")
-    extra = compiler_cache.compile_environment(cache, workspace)
-    if not cache.distcc_hosts and (launcher := compiler_heap.launcher(workspace, ninja.env)):
-        extra["CCACHE_PREFIX"] = str(launcher)
-    ninja = replace(ninja, env={**ninja.env, **extra})
+    ninja = replace(ninja, env=with_launchers(cache, workspace, ninja.env))
     progress = Progress({name: weights.get(name, 1) for name in pending})
     compiled: set[str] = set()
     if log.is_file():  # One run's errors must not be taken for the next one's.
@@ -121,6 +128,8 @@ def compile_objects(
     if counts["remote_errors"]:
         console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
     console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
+    if (steps := _nvcc_steps.statistics(workspace))["hits"]:
+        console.info(f"nvcc's steps for those: {steps['hits']} from the cache, {steps['misses']} run")
     return counts
 
 
@@ -143,5 +152,5 @@ def _second_chance(outcome: Outcome, run: Run, jobs: int, ninja: Ninja) -> tuple
         return jobs // 2, ninja
     if failures.cache_broken(outcome.failure) and "CCACHE_DISABLE" not in ninja.env:
         console.warn(f"going on without the compiler cache: {failures.first_error(outcome.failure)}")
-        return jobs, replace(ninja, env={**ninja.env, "CCACHE_DISABLE": "1"})
+        return jobs, replace(ninja, env={**ninja.env, "CCACHE_DISABLE": "1", "CCACHE_PREFIX": ""})
     return None

@@ -91,7 +91,10 @@ def farm_slots(settings: CacheSettings) -> int:
 
 def statistics(workspace: Workspace) -> Counter[str]:
     """``hits``, ``misses`` and ``remote_errors`` since `compile_environment` was called."""
-    path = workspace.root / _STATISTICS
+    return _counted(workspace.root / _STATISTICS)
+
+
+def _counted(path: Path) -> Counter[str]:
     seen = Counter(path.read_text("utf-8", "replace").splitlines() if path.is_file() else ())
     return Counter(
         hits=seen["direct_cache_hit"] + seen["preprocessed_cache_hit"],

@@ -31,6 +31,7 @@ foreach(architecture IN LISTS architectures)
   endif()
 endforeach()
 string(APPEND CMAKE_CUDA_FLAGS "${NVCC_FLAGS_EXTRA} $ENV{TORCH_NVCC_FLAGS}")
+string(APPEND CMAKE_CUDA_FLAGS " -DCUB_WRAPPED_NAMESPACE=at_cuda_detail")
 
 if(USE_CUDNN)
   find_library(CUDNN_LIBRARY_PATH cudnn HINTS "${CUDNN_LIBRARY}" "${CUDNN_ROOT}" PATH_SUFFIXES lib lib64)

@@ -1,0 +1,102 @@
+"""What one more GPU architecture costs, on a random sample of the real tree's ``.cu`` objects.
+
+The peer is plain nvcc, for the added architecture alone. Ours goes through ccache as a build does, with an empty cache:
+first for the target's architecture, then for both, then for the first again, and last for the added one alone.
+"""
+
+import argparse
+import os
+import random
+import re
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import measure
+from torchkiln import api
+from torchkiln.build import _compiling, compiler_cache, workspace
+from torchkiln.build.ninja import Ninja, cached_value
+from torchkiln.cli import _options, add_format, positive
+from torchkiln.config import CacheSettings
+from torchkiln.core import console, process
+from torchkiln.errors import UsageError
+from torchkiln.toolchain import environment
+from torchkiln.unity import commands
+
+_GENCODE = re.compile(r"-gencode|arch=compute_\w+,code=\w+")
+
+
+def for_architectures(words: list[str], architectures: list[str]) -> list[str]:
+    """An nvcc command with machine code for `architectures` in place of its own."""
+    numbers = sorted(int(name.replace(".", "")) for name in architectures)
+    wanted = [word for number in numbers for word in ("-gencode", f"arch=compute_{number},code=sm_{number}")]
+    return [*(word for word in words if not _GENCODE.fullmatch(word)), *wanted]
+
+
+def _row(command: commands.Command, first: str, added: str, ccache: str, env: dict[str, str]) -> dict:
+    def seconds(launcher: list[str], *architectures: str) -> float:
+        output = Path(command.directory, f"{command.source.name}.benchmark.o")
+        words = [*command.words_for(command.source, output), "-MD", "-MT", str(output), "-MF", f"{output}.d"]
+        call = [*launcher, *for_architectures(words, list(architectures))]
+        spent = measure.cost(call, cwd=command.directory, env=env).cpu_seconds
+        output.unlink()
+        Path(f"{output}.d").unlink()
+        return spent
+
+    row = {"object": command.source.name, "peer": seconds([], added), "first": seconds([ccache], first)}
+    row |= {
+        "both": seconds([ccache], first, added),
+        "back": seconds([ccache], first),
+        "other": seconds([ccache], added),
+    }
+    console.info(" ".join(map(str, row.values())))
+    return row
+
+
+def _sample(opened: workspace.Workspace, arguments: argparse.Namespace, first: str, jobs: int) -> list[dict]:
+    env = environment.inherited(os.environ)
+    ninja = Ninja.of(opened.build, env)
+    needed = _compiling.objects(ninja)
+    listed = [one for one in commands.load(opened.build) if one.object in needed and one.source.suffix == ".cu"]
+    drawn = random.Random(arguments.seed).sample(listed, min(arguments.objects, len(listed)))
+    console.step("Generating the headers that the sample needs")
+    headers = {f"cmake_object_order_depends_target_{command.target}" for command in drawn}
+    process.run([ninja.program, f"-j{jobs}", *sorted(headers)], cwd=opened.build, env=env)
+    ccache = cached_value(opened.build, "CMAKE_CUDA_COMPILER_LAUNCHER")
+    with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(jobs) as pool:
+        env |= compiler_cache.environment(CacheSettings(), opened) | {"CCACHE_DIR": empty}
+        env = _compiling.with_launchers(CacheSettings(), opened, env)
+        return list(pool.map(lambda command: _row(command, first, arguments.add, ccache, env), drawn))
+
+
+def _capability(text: str) -> str:
+    if not re.fullmatch(r"\d+\.\d", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a capability such as 8.0")
+    return text
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="nox -s bench -- architectures", description=__doc__)
+    parser.add_argument("--add", type=_capability, default="8.0", help="the second architecture; default: 8.0")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--objects", type=positive, default=4, help="how many to draw; default: 4")
+    _options.add_target_options(parser)
+    add_format(parser)
+    arguments = parser.parse_args(argv)
+    ctx = api.load()
+    plan = api.plan(ctx, "linux-cuda", _options.overrides(arguments))
+    if not re.fullmatch(r"\d+\.\d", first := " ".join(plan.target.arch)) or first == arguments.add:
+        raise UsageError(f"the benchmark starts from one other architecture, not from {first}", "Give --arch 9.0.")
+    with tempfile.TemporaryDirectory() as out:
+        run = api.Run(build_dir=arguments.build_dir, out=Path(out), stop_after="configure")
+        root = api.build(ctx, plan, run).build_dir
+    with workspace.opened(root) as opened:
+        rows = _sample(opened, arguments, first, _compiling.job_count(plan, run, ctx.cache))
+    peer = sum(row["peer"] for row in rows)
+    shares = {step: round(sum(row[step] for row in rows) / peer, 2) for step in ("first", "both", "back", "other")}
+    if arguments.format == "json":
+        console.print_json({"seed": arguments.seed, "machine": measure.machine(), "sample": rows, "shares": shares})
+    else:
+        console.print_text(console.table(list(rows[0]), [list(map(str, row.values())) for row in rows]))
+        console.print_text(f"of the peer's CPU time: {', '.join(f'{step} {share}' for step, share in shares.items())}")
+    return 0
