@@ -27,7 +27,6 @@ _TABLE = """
 [targets.win-cpu]
 extends = "win-cuda"
 backend = "cpu"
-flags = { USE_CUDNN = false, USE_MEM_EFF_ATTENTION = false }
 """
 _MIMALLOC = """Stand in for mimalloc, which upstream insists on for Windows
 

@@ -96,3 +96,12 @@ def test_cgroup_limits_count(tmp_path, membership, limits):
         (tmp_path / name).write_text(text)
     assert resources.memory_bytes(tmp_path, tmp_path / "own") == 1000000
     assert resources.cores(tmp_path, tmp_path / "own") == 1
+
+
+def test_a_cpu_target_takes_nothing_that_needs_cuda_from_the_target_that_it_extends(kiln, tmp_path):
+    (tmp_path / "torchkiln.toml").write_text(
+        '[targets.linux-aarch64-cuda]\narch = "9.0"\n[targets.mine]\nextends = "linux-aarch64-cuda"\nbackend = "cpu"\n'
+    )
+    mine = config.load(tmp_path).target("mine")
+    assert (mine.arch, mine.cupti, mine.flags["USE_PRIORITIZED_TEXT_FOR_LD"]) == ((), "off", True)
+    assert not {"USE_CUDNN", "USE_NCCL", "USE_FLASH_ATTENTION"} & mine.flags.keys()

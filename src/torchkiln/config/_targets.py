@@ -25,6 +25,10 @@ ROCM = re.compile(r"(?<![a-z])(rocm|hip|amd)(?![a-z]|64)", re.IGNORECASE)
 # The fields of a target that its table does not hold.
 COMPUTED = ("name", "defaulted")
 _TARGET_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
+_NEED_CUDA = {
+    CUFILE,
+    *(f"USE_{name}" for name in ("CUDNN", "CUSPARSELT", "FLASH_ATTENTION", "MAGMA", "MEM_EFF_ATTENTION", "NCCL")),
+}
 _CASELESS_VALUES = ("backend", "cupti", "platform", "blas", "extends")
 _SWITCH_VALUES = {"ON": ("on", "1", "true", "yes", "y"), "OFF": ("off", "0", "false", "no", "n")}
 
@@ -148,6 +152,12 @@ def _overlay(base: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
     return {**base, **row, **{key: {**base.get(key, {}), **row.get(key, {})} for key in ("flags", "toolchain")}}
 
 
+def _without_cuda(row: Mapping[str, Any]) -> dict[str, Any]:
+    """What a target with another back end takes over from a CUDA target."""
+    flags = {name: value for name, value in row["flags"].items() if value is False or name not in _NEED_CUDA}
+    return {key: value for key, value in row.items() if key not in ("cuda", "arch", "cupti")} | {"flags": flags}
+
+
 def _resolve(
     name: str,
     rows: Mapping[str, dict[str, Any]],
@@ -165,7 +175,10 @@ def _resolve(
         chain.append(parent)
     row = rows.get(chain[-1], defaults)
     for link in reversed(chain):
-        row = _overlay(row, changes.get(link, {}))
+        change = changes.get(link, {})
+        if row.get("backend") == "cuda" and change.get("backend", "cuda") != "cuda":
+            row = _without_cuda(row)
+        row = _overlay(row, change)
     row.pop("extends", None)
     return row
 

@@ -72,6 +72,8 @@ class Search:
             if found := shutil.which(name, path=self._env.get("PATH", os.defpath)):
                 return Path(found).absolute()
         remedy = f"Install it or load its module, or name its folder as toolchain.{component} of the target."
+        if names == (f"{self._machine}-linux-gnu-g++",):
+            remedy += f" Debian's package is g++-{self._machine}-linux-gnu."
         raise KilnError(f"the site's {component} is not found: there is no program {' or '.join(names)}", remedy)
 
     def _ask(self, *command: str | Path, cwd: Path | None = None) -> str:
