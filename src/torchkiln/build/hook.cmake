@@ -11,6 +11,12 @@ endif()
 ]])
 list(APPEND CMAKE_PROJECT_INCLUDE "${_kiln_third_party}")
 
+# A third-party project may force a launcher of its own into the cache. These variables hide that from all others.
+foreach(_kiln_language C CXX CUDA)
+  set(CMAKE_${_kiln_language}_COMPILER_LAUNCHER "${CMAKE_${_kiln_language}_COMPILER_LAUNCHER}")
+  set(_kiln_${_kiln_language}_launcher "${CMAKE_${_kiln_language}_COMPILER_LAUNCHER}")
+endforeach()
+
 function(_kiln_write_variables)
   set(_kiln_text "")
   get_cmake_property(_kiln_names VARIABLES)
@@ -25,6 +31,9 @@ endfunction()
 
 function(_kiln_finish)
   _kiln_write_variables()
+  foreach(_kiln_language C CXX CUDA)
+    set(CMAKE_${_kiln_language}_COMPILER_LAUNCHER "${_kiln_${_kiln_language}_launcher}" CACHE STRING "" FORCE)
+  endforeach()
   # scikit-build-core cannot stop after configuring, but it can build this.
   add_custom_target(torchkiln_nothing)
   if(TORCHKILN_BATCHES)
