@@ -8,6 +8,7 @@ those stand for the others in proportion to their times in a recorded build, or 
 import argparse
 import os
 import random
+import statistics
 import tempfile
 from bisect import bisect
 from concurrent.futures import ThreadPoolExecutor
@@ -48,6 +49,18 @@ def choose(weights: dict[str, float], saved: dict[str, float], count: int, chanc
     batches = {name: weights[name] + 0.3 * saved[name] for name in by_gain}
     few = max(1, count // 4) if batches else count
     return draw(singles, weights, few, chance) | draw(batches, weights, max(1, count - few), chance)
+
+
+def _totals(rows: list[dict]) -> dict[str, float]:
+    return {way: sum(row[way] * row["stands_for"] for row in rows) for way in ("file_by_file", "batched")}
+
+
+def interval(rows: list[dict], chance: random.Random) -> tuple[float, float]:
+    """Where nine speedups in ten fall when the sample's single files and its batches are each drawn again."""
+    kinds = [[row for row in rows if (row["files"] > 1) == batched] for batched in (False, True)]
+    again = (_totals([row for kind in kinds for row in chance.choices(kind, k=len(kind))]) for _ in range(2000))
+    twentieths = statistics.quantiles((one["file_by_file"] / one["batched"] for one in again), n=20)
+    return round(twentieths[0], 2), round(twentieths[-1], 2)
 
 
 def _cost(command: commands.Command, file: Path, launcher: list[Path], env: dict[str, str]) -> measure.Cost:
@@ -110,12 +123,15 @@ def main(argv: list[str]) -> int:
         root = api.build(ctx, plan, run).build_dir
     with workspace.opened(root) as opened:
         rows = _sample(opened, arguments, _compiling.job_count(plan, run, ctx.cache))
-    totals = {way: round(sum(row[way] * row["stands_for"] for row in rows)) for way in ("file_by_file", "batched")}
+    totals = {way: round(seconds) for way, seconds in _totals(rows).items()}
     speedup = round(totals["file_by_file"] / totals["batched"], 2)
+    low, high = interval(rows, random.Random(arguments.seed))
     if arguments.format == "json":
         about = {"target": plan.target.name, "seed": arguments.seed, "machine": measure.machine()}
-        console.print_json({**about, "sample": rows, "tree_cpu_seconds": totals, "speedup": speedup})
+        figures = {"tree_cpu_seconds": totals, "speedup": speedup, "interval": [low, high]}
+        console.print_json({**about, "sample": rows, **figures})
     else:
         console.print_text(console.table(list(rows[0]), [list(map(str, row.values())) for row in rows]))
         console.print_text(f"speedup {speedup}: about {totals['file_by_file']} CPU seconds against {totals['batched']}")
+        console.print_text(f"90% interval, by resampling: {low} to {high}; more --objects narrow it")
     return 0

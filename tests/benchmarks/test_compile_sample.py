@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from benchmarks.compile import choose
+from benchmarks.compile import choose, interval
 
 # Half of the time is in files left alone. Batches would take from 1.5 to 6 times as long file by file.
 WEIGHTS = {f"object{n}": 5.0 + n % 17 * 6 for n in range(120)}
@@ -25,3 +25,13 @@ def test_seeds_average_to_the_whole_trees_speedup_however_good_the_guesses(guess
 
 def test_a_tree_without_batches_gains_nothing():
     assert speedup({}, {}, 0) == pytest.approx(1)
+
+
+def test_the_interval_is_as_wide_as_the_batches_differ():
+    def of(*gains):
+        rows = [{"files": 9, "batched": 10, "file_by_file": 10 * gain, "stands_for": 3} for gain in gains]
+        return interval(rows, random.Random(0))
+
+    assert of(2, 2, 2, 2) == (2, 2)
+    assert of(1, 1, 3, 3) == (1, 3)
+    assert of(*[1, 3] * 32) == pytest.approx((1.8, 2.2), abs=0.03)

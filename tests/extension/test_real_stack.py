@@ -1,6 +1,7 @@
 """Real torchvision and torchaudio, against the real torch 2.6.0 that TORCHKILN_TESTS_TORCH names."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,8 @@ def test_the_stack_installs_decodes_images_and_runs_its_operators(tmp_path):
         api.extension(api.load(), name, Path(torch), source="mirror", out=tmp_path).wheel
         for name in ("torchvision", "torchaudio")
     ]
-    python = venvs.create(tmp_path / "venv", venvs.find_python("3." + Path(torch).name.split("-cp3")[2].split("-")[0]))
+    minor = re.search(r"-cp3(\d+t?)-(many)?linux", torch)[1]
+    python = venvs.create(tmp_path / "venv", venvs.find_python(f"3.{minor}"))
     venvs.install(python, [torch, *made])
     assert venvs.check(python) == []
     assert process.run([python, "-I", "-c", USE]).stdout.splitlines() == ["[1, 2]", "[1.0, 0.5, 0.25]"]
