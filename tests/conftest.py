@@ -8,8 +8,10 @@ from torchkiln import cli, config
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
-# A shell's background jobs ignore Ctrl-C, and the programs that tests interrupt would inherit that.
+# A shell's background jobs ignore Ctrl-C, and those under nohup SIGHUP. The programs that tests interrupt would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.hookimpl(tryfirst=True)
