@@ -28,12 +28,6 @@ exec {others} "$@"
 """
 
 
-def _script(path: Path, text: str) -> Path:
-    files.write_if_changed(path, text)
-    path.chmod(0o755)
-    return path
-
-
 def _programs(nvcc: str, env: Mapping[str, str]) -> tuple[Path, list[Path]] | None:
     """The folder of nvcc's profile, and the programs of its steps, as nvcc itself tells them."""
     said = process.run([nvcc, "--dryrun", "-E", "-x", "cu", "/dev/null"], env=env, check=False).stderr
@@ -65,9 +59,9 @@ def launcher(workspace: Workspace, env: Mapping[str, str], others: str) -> Path 
     identity = files.digest([files.sha256(path) for path in (step, *programs)])
     for name, program in zip(_STEPS, programs, strict=False):
         command = (sys.executable, "-I", "-S", step, ccache, identity, program, folder / name)
-        _script(folder / name, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+        files._write_script(folder / name, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     link = shlex.quote(str(folder / "nvcc"))
-    return _script(folder / "launcher", _LAUNCHER.format(nvcc=shlex.quote(nvcc), link=link, others=others))
+    return files._write_script(folder / "launcher", _LAUNCHER.format(nvcc=shlex.quote(nvcc), link=link, others=others))
 
 
 def statistics(workspace: Workspace) -> Counter[str]:

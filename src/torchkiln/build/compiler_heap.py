@@ -31,6 +31,4 @@ def launcher(workspace: Workspace, env: Mapping[str, str]) -> Path | None:
     with files.replacing(library) as scratch:
         source = Path(__file__).with_name("huge_pages.c")
         process.run([compiler, "-O2", "-shared", "-fPIC", "-o", scratch, source], env=env)
-    files.write_if_changed(script, _SCRIPT.format(library=shlex.quote(str(library)), malloc=_MALLOC))
-    script.chmod(0o755)
-    return script
+    return files._write_script(script, _SCRIPT.format(library=shlex.quote(str(library)), malloc=_MALLOC))

@@ -89,3 +89,9 @@ def locked(path: Path, what: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _write_script(path: Path, text: str) -> Path:
+    write_if_changed(path, text)
+    path.chmod(0o755)
+    return path

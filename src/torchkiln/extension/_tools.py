@@ -78,8 +78,7 @@ def variables(chain: Toolchain, target: Target, folder: Path) -> dict[str, str]:
 
 
 def _launcher(path: Path, *command: Path) -> str:
-    files.write_if_changed(path, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
-    path.chmod(0o755)
+    files._write_script(path, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     return str(path)
 
 

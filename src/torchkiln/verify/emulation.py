@@ -46,10 +46,7 @@ def install(folder: Path, version: str, requirements: Sequence[str | Path]) -> P
     venvs.install(venvs.find_python(venvs.RUNNING_VERSION), [*options, *requirements])
     root = _lay_system(folder / "root", qemu / _SYSROOT, prefix)
     words = [*command(root), "-E", f"PYTHONPATH={folder / 'site'}", str(prefix / f"bin/python{version}")]
-    script = folder / "bin" / "python"
-    files.write_if_changed(script, f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
-    script.chmod(0o755)
-    return script
+    return files._write_script(folder / "bin" / "python", f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
 
 
 def _lay_system(root: Path, sysroot: Path, prefix: Path) -> Path:
