@@ -3,6 +3,7 @@
 It changes no byte of an object, so it stands behind ccache, where it is no part of a command or a cache key.
 """
 
+import platform
 import re
 import shlex
 from collections.abc import Mapping
@@ -27,8 +28,12 @@ def launcher(workspace: Workspace, env: Mapping[str, str]) -> Path | None:
     compiler = cached_value(workspace.build, "CMAKE_C_COMPILER")
     if not compiler.endswith(_PINNED) or re.search(r"[\s:]", str(workspace.root)):
         return None
-    library, script = workspace.root / "huge-pages.so", workspace.root / "compiler-launcher"
-    with files.replacing(library) as scratch:
-        source = Path(__file__).with_name("huge_pages.c")
-        process.run([compiler, "-O2", "-shared", "-fPIC", "-o", scratch, source], env=env)
-    return files._write_script(script, _SCRIPT.format(library=shlex.quote(str(library)), malloc=_MALLOC))
+    library = ""
+    # A cross compiler cannot make a library that it could load itself.
+    if Path(compiler).name.startswith(f"{platform.machine()}-"):
+        library = str(workspace.root / "huge-pages.so")
+        with files.replacing(Path(library)) as scratch:
+            source = Path(__file__).with_name("huge_pages.c")
+            process.run([compiler, "-O2", "-shared", "-fPIC", "-o", scratch, source], env=env)
+    script = _SCRIPT.format(library=shlex.quote(library), malloc=_MALLOC)
+    return files._write_script(workspace.root / "compiler-launcher", script)
