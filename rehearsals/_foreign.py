@@ -24,6 +24,7 @@ STAND_INS = trees.HERE / "stand_ins"
 MINIATURE = trees.HERE.parent / "tests" / "miniature"
 # Wine 8 cannot run a later one.
 PYTHON = "3.11"
+PYTHON_HEADERS = ("Python_INCLUDE_DIR", "PYTHON_INCLUDE_DIR")
 LLVM = "19"
 HOST = "linux-x86_64"
 _NO_SOURCE = ("USE_FBGEMM", "USE_ITT", "USE_NNPACK", "USE_TENSORPIPE")

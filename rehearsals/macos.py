@@ -60,7 +60,7 @@ def _system() -> _foreign.System:
         "CMAKE_SYSTEM_PROCESSOR": "arm64",
         "CMAKE_SYSTEM_VERSION": "24.0.0",
         "ONNX_CUSTOM_PROTOC_EXECUTABLE": f"{home}/bin/miniature-protoc",
-        "Python_INCLUDE_DIR": f"{home}/python/include/python{_foreign.PYTHON}",
+        **dict.fromkeys(_foreign.PYTHON_HEADERS, f"{home}/python/include/python{_foreign.PYTHON}"),
     }
     env = {"SETUPTOOLS_EXT_SUFFIX": ".cpython-311-darwin.so", "_PYTHON_HOST_PLATFORM": "macosx-14.0-arm64"}
     return _foreign.System(

@@ -101,7 +101,7 @@ def _system(home: Path, python: Path, wine: list[str]) -> _foreign.System:
         "CMAKE_SYSTEM_NAME": "Windows",
         "CMAKE_SYSTEM_PROCESSOR": "AMD64",
         "CMAKE_SYSTEM_VERSION": "10.0.20348",
-        "Python_INCLUDE_DIR": f"{python}/include",
+        **dict.fromkeys(_foreign.PYTHON_HEADERS, f"{python}/include"),
         "Python_LIBRARY": f"{python}/libs/python311.lib",
     }
     env = {"SETUPTOOLS_EXT_SUFFIX": ".cp311-win_amd64.pyd", "_PYTHON_HOST_PLATFORM": "win-amd64"}

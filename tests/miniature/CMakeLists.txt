@@ -78,6 +78,7 @@ endif()
 
 add_library(torch_python SHARED torch/csrc/Module.cpp torch/csrc/cuda/Module.cpp)
 target_link_libraries(torch_python PRIVATE torch Python::Module)
+target_include_directories(torch_python PUBLIC ${PYTHON_INCLUDE_DIR})
 target_compile_definitions(torch_python PRIVATE $<$<BOOL:${USE_CUDA}>:USE_CUDA>)
 
 install(TARGETS ${libraries} LIBRARY DESTINATION lib RUNTIME DESTINATION lib ARCHIVE DESTINATION lib)
