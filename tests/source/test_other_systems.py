@@ -1,4 +1,4 @@
-"""The patches for macOS and Windows, as far as Linux can run them: real CMake code, with LLVM as the compiler."""
+"""The patches for macOS, Windows and Arm, as far as this machine can run them: real code, with cross compilers."""
 
 import re
 
@@ -6,8 +6,9 @@ import pytest
 from support import tools
 from support.small_wheels import write
 
-from torchkiln import config, source
+from torchkiln import api, config, source
 from torchkiln.core import process
+from torchkiln.fetch import conda
 from torchkiln.source import series
 from torchkiln.source.patching import Overlay
 
@@ -120,3 +121,22 @@ add_dependencies(functorch torch_extension_module)
 
     assert b"of_torch" not in import_library("before", "0024")
     assert b"of_torch" in import_library("after", None)
+
+
+def test_xnnpack_compiles_for_arm_with_the_pinned_compiler(tree, tmp_path):
+    pinned = api.plan(api.load(), "linux-aarch64-cuda", api.Overrides(source="mirror")).toolchain
+    gcc = conda.ensure("compiler", pinned.packages["compiler"].specs).path / "bin/aarch64-conda-linux-gnu-gcc"
+    folders = ("XNNPACK/include", "XNNPACK/src", "pthreadpool/include", "FP16/include")
+
+    def errors(file, *flags):
+        words = [gcc, "-fsyntax-only", *(f"-I{tree / 'third_party' / name}" for name in folders), *flags, file]
+        return re.findall(r"error: .*", process.run(words, check=False).stderr)
+
+    kernel = tree / "third_party/XNNPACK/src/u8-vclamp/u8-vclamp-neon-u64.c"
+    assert "incompatible pointer type" in errors(kernel)[0]
+    assert not errors(kernel, *(flag for part in pinned.components for flag in part.flags.get("CMAKE_C_FLAGS", ())))
+
+    name = "third_party/XNNPACK/src/reference/unary-elementwise.cc"
+    (tmp_path / "patched.cc").write_text(patched(tree, "linux-aarch64-cuda", name))
+    assert "static_cast" in errors(tree / name, "-std=c++14")[0]
+    assert not errors(tmp_path / "patched.cc", "-std=c++14")
