@@ -5,22 +5,20 @@ first for the target's architecture, then for both, then for the first again, an
 """
 
 import argparse
-import os
 import random
 import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import measure
+from benchmarks import configured, measure
 from torchkiln import api
-from torchkiln.build import _compiling, compiler_cache, workspace
-from torchkiln.build.ninja import Ninja, cached_value
-from torchkiln.cli import _options, add_format, positive
+from torchkiln.build import _compiling, compiler_cache
+from torchkiln.build.ninja import cached_value
+from torchkiln.cli import positive
 from torchkiln.config import CacheSettings
-from torchkiln.core import console, process
+from torchkiln.core import console
 from torchkiln.errors import UsageError
-from torchkiln.toolchain import environment
 from torchkiln.unity import commands
 
 _GENCODE = re.compile(r"-gencode|arch=compute_\w+,code=\w+")
@@ -53,18 +51,14 @@ def _row(command: commands.Command, first: str, added: str, ccache: str, env: di
     return row
 
 
-def _sample(opened: workspace.Workspace, arguments: argparse.Namespace, first: str, jobs: int) -> list[dict]:
-    env = environment.inherited(os.environ)
-    ninja = Ninja.of(opened.build, env)
-    needed = _compiling.objects(ninja)
-    listed = [one for one in commands.load(opened.build) if one.object in needed and one.source.suffix == ".cu"]
+def _sample(build: configured.Build, arguments: argparse.Namespace, first: str) -> list[dict]:
+    opened = build.workspace
+    listed = [one for one in build.commands.values() if one.source.suffix == ".cu"]
     drawn = random.Random(arguments.seed).sample(listed, min(arguments.objects, len(listed)))
-    console.step("Generating the headers that the sample needs")
-    headers = {f"cmake_object_order_depends_target_{command.target}" for command in drawn}
-    process.run([ninja.program, f"-j{jobs}", *sorted(headers)], cwd=opened.build, env=env)
+    build.generate(drawn)
     ccache = cached_value(opened.build, "CMAKE_CUDA_COMPILER_LAUNCHER")
-    with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(jobs) as pool:
-        env |= compiler_cache.environment(CacheSettings(), opened) | {"CCACHE_DIR": empty}
+    with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(build.jobs) as pool:
+        env = build.env | compiler_cache.environment(CacheSettings(), opened) | {"CCACHE_DIR": empty}
         env = _compiling.with_launchers(CacheSettings(), opened, env)
         return list(pool.map(lambda command: _row(command, first, arguments.add, ccache, env), drawn))
 
@@ -80,18 +74,14 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--add", type=_capability, default="8.0", help="the second architecture; default: 8.0")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--objects", type=positive, default=4, help="how many to draw; default: 4")
-    _options.add_target_options(parser)
-    add_format(parser)
+    configured.add_arguments(parser)
     arguments = parser.parse_args(argv)
     ctx = api.load()
-    plan = api.plan(ctx, "linux-cuda", _options.overrides(arguments))
+    plan = configured.plan(ctx, "linux-cuda", arguments)
     if not re.fullmatch(r"\d+\.\d", first := " ".join(plan.target.arch)) or first == arguments.add:
         raise UsageError(f"the benchmark starts from one other architecture, not from {first}", "Give --arch 9.0.")
-    with tempfile.TemporaryDirectory() as out:
-        run = api.Run(build_dir=arguments.build_dir, out=Path(out), stop_after="configure")
-        root = api.build(ctx, plan, run).build_dir
-    with workspace.opened(root) as opened:
-        rows = _sample(opened, arguments, first, _compiling.job_count(plan, run, ctx.cache))
+    with configured.build(ctx, plan, arguments.build_dir) as build:
+        rows = _sample(build, arguments, first)
     peer = sum(row["peer"] for row in rows)
     shares = {step: round(sum(row[step] for row in rows) / peer, 2) for step in ("first", "both", "back", "other")}
     if arguments.format == "json":

@@ -1,12 +1,12 @@
-"""Compile a random sample of the real tree both ways, with the same compiler and flags and no cache.
+"""Compile a random sample of the real tree both ways, with the same compiler and no cache.
 
-Upstream's way is each file alone. Ours is its batch, if it has one, behind the launcher that builds use.
+Upstream's way is each file alone, without the macro that turns on our patch for compile time. Ours is its batch, if it
+has one, behind the launcher that builds use.
 A quarter of the draws are of files left unbatched. A drawn batch is compiled whole, and some of its files alone:
 those stand for the others in proportion to their times in a recorded build, or else to a guess from their sizes.
 """
 
 import argparse
-import os
 import random
 import statistics
 import tempfile
@@ -15,15 +15,14 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
 
-from benchmarks import measure
+from benchmarks import configured, measure
 from torchkiln import api
-from torchkiln.build import _compiling, backend, compiler_heap, workspace
-from torchkiln.build.ninja import Ninja
-from torchkiln.cli import _options, add_format, positive
-from torchkiln.core import console, process
-from torchkiln.fetch import venvs
-from torchkiln.toolchain import environment
+from torchkiln.build import compiler_heap
+from torchkiln.cli import positive
+from torchkiln.core import console
 from torchkiln.unity import commands, cost
+
+_OUR_FLAGS = ("-DTORCH_FEWER_COPIES",)
 
 
 def draw(sizes: dict[str, float], weights: dict[str, float], count: int, chance: random.Random) -> dict[str, float]:
@@ -63,35 +62,33 @@ def interval(rows: list[dict], chance: random.Random) -> tuple[float, float]:
     return round(twentieths[0], 2), round(twentieths[-1], 2)
 
 
-def _cost(command: commands.Command, file: Path, launcher: list[Path], env: dict[str, str]) -> measure.Cost:
+def _cost(
+    command: commands.Command, file: Path, launcher: list[Path], without: tuple[str, ...], env: dict[str, str]
+) -> measure.Cost:
     with tempfile.TemporaryDirectory() as folder:
-        words = command.words_for(file, Path(folder, "object.o"))
+        words = [word for word in command.words_for(file, Path(folder, "object.o")) if word not in without]
         spent = measure.cost([*launcher, *words], cwd=command.directory, env=env)
     console.info(f"{spent.cpu_seconds:7.1f} s  {file.name}")
     return spent
 
 
-def _sample(opened: workspace.Workspace, arguments: argparse.Namespace, jobs: int) -> list[dict]:
+def _sample(build: configured.Build, arguments: argparse.Namespace) -> list[dict]:
     chance = random.Random(arguments.seed)
-    env = environment.inherited(os.environ) | backend.header_env(venvs.find_python(venvs.RUNNING_VERSION))
-    ninja = Ninja.of(opened.build, env)
-    weights = _compiling.objects(ninja)
-    listed = {command.object: command for command in commands.load(opened.build) if command.object in weights}
-    members = cost.file_by_file(opened.build)
+    weights, listed, env = build.weights, build.commands, build.env
+    members = cost.file_by_file(build.workspace.build)
     saved = {name: max(sum(members[name].values()) - weights[name], 0) for name in listed if len(members[name]) > 1}
     drawn = choose(weights, saved, arguments.objects, chance)
     alone = {name: chance.sample(list(members[name]), min(arguments.files, len(members[name]))) for name in drawn}
 
-    console.step("Generating the sources and headers that the sample needs")
-    needed = {f"cmake_object_order_depends_target_{listed[name].target}" for name in drawn}
-    process.run([ninja.program, f"-j{jobs}", *sorted(needed)], cwd=opened.build, env=env)
-    launcher = list(filter(None, [compiler_heap.launcher(opened, env)]))
-    with ThreadPoolExecutor(jobs) as pool:
+    build.generate(listed[name] for name in drawn)
+    launcher = list(filter(None, [compiler_heap.launcher(build.workspace, env)]))
+    without = () if arguments.equal_flags else _OUR_FLAGS
+    with ThreadPoolExecutor(build.jobs) as pool:
         ours, theirs = {}, {}
         # The two ways take turns, so that a machine whose speed drifts favours neither.
         for name in sorted(drawn, key=lambda name: -weights[name]):
-            ours[name] = pool.submit(_cost, listed[name], listed[name].source, launcher, env)
-            theirs[name] = [pool.submit(_cost, listed[name], file, [], env) for file in alone[name]]
+            ours[name] = pool.submit(_cost, listed[name], listed[name].source, launcher, (), env)
+            theirs[name] = [pool.submit(_cost, listed[name], file, [], without, env) for file in alone[name]]
 
     def row(name: str) -> dict:
         whole, part = (sum(members[name][file] for file in files) for files in (members[name], alone[name]))
@@ -113,16 +110,13 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--objects", type=positive, default=8, help="how many to draw; default: 8")
     parser.add_argument("--files", type=positive, default=3, help="how many of a batch to compile alone; default: 3")
-    _options.add_target_options(parser)
-    add_format(parser)
+    parser.add_argument("--equal-flags", action="store_true", help="give the single files our macro too")
+    configured.add_arguments(parser)
     arguments = parser.parse_args(argv)
     ctx = api.load()
-    plan = api.plan(ctx, arguments.target, _options.overrides(arguments))
-    with tempfile.TemporaryDirectory() as out:
-        run = api.Run(build_dir=arguments.build_dir, out=Path(out), stop_after="configure")
-        root = api.build(ctx, plan, run).build_dir
-    with workspace.opened(root) as opened:
-        rows = _sample(opened, arguments, _compiling.job_count(plan, run, ctx.cache))
+    plan = configured.plan(ctx, arguments.target, arguments)
+    with configured.build(ctx, plan, arguments.build_dir) as build:
+        rows = _sample(build, arguments)
     totals = {way: round(seconds) for way, seconds in _totals(rows).items()}
     speedup = round(totals["file_by_file"] / totals["batched"], 2)
     low, high = interval(rows, random.Random(arguments.seed))

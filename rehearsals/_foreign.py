@@ -120,7 +120,7 @@ def _miniature(system: System, folder: Path) -> Path:
 def _real_tree() -> Path:
     tree = trees.Tree("source.toml")
     tree.show_stand_ins()
-    return archives.made_once(files.cache_dir() / "rehearsals" / f"tree-{tree.key}", tree.assemble)
+    return tree.folder()
 
 
 def _for_this_machine(plan: api.Plan, system: System) -> api.Plan:

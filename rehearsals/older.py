@@ -5,16 +5,15 @@ With `rehearse source --setuptools`, it brackets the shape of the releases from 
 
 from rehearsals import trees
 from torchkiln import cli
-from torchkiln.core import files
-from torchkiln.fetch import archives
 
 # This tree has no source for these, or none of its own time.
-_LEFT_OUT = ("FBGEMM", "ITT", "MKLDNN", "NNPACK", "PYTORCH_QNNPACK", "QNNPACK", "TENSORPIPE", "XNNPACK")
+_LEFT_OUT = ("FBGEMM", "ITT", "KINETO", "MKLDNN", "NNPACK", "PYTORCH_QNNPACK", "QNNPACK", "TENSORPIPE", "XNNPACK")
+OPTIONS = [f"USE_{name}=OFF" for name in _LEFT_OUT]
 
 
 def main(argv: list[str]) -> int:
     tree = trees.Tree("older.toml")
-    folder = archives.made_once(files.cache_dir() / "rehearsals" / f"older-{tree.key}", tree.assemble)
+    folder = tree.folder()
     tree.show_stand_ins()
-    options = ["--stop-after=configure", "--out=dist/rehearsal-older", *(f"--set=USE_{name}=OFF" for name in _LEFT_OUT)]
+    options = ["--stop-after=configure", "--out=dist/rehearsal-older", *(f"--set={option}" for option in OPTIONS)]
     return cli.main(["build", trees.TARGET, f"--source={folder}", *options, *argv])

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from torchkiln import api, config
 from torchkiln.core import console, files
+from torchkiln.fetch import archives
 from torchkiln.source import diffs, mirror, series
 from torchkiln.source.patching import Overlay
 
@@ -47,6 +48,10 @@ class Tree:
         patched = {name: content.data for name, content in overlay.changes.items() if content}
         for name, data in (patched | self._files).items():
             files.write_if_changed(folder / name, data)
+
+    def folder(self) -> Path:
+        """The assembled tree, in the cache."""
+        return archives.made_once(files.cache_dir() / "rehearsals" / f"tree-{self.key}", self.assemble)
 
     def show_stand_ins(self) -> None:
         console.info(console.table(("no source is served for", "stand-in"), list(self.additions.stand_ins.items())))

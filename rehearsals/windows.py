@@ -103,6 +103,8 @@ def _system(home: Path, python: Path, wine: list[str]) -> _foreign.System:
         "CMAKE_SYSTEM_VERSION": "10.0.20348",
         **dict.fromkeys(_foreign.PYTHON_HEADERS, f"{python}/include"),
         "Python_LIBRARY": f"{python}/libs/python311.lib",
+        # gloo adds "/.." to the path of uv.h, which only Windows resolves. A folder beside that file does the same.
+        "uv_HEADER_PATH": f"{home}/libuv/include/uv",
     }
     env = {"SETUPTOOLS_EXT_SUFFIX": ".cp311-win_amd64.pyd", "_PYTHON_HOST_PLATFORM": "win-amd64"}
     return _foreign.System(
@@ -139,7 +141,7 @@ def _lay_out(home: Path, llvm: Path, python: Path) -> None:
 
     libuv = home / "libuv"
     files.write_if_changed(libuv / "include/uv.h", (_foreign.STAND_INS / "uv.h").read_bytes())
-    for folder in ("bin", "lib"):
+    for folder in ("bin", "include/uv", "lib"):
         (libuv / folder).mkdir()
     _run(toolset, libuv, "cl", "/c", "/MD", "/Fouv.obj", _foreign.STAND_INS / "uv.c")
     _run(toolset, libuv, "link", "/dll", "/export:uv_version", "/out:bin/uv.dll", "/implib:lib/uv.lib", "uv.obj")

@@ -1,0 +1,57 @@
+"""A real tree that is configured and not compiled, for the benchmarks that run its commands themselves."""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rehearsals import older, trees
+from torchkiln import api
+from torchkiln.build import _compiling, backend, workspace
+from torchkiln.build.ninja import Ninja
+from torchkiln.cli import _options, add_format
+from torchkiln.core import console, process
+from torchkiln.fetch import venvs
+from torchkiln.toolchain import environment
+from torchkiln.unity import commands
+
+# The rehearsals that have a tree of their own, and the options that it needs.
+_TREES = {"source": [], "older": older.OPTIONS}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--tree", choices=_TREES, help="in place of --source, the tree of the rehearsal of this name")
+    _options.add_target_options(parser)
+    add_format(parser)
+
+
+def plan(ctx: api.Context, target: str, arguments: argparse.Namespace) -> api.Plan:
+    if arguments.tree:
+        arguments.source = str(trees.Tree(f"{arguments.tree}.toml").folder())
+        arguments.set = [*_TREES[arguments.tree], *arguments.set]
+    return api.plan(ctx, target, _options.overrides(arguments))
+
+
+class Build:
+    def __init__(self, opened: workspace.Workspace, jobs: int) -> None:
+        self.workspace, self.jobs = opened, jobs
+        self.env = environment.inherited(os.environ) | backend.header_env(venvs.find_python(venvs.RUNNING_VERSION))
+        self._ninja = Ninja.of(opened.build, self.env)
+        self.weights = _compiling.objects(self._ninja)
+        self.commands = {one.object: one for one in commands.load(opened.build) if one.object in self.weights}
+
+    def generate(self, needed: Iterable[commands.Command]) -> None:
+        console.step("Generating the sources and headers that these objects need")
+        goals = {f"cmake_object_order_depends_target_{command.target}" for command in needed}
+        process.run([self._ninja.program, f"-j{self.jobs}", *sorted(goals)], cwd=self.workspace.build, env=self.env)
+
+
+@contextmanager
+def build(ctx: api.Context, planned: api.Plan, build_dir: Path | None) -> Iterator[Build]:
+    with tempfile.TemporaryDirectory() as out:
+        run = api.Run(build_dir=build_dir, out=Path(out), stop_after="configure")
+        root = api.build(ctx, planned, run).build_dir
+    with workspace.opened(root) as opened:
+        yield Build(opened, _compiling.job_count(planned, run, ctx.cache))
