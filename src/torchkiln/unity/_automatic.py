@@ -61,14 +61,15 @@ def _times(before: Layout, after: Layout) -> dict[str, float]:
 def analyse(tree: Path, release: str, build: Path, facts: Path) -> bool:
     """Find groups for a tree that is configured in `build` without any. False if none are needed.
 
-    The nearest release gives its exclusions and times. Its groups are not taken over: they hold the order in which
-    that release links, and the order in which operators register is part of what makes a group safe.
+    The nearest release gives its exclusions and times, and its include folders, which lead to the headers of features
+    that are off in this build. Its groups are not taken over: they hold the order in which that release links, and the
+    order in which operators register is part of what makes a group safe.
     """
     if find(release, build.parent) or len(commands.load(build)) < FEWEST_SOURCES:
         return False
     console.step(f"Finding unity groups for {release}, which has none stored")
     nearest = _nearest(release)
-    found = pack.extend(Layout(excluded=nearest.excluded), tree, [build], facts)
+    found = pack.extend(Layout(include_dirs=nearest.include_dirs, excluded=nearest.excluded), tree, [build], facts)
     found.seconds = _times(nearest, found)
     layout.save(found, _kept_path(build.parent, release))
     return True
