@@ -2,6 +2,7 @@ import json
 
 import pytest
 from support import miniature
+from support.small_wheels import write
 
 from torchkiln import unity
 from torchkiln.core import process
@@ -100,8 +101,11 @@ def test_a_large_tree_with_nothing_stored_finds_its_own_groups_and_keeps_them(pr
         )
 
     project.torchkiln("build", "linux-cpu", "--build-dir", root, "--stop-after=source")
+    # No command names this header's folder, as its feature is off.
+    write(project.tree, {"third_party/sleef/include/sleef.h": "#pragma once\n"})
+    optional = "#ifdef WITH_SLEEF\n#include <sleef.h>\n#endif\n"
     for number in range(_automatic.FEWEST_SOURCES):
-        (project.tree / NATIVE / f"Filler{number}.cpp").write_text(f"int filler_{number};\n")
+        (project.tree / NATIVE / f"Filler{number}.cpp").write_text(f"{optional}int filler_{number};\n")
     analysed, groups = configure()
     assert analysed
     assert sum(map(len, groups)) > _automatic.FEWEST_SOURCES
