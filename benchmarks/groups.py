@@ -20,7 +20,7 @@ PASSES, FALLS_BACK, FAILS = "passes", "falls back", "fails alone too"
 
 def check(unit: commands.Command, tree: Path, launcher: list[Path], env: dict[str, str]) -> dict:
     def complaint(file: Path) -> str:
-        words = [*launcher, *unit.words_for(file, Path(os.devnull)), "-fsyntax-only"]
+        words = [*launcher, *unit.words_for(file, Path(os.devnull)), "-fsyntax-only", "-fdiagnostics-color=never"]
         done = process.run(words, cwd=Path(unit.directory), env=env, check=False)
         return done.stderr if done.returncode else ""
 

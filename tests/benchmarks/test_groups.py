@@ -20,7 +20,8 @@ def test_a_group_is_told_from_a_file_that_fails_alone(tmp_path, second, result, 
     unit = '#include "../src/a.cpp"\n#include "../src/b.cpp"\n'
     sources = {"src/a.cpp": "static int count;\n", "src/b.cpp": f"{second}\n"}
     write(tmp_path, sources | {"build/batch-x-1.cpp": unit, "build/compile_commands.json": "[]"})
-    command = Command(str(tmp_path / "build"), "g++ -o unit.o -c batch-x-1.cpp", "batch-x-1.cpp", "unit.o")
+    words = "g++ -fdiagnostics-color=always -o unit.o -c batch-x-1.cpp"
+    command = Command(str(tmp_path / "build"), words, "batch-x-1.cpp", "unit.o")
     row = groups.check(command, tmp_path / "src", [], dict(os.environ))
     assert (row["files"], row["result"]) == (2, result)
     assert row["why"].startswith(why)
