@@ -55,6 +55,8 @@ def test_aarch64_is_cross_built_and_runs_under_qemu(project):
     assert project.record("linux-aarch64-cuda").toolchain["gxx_impl_linux-aarch64"] == "14.3.0"
     assert audited["facts"]["gpu_code"] == {"torch/lib/libtorch_cuda.so": {"sass": {"9.0": 1}, "ptx": {"9.0": 1}}}
     assert "cannot be preloaded" not in (project.path / "dist/linux-aarch64-cuda/logs/compile.log").read_text()
-    probed = project.torchkiln("probe", "--only=import")
+    probed = project.torchkiln("probe", "--only=import,compile,cudnn")
     assert "under qemu" in probed.stderr
+    assert "no compiler under emulation" in probed.stdout
+    assert "no GPU under emulation" in probed.stdout
     assert "1 passed" in probed.stdout

@@ -75,7 +75,6 @@ def run(installed: Installation, policy: Policy, device: str, names: Sequence[st
         "cuda": installed.identity.cuda,
         "cupti": policy.cupti,
         "device": device,
-        "emulated": installed.emulated,
         "features": policy.features,
         "timeout": timeout,
     }
@@ -90,12 +89,23 @@ def run(installed: Installation, policy: Policy, device: str, names: Sequence[st
         console.info(f"probe {name}: {verdict.status}")
 
     for name in chosen:
+        # Under emulation, importing torch only to learn this would take minutes.
+        if installed.emulated and name != DEVICE_PROBES.get(device) and (lacking := _hardware_or_tool(name)):
+            verdicts.append(Verdict(name, "not run", f"there is no {lacking} under emulation"))
+            continue
         attempt(name, PROBES[name], toolkit=toolkit.cmake_defines(installed) if name == FIND_PACKAGE else {})
         # Extensions are not to blame for a torch that does not import.
         if name == _IMPORT and verdicts[-1].status != "failed":
             for extension in _extensions.installed(installed.identity.search):
                 attempt(f"{_IMPORT} {extension.name}", "extensions.imports", **msgspec.structs.asdict(extension))
     return Report(installed.name, verdicts)
+
+
+def _hardware_or_tool(name: str) -> str | None:
+    """What the probe needs beside torch."""
+    if name in ("compile", "extension", FIND_PACKAGE):
+        return "compiler"
+    return "GPU" if PROBES[name].startswith("devices.") else None
 
 
 def _pip_check(installed: Installation) -> Verdict:

@@ -36,7 +36,7 @@ int main() {
 
 
 def extension(settings: Settings) -> str:
-    need_programs(settings, "ninja")
+    need_programs("ninja")
     from torch.utils import cpp_extension
 
     Path("twice.cpp").write_text(_EXTENSION, encoding="utf-8")
@@ -65,7 +65,7 @@ def _moved_prefix() -> Path:
 
 
 def find_package(settings: Settings) -> str:
-    need_programs(settings, "cmake", "ninja")
+    need_programs("cmake", "ninja")
     if settings["cuda"] and not settings["toolkit"]:
         raise NotRun(f"CMake needs a CUDA {settings['cuda']} toolkit for this build; set CUDA_HOME")
     prefix = _moved_prefix()

@@ -118,7 +118,7 @@ def training(settings: Settings) -> str:
 def compiled(settings: Settings) -> str:
     if not hasattr(torch, "compile"):
         raise NotRun("this release has no torch.compile")
-    need_programs(settings)
+    need_programs()
 
     def function(values: torch.Tensor) -> torch.Tensor:
         return (values.sin() + 1).relu().sum(0)

@@ -42,10 +42,8 @@ def run(command: Sequence[str], env: Mapping[str, str] | None = None, name: str 
     return output
 
 
-def need_programs(settings: Settings, *names: str) -> None:
+def need_programs(*names: str) -> None:
     """A C++ compiler, and `names`."""
-    if settings["emulated"]:
-        raise NotRun("there is no compiler under emulation")
     compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
     for name in (compiler, *names):
         if not shutil.which(name):

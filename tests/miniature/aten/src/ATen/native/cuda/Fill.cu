@@ -1,5 +1,10 @@
 #include <c10/Export.h>
 
+// Every kernel of upstream's includes this. It takes seconds, so here only the cross build does.
+#ifdef __aarch64__
+#include <thrust/complex.h>
+#endif
+
 namespace at::cuda {
 __global__ void fill_kernel(float* values, float value) { values[threadIdx.x] = value; }
 
