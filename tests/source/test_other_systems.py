@@ -1,12 +1,14 @@
 """The patches for macOS, Windows and Arm, as far as this machine can run them: real code, with cross compilers."""
 
 import re
+from pathlib import Path
 
 import pytest
 from support import tools
 from support.small_wheels import write
 
 from torchkiln import api, config, source
+from torchkiln.build import configure
 from torchkiln.core import process
 from torchkiln.fetch import conda
 from torchkiln.source import series
@@ -140,3 +142,19 @@ def test_xnnpack_compiles_for_arm_with_the_pinned_compiler(tree, tmp_path):
     (tmp_path / "patched.cc").write_text(patched(tree, "linux-aarch64-cuda", name))
     assert "static_cast" in errors(tree / name, "-std=c++14")[0]
     assert not errors(tmp_path / "patched.cc", "-std=c++14")
+
+
+def test_shared_inline_functions_do_not_come_from_the_kernels_for_sve(tmp_path):
+    code = "inline int compiled_for() {{ return {}; }}\nint {}() {{ return compiled_for(); }}\n"
+    files = {
+        "CMakeLists.txt": f"{START}add_executable(torch_cpu Add.cpp.SVE256.cpp Add.cpp.DEFAULT.cpp)\n",
+        "Add.cpp.SVE256.cpp": code.format(9, "with_sve"),
+        "Add.cpp.DEFAULT.cpp": code.format(8, "main"),
+    }
+
+    def version(name, *defines):
+        assert build(tmp_path / name, files, *defines) is None
+        return process.run([tmp_path / name / "build/torch_cpu"], check=False).returncode
+
+    assert version("upstream") == 9
+    assert version("ours", f"-DCMAKE_PROJECT_Torch_INCLUDE={Path(configure.__file__).with_name('hook.cmake')}") == 8

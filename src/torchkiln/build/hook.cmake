@@ -29,8 +29,23 @@ function(_kiln_write_variables)
   file(WRITE "${CMAKE_BINARY_DIR}/torchkiln-variables.txt" "${_kiln_text}")
 endfunction()
 
+# Of the copies of an inline function, a linker keeps the first. Upstream lists its kernels for AVX last for that reason,
+# and not those for SVE, whose copies would then stop every Arm processor that lacks their instructions.
+function(_kiln_link_sve_last)
+  get_target_property(_kiln_others torch_cpu SOURCES)
+  set(_kiln_sve "${_kiln_others}")
+  list(FILTER _kiln_sve INCLUDE REGEX "\\.SVE[0-9]*\\.cpp$")
+  if(_kiln_sve)
+    list(REMOVE_ITEM _kiln_others ${_kiln_sve})
+    set_property(TARGET torch_cpu PROPERTY SOURCES "${_kiln_others};${_kiln_sve}")
+  endif()
+endfunction()
+
 function(_kiln_finish)
   _kiln_write_variables()
+  if(TARGET torch_cpu)
+    _kiln_link_sve_last()
+  endif()
   foreach(_kiln_language C CXX CUDA)
     set(CMAKE_${_kiln_language}_COMPILER_LAUNCHER "${_kiln_${_kiln_language}_launcher}" CACHE STRING "" FORCE)
   endforeach()
