@@ -28,7 +28,7 @@ def chain(values):
 
 leaf = torch.randn(4, requires_grad=True)
 small = torch.nn.Sequential(*(layer for _ in range(20) for layer in (torch.nn.Linear(8, 8), torch.nn.ReLU()))).eval()
-row = torch.randn(1, 8)
+row, heads = torch.randn(1, 8), torch.randn(1, 4, 256, 64)
 traced, scripted = torch.jit.trace(small, row), torch.jit.script(small)
 
 CASES = {
@@ -43,6 +43,7 @@ CASES = {
     "softmax": lambda: square.softmax(1),
     "sort": vector.sort,
     "matmul": lambda: square @ square,
+    "attention": lambda: torch.nn.functional.scaled_dot_product_attention(heads, heads, heads),
     "conv2d": lambda: torch.conv2d(images, weight),
     "training step": training_step,
 }
