@@ -7,6 +7,7 @@ import sys
 import pytest
 from support import miniature
 
+from torchkiln.build.ninja import cached_value
 from torchkiln.core import files, process
 from torchkiln.fetch import venvs
 
@@ -54,7 +55,9 @@ def test_aarch64_is_cross_built_and_runs_under_qemu(project):
     assert project.wheels("linux-aarch64-cuda")[0].name.endswith("-manylinux_2_28_aarch64.whl")
     assert project.record("linux-aarch64-cuda").toolchain["gxx_impl_linux-aarch64"] == "14.3.0"
     assert audited["facts"]["gpu_code"] == {"torch/lib/libtorch_cuda.so": {"sass": {"9.0": 1}, "ptx": {"9.0": 1}}}
-    assert "cannot be preloaded" not in (project.path / "dist/linux-aarch64-cuda/logs/compile.log").read_text()
+    (launcher,) = project.path.with_name("builds").glob("*/compiler-launcher")
+    compiler = cached_value(launcher.with_name("build"), "CMAKE_CXX_COMPILER")
+    assert not process.run([launcher, compiler, "--version"]).stderr  # The loader would complain of an Arm library.
     probed = project.torchkiln("probe", "--only=import,compile,cudnn")
     assert "under qemu" in probed.stderr
     assert "no compiler under emulation" in probed.stdout
