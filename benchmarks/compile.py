@@ -17,7 +17,6 @@ from pathlib import Path
 
 from benchmarks import configured, measure
 from torchkiln import api
-from torchkiln.build import compiler_heap
 from torchkiln.cli import positive
 from torchkiln.core import console
 from torchkiln.unity import commands, cost
@@ -81,7 +80,7 @@ def _sample(build: configured.Build, arguments: argparse.Namespace) -> list[dict
     alone = {name: chance.sample(list(members[name]), min(arguments.files, len(members[name]))) for name in drawn}
 
     build.generate(listed[name] for name in drawn)
-    launcher = list(filter(None, [compiler_heap.launcher(build.workspace, env)]))
+    launcher = build.launcher()
     without = () if arguments.equal_flags else _OUR_FLAGS
     with ThreadPoolExecutor(build.jobs) as pool:
         ours, theirs = {}, {}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rehearsals import older, trees
 from torchkiln import api
-from torchkiln.build import _compiling, backend, workspace
+from torchkiln.build import _compiling, backend, compiler_heap, workspace
 from torchkiln.build.ninja import Ninja
 from torchkiln.cli import _options, add_format
 from torchkiln.core import console, process
@@ -41,6 +41,10 @@ class Build:
         self._ninja = Ninja.of(opened.build, self.env)
         self.weights = _compiling.objects(self._ninja)
         self.commands = {one.object: one for one in commands.load(opened.build) if one.object in self.weights}
+
+    def launcher(self) -> list[Path]:
+        """The words that a build puts before the compiler."""
+        return list(filter(None, [compiler_heap.launcher(self.workspace, self.env)]))
 
     def generate(self, needed: Iterable[commands.Command]) -> None:
         console.step("Generating the sources and headers that these objects need")

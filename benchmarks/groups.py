@@ -10,7 +10,6 @@ from pathlib import Path
 
 from benchmarks import configured
 from torchkiln import api
-from torchkiln.build import compiler_heap
 from torchkiln.core import console, process
 from torchkiln.toolchain import failures
 from torchkiln.unity import commands, refusals, units
@@ -43,7 +42,7 @@ def main(argv: list[str]) -> int:
     with configured.build(ctx, configured.plan(ctx, "linux-cpu", arguments), arguments.build_dir) as build:
         groups = [one for one in build.commands.values() if units.sources_of(one.source) != [one.source]]
         build.generate(groups)
-        launcher = list(filter(None, [compiler_heap.launcher(build.workspace, build.env)]))
+        launcher = build.launcher()
         with ThreadPoolExecutor(build.jobs) as pool:
             rows = list(pool.map(lambda unit: check(unit, build.workspace.source, launcher, build.env), groups))
     counts = {result: sum(row["result"] == result for row in rows) for result in (PASSES, FALLS_BACK, FAILS)}
