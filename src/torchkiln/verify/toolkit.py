@@ -26,7 +26,7 @@ def _on_this_machine(version: str) -> cuda.Toolkit | None:
 def cmake_defines(installed: Installation) -> dict[str, str]:
     """Empty if no toolkit is needed or to be had. One is installed only for a wheel, which needs a network anyway."""
     version, host = installed.identity.cuda, config.load().host()
-    if not version or not host or installed.emulated:
+    if not version or not host:
         return {}
     found = _on_this_machine(version)
     if found is None and installed.artifact and numbers(version) >= (12, 0):
