@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import configured, measure
-from torchkiln import api
 from torchkiln.build import _compiling, compiler_cache
 from torchkiln.build.ninja import cached_value
 from torchkiln.cli import positive
@@ -76,8 +75,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--objects", type=positive, default=4, help="how many to draw; default: 4")
     configured.add_arguments(parser)
     arguments = parser.parse_args(argv)
-    ctx = api.load()
-    plan = configured.plan(ctx, "linux-cuda", arguments)
+    ctx, plan = configured.plan("linux-cuda", arguments)
     if not re.fullmatch(r"\d+\.\d", first := " ".join(plan.target.arch)) or first == arguments.add:
         raise UsageError(f"the benchmark starts from one other architecture, not from {first}", "Give --arch 9.0.")
     with configured.build(ctx, plan, arguments.build_dir) as build:

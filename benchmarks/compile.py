@@ -16,7 +16,6 @@ from itertools import accumulate
 from pathlib import Path
 
 from benchmarks import configured, measure
-from torchkiln import api
 from torchkiln.cli import positive
 from torchkiln.core import console
 from torchkiln.unity import commands, cost
@@ -112,8 +111,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--equal-flags", action="store_true", help="give the single files our macro too")
     configured.add_arguments(parser)
     arguments = parser.parse_args(argv)
-    ctx = api.load()
-    plan = configured.plan(ctx, arguments.target, arguments)
+    ctx, plan = configured.plan(arguments.target, arguments)
     with configured.build(ctx, plan, arguments.build_dir) as build:
         rows = _sample(build, arguments)
     totals = {way: round(seconds) for way, seconds in _totals(rows).items()}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rehearsals import older, trees
+from rehearsals import older, source, trees
 from torchkiln import api
 from torchkiln.build import _compiling, backend, compiler_heap, workspace
 from torchkiln.build.ninja import Ninja
@@ -17,8 +17,7 @@ from torchkiln.fetch import venvs
 from torchkiln.toolchain import environment
 from torchkiln.unity import commands
 
-# The rehearsals that have a tree of their own, and the options that it needs.
-_TREES = {"source": [], "older": older.OPTIONS}
+_TREES = ("source", "older")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_format(parser)
 
 
-def plan(ctx: api.Context, target: str, arguments: argparse.Namespace) -> api.Plan:
-    if arguments.tree:
-        arguments.source = str(trees.Tree(f"{arguments.tree}.toml").folder())
-        arguments.set = [*_TREES[arguments.tree], *arguments.set]
-    return api.plan(ctx, target, _options.overrides(arguments))
+def plan(target: str, arguments: argparse.Namespace) -> tuple[api.Context, api.Plan]:
+    if arguments.tree == "source":
+        arguments.source, arguments.ref = "submodule", source.serve(trees.Tree("source.toml"))
+    elif arguments.tree == "older":
+        arguments.source = str(trees.Tree("older.toml").folder())
+        arguments.set = [*older.OPTIONS, *arguments.set]
+    ctx = api.load()  # Only now, as it keeps a copy of the environment.
+    return ctx, api.plan(ctx, target, _options.overrides(arguments))
 
 
 class Build:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import configured
-from torchkiln import api
 from torchkiln.core import console, process
 from torchkiln.toolchain import failures
 from torchkiln.unity import commands, refusals, units
@@ -38,8 +37,7 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="nox -s bench -- groups", description=__doc__)
     configured.add_arguments(parser)
     arguments = parser.parse_args(argv)
-    ctx = api.load()
-    with configured.build(ctx, configured.plan(ctx, "linux-cpu", arguments), arguments.build_dir) as build:
+    with configured.build(*configured.plan("linux-cpu", arguments), arguments.build_dir) as build:
         groups = [one for one in build.commands.values() if units.sources_of(one.source) != [one.source]]
         build.generate(groups)
         launcher = build.launcher()

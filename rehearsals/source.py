@@ -34,6 +34,13 @@ def _check_graph(build: Path, *, compiled: bool) -> None:
     console.step(f"Every generated file waits for its generator{', and every object for its headers' * compiled}")
 
 
+def serve(tree: trees.Tree) -> str:
+    """Point this process's builds at a local remote that holds `tree`. The result is the commit to build."""
+    repository = remote.ensure(tree)
+    os.environ.update(remote.ALLOW_LOCAL_SUBMODULES | {REMOTE_VARIABLE: repository.as_uri()})
+    return remote.git(repository, "rev-parse", "HEAD")
+
+
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="nox -s rehearse -- source", description=__doc__, allow_abbrev=False)
     parser.add_argument("--build-dir", type=Path, metavar="DIR")
@@ -46,12 +53,11 @@ def main(argv: list[str]) -> int:
     own.out = (own.out or Path("dist", name)).absolute()
 
     tree = trees.Tree("source.toml")
-    repository = remote.ensure(tree)
+    commit = serve(tree)
     tree.show_stand_ins()
-    os.environ.update(remote.ALLOW_LOCAL_SUBMODULES | {REMOTE_VARIABLE: repository.as_uri()})
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch if own.setuptools else "."):
         files.write_if_changed(Path(scratch, "patches/2.6/series"), _WITHOUT_SCIKIT_BUILD)
-        return _rehearse(own, [f"--ref={remote.git(repository, 'rev-parse', 'HEAD')}", *others])
+        return _rehearse(own, [f"--ref={commit}", *others])
 
 
 def _rehearse(own: argparse.Namespace, others: list[str]) -> int:
