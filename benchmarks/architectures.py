@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import configured, measure
-from torchkiln.build import _compiling, compiler_cache
+from torchkiln.build import _compiling
 from torchkiln.build.ninja import cached_value
 from torchkiln.cli import positive
 from torchkiln.config import CacheSettings
@@ -57,7 +57,7 @@ def _sample(build: configured.Build, arguments: argparse.Namespace, first: str) 
     build.generate(drawn)
     ccache = cached_value(opened.build, "CMAKE_CUDA_COMPILER_LAUNCHER")
     with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(build.jobs) as pool:
-        env = build.env | compiler_cache.environment(CacheSettings(), opened) | {"CCACHE_DIR": empty}
+        env = build.env | {"CCACHE_DIR": empty, "CCACHE_REMOTE_STORAGE": ""}
         env = _compiling.with_launchers(CacheSettings(), opened, env)
         return list(pool.map(lambda command: _row(command, first, arguments.add, ccache, env), drawn))
 

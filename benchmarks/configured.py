@@ -9,9 +9,10 @@ from pathlib import Path
 
 from rehearsals import older, source, trees
 from torchkiln import api
-from torchkiln.build import _compiling, backend, compiler_heap, workspace
+from torchkiln.build import _compiling, backend, compiler_cache, compiler_heap, workspace
 from torchkiln.build.ninja import Ninja
 from torchkiln.cli import _options, add_format
+from torchkiln.config import CacheSettings
 from torchkiln.core import console, process
 from torchkiln.fetch import venvs
 from torchkiln.toolchain import environment
@@ -37,9 +38,10 @@ def plan(target: str, arguments: argparse.Namespace) -> tuple[api.Context, api.P
 
 
 class Build:
-    def __init__(self, opened: workspace.Workspace, jobs: int) -> None:
+    def __init__(self, opened: workspace.Workspace, cache: CacheSettings, jobs: int) -> None:
         self.workspace, self.jobs = opened, jobs
         self.env = environment.inherited(os.environ) | backend.header_env(venvs.find_python(venvs.RUNNING_VERSION))
+        self.env |= compiler_cache.environment(cache, opened)
         self._ninja = Ninja.of(opened.build, self.env)
         self.weights = _compiling.objects(self._ninja)
         self.commands = {one.object: one for one in commands.load(opened.build) if one.object in self.weights}
@@ -60,4 +62,4 @@ def build(ctx: api.Context, planned: api.Plan, build_dir: Path | None) -> Iterat
         run = api.Run(build_dir=build_dir, out=Path(out), stop_after="configure")
         root = api.build(ctx, planned, run).build_dir
     with workspace.opened(root) as opened:
-        yield Build(opened, _compiling.job_count(planned, run, ctx.cache))
+        yield Build(opened, ctx.cache, _compiling.job_count(planned, run, ctx.cache))
