@@ -8,6 +8,7 @@ from support.small_wheels import write
 from torchkiln.core import process
 from torchkiln.unity import pack
 from torchkiln.unity.clashes import Analysis
+from torchkiln.unity.layout import Batch, Layout
 from torchkiln.unity.scan import scan
 from torchkiln.unity.tree import Tree
 
@@ -73,6 +74,23 @@ def test_a_kernel_stays_behind_the_registration_of_its_class(tmp_path, argument,
     analysis = Analysis(Tree(tmp_path, [], tmp_path / "cache"), list(sources))
     candidates = [pack.Candidate(name, "", "torch_cpu", "-O2" if name == "b.cpp" else "") for name in sources]
     assert [members for _, members in pack._Packer(analysis, {}).pack(candidates)] == batches
+
+
+def test_sources_that_onednn_changes_share_a_group_only_with_each_other(tmp_path):
+    switched = "#if AT_MKLDNN_ENABLED()\nint {};\n#endif\n"
+    sources = {"a.cpp": "int a;\n", "b.cpp": switched.format("b"), "c.cpp": "int c;\n", "d.cpp": switched.format("d")}
+    sources["e.cpp"] = switched.format("e") + "TORCH_LIBRARY(e, m) {}\n"
+    write(tmp_path, sources)
+    analysis = Analysis(Tree(tmp_path, [], tmp_path / "cache"), list(sources))
+    packed = pack._Packer(analysis, {}).pack([pack.Candidate(name, "", "torch_cpu", "") for name in sources])
+    assert [members for _, members in packed] == [["a.cpp", "c.cpp", "e.cpp"], ["b.cpp", "d.cpp"]]
+
+
+def test_groups_keep_the_sources_that_only_another_tree_has(tmp_path):
+    write(tmp_path, {"a.cpp": "static int x;\n", "b.cpp": "static int x;\n"})
+    stored = [Batch("dnnl-1", ["dnnl/a.cpp", "dnnl/b.cpp"]), Batch("mixed-1", ["a.cpp", "other.cpp", "b.cpp"])]
+    after = pack.extend(Layout(batches=stored), tmp_path, [], tmp_path / "cache")
+    assert after.batches == [stored[0], Batch("mixed-1", ["a.cpp", "other.cpp"])]
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ _REGISTRARS = frozenset({"RegisterOperators", "TORCH_LIBRARY", "TORCH_LIBRARY_FR
 # Registering a kernel aborts the import if a custom class in its signature is not registered yet.
 _CLASS_USER = frozenset({"TORCH_LIBRARY_IMPL", "intrusive_ptr"})
 _CLASS_REGISTRARS = frozenset({"class_", "selective_class_"})
+# Switching oneDNN changes the few sources that test this, so they have groups of their own and the others stay cached.
+_SWITCH = "AT_MKLDNN_ENABLED"
 # A linker takes an archive's objects whole, and a program has one entry point.
 _ENTRY_POINTS = frozenset({"main"})
 
@@ -104,6 +106,12 @@ class _Packer:
     def _registers(self, source: str) -> bool:
         return not _REGISTRARS.isdisjoint(self.analysis.sources[source].words)
 
+    def _apart(self, source: str) -> bool:
+        """A source that has a place to keep in the link would start a new group each time, so it is left out."""
+        facts = self.analysis.sources[source]
+        ordered = _CLASS_USER.issubset(facts.words) or not _CLASS_REGISTRARS.isdisjoint(facts.words)
+        return _SWITCH in facts.tested and not (ordered or self._registers(source))
+
     def _fits(self, batch: list[str], source: str) -> bool:
         limits = [limit for member in (*batch, source) if (limit := limit_of(member))]
         size = sum(self.analysis.sources[member].size for member in (*batch, source))
@@ -125,11 +133,11 @@ class _Packer:
     def pack(self, candidates: Sequence[Candidate]) -> list[tuple[Candidate, list[str]]]:
         """First fit, over one target's sources in link order. A batch is linked where its first file was."""
         batches: list[tuple[Candidate, list[str]]] = []
-        by_kind: dict[tuple[str, str, str], list[int]] = defaultdict(list)
+        by_kind: dict[tuple[str, str, str, bool], list[int]] = defaultdict(list)
         last_registrar = after_classes = 0
         for candidate in candidates:
             source = candidate.source
-            kind = (candidate.flags, candidate.copies, PurePosixPath(source).suffix)
+            kind = (candidate.flags, candidate.copies, PurePosixPath(source).suffix, self._apart(source))
             words = self.analysis.sources[source].words
             start = last_registrar if self._registers(source) else 0
             if _CLASS_USER.issubset(words):
@@ -170,6 +178,8 @@ def extend(layout: Layout, root: Path, build_dirs: Sequence[Path], cache: Path) 
     for batch in layout.batches:
         kept, refused = admitted(analysis, layout, batch)
         result.clashes.update(refused)
+        # What this tree lacks may be in another of the same release, as oneDNN's source is.
+        kept = [source for source in batch.sources if source in kept or not tree.has(source)]
         if len(kept) > 1:
             result.batches.append(Batch(batch.name, kept, batch.copies))
     placed = {(source, batch.copies) for batch in result.batches for source in batch.sources}
