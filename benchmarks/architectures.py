@@ -2,6 +2,9 @@
 
 The peer is plain nvcc, for the added architecture alone. Ours goes through ccache as a build does, with an empty cache:
 first for the target's architecture, then for both, then for the first again, and last for the added one alone.
+
+An object that includes CUB's device-wide algorithms is compiled again for every architecture, and the others are not.
+So a third of the draws are of the first kind, and each kind counts by its share of the tree's expected time.
 """
 
 import argparse
@@ -16,10 +19,11 @@ from torchkiln.build import _compiling
 from torchkiln.build.ninja import cached_value
 from torchkiln.cli import positive
 from torchkiln.config import CacheSettings
-from torchkiln.core import console
+from torchkiln.core import console, process
 from torchkiln.errors import UsageError
 from torchkiln.unity import commands
 
+_READS_THE_LIST = "cub/util_device.cuh"
 _GENCODE = re.compile(r"-gencode|arch=compute_\w+,code=\w+")
 
 
@@ -50,16 +54,40 @@ def _row(command: commands.Command, first: str, added: str, ccache: str, env: di
     return row
 
 
+def _has_cub(command: commands.Command, env: dict[str, str]) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        headers = Path(folder, "headers.d")
+        words = [word for word in command.words_for(command.source, headers) if word != "-c"]
+        process.run([*words, "-M"], cwd=Path(command.directory), env=env)
+        return _READS_THE_LIST in headers.read_text()
+
+
+def shares(rows: list[dict]) -> dict[str, float]:
+    """Each step's time over the peer's. A row's `part` is the share of the tree that objects of its kind take."""
+    kinds = [kind for cub in (False, True) if (kind := [row for row in rows if row["cub"] == cub])]
+
+    def share(kind: list[dict], step: str) -> float:
+        return kind[0]["part"] * sum(row[step] for row in kind) / sum(row["peer"] for row in kind)
+
+    return {step: round(sum(share(kind, step) for kind in kinds), 2) for step in ("first", "both", "back", "other")}
+
+
 def _sample(build: configured.Build, arguments: argparse.Namespace, first: str) -> list[dict]:
     opened = build.workspace
     listed = [one for one in build.commands.values() if one.source.suffix == ".cu"]
-    drawn = random.Random(arguments.seed).sample(listed, min(arguments.objects, len(listed)))
-    build.generate(drawn)
+    build.generate(listed)
+    with ThreadPoolExecutor(build.jobs) as pool:
+        has_cub = dict(zip(listed, pool.map(lambda one: _has_cub(one, build.env), listed), strict=True))
+    chance, few, drawn = random.Random(arguments.seed), max(1, arguments.objects // 3), {}
+    for cub, count in ((True, few), (False, max(1, arguments.objects - few))):
+        kind = [one for one in listed if has_cub[one] == cub]
+        part = sum(build.weights[one.object] for one in kind) / sum(build.weights[one.object] for one in listed)
+        drawn |= {one: {"cub": cub, "part": round(part, 3)} for one in chance.sample(kind, min(count, len(kind)))}
     ccache = cached_value(opened.build, "CMAKE_CUDA_COMPILER_LAUNCHER")
     with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(build.jobs) as pool:
         env = build.env | {"CCACHE_DIR": empty, "CCACHE_REMOTE_STORAGE": ""}
         env = _compiling.with_launchers(CacheSettings(), opened, env)
-        return list(pool.map(lambda command: _row(command, first, arguments.add, ccache, env), drawn))
+        return list(pool.map(lambda one: _row(one, first, arguments.add, ccache, env) | drawn[one], drawn))
 
 
 def _capability(text: str) -> str:
@@ -72,7 +100,7 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="nox -s bench -- architectures", description=__doc__)
     parser.add_argument("--add", type=_capability, default="8.0", help="the second architecture; default: 8.0")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--objects", type=positive, default=4, help="how many to draw; default: 4")
+    parser.add_argument("--objects", type=positive, default=6, help="how many to draw; default: 6")
     configured.add_arguments(parser)
     arguments = parser.parse_args(argv)
     ctx, plan = configured.plan("linux-cuda", arguments)
@@ -80,11 +108,10 @@ def main(argv: list[str]) -> int:
         raise UsageError(f"the benchmark starts from one other architecture, not from {first}", "Give --arch 9.0.")
     with configured.build(ctx, plan, arguments.build_dir) as build:
         rows = _sample(build, arguments, first)
-    peer = sum(row["peer"] for row in rows)
-    shares = {step: round(sum(row[step] for row in rows) / peer, 2) for step in ("first", "both", "back", "other")}
+    found = shares(rows)
     if arguments.format == "json":
-        console.print_json({"seed": arguments.seed, "machine": measure.machine(), "sample": rows, "shares": shares})
+        console.print_json({"seed": arguments.seed, "machine": measure.machine(), "sample": rows, "shares": found})
     else:
         console.print_text(console.table(list(rows[0]), [list(map(str, row.values())) for row in rows]))
-        console.print_text(f"of the peer's CPU time: {', '.join(f'{step} {share}' for step, share in shares.items())}")
+        console.print_text(f"of the peer's CPU time: {', '.join(f'{step} {share}' for step, share in found.items())}")
     return 0

@@ -18,7 +18,8 @@ from pathlib import Path
 from benchmarks import configured, measure
 from torchkiln.cli import positive
 from torchkiln.core import console
-from torchkiln.unity import commands, cost
+from torchkiln.errors import KilnError
+from torchkiln.unity import commands, cost, units
 
 _OUR_FLAGS = ("-DTORCH_FEWER_COPIES",)
 
@@ -65,7 +66,12 @@ def _cost(
 ) -> measure.Cost:
     with tempfile.TemporaryDirectory() as folder:
         words = [word for word in command.words_for(file, Path(folder, "object.o")) if word not in without]
-        spent = measure.cost([*launcher, *words], cwd=command.directory, env=env)
+        try:
+            spent = measure.cost([*launcher, *words], cwd=command.directory, env=env)
+        except KilnError as problem:
+            if units.sources_of(file) != [file]:
+                problem.remedy = "A build would part this group. `bench groups` does so, with the same options."
+            raise
     console.info(f"{spent.cpu_seconds:7.1f} s  {file.name}")
     return spent
 

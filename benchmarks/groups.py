@@ -1,12 +1,15 @@
 """Give every unity group of a configured tree to the compiler's front end, which takes a fraction of a build's time.
 
 A refused group falls back if the file at fault passes alone, since a build then takes that file out and goes on.
+Such files are stored with the build, as a build stores them, so a second run checks the groups without them.
 """
 
 import argparse
-import os
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from benchmarks import configured
 from torchkiln.core import console, process
@@ -17,18 +20,14 @@ PASSES, FALLS_BACK, FAILS = "passes", "falls back", "fails alone too"
 
 
 def check(unit: commands.Command, tree: Path, launcher: list[Path], env: dict[str, str]) -> dict:
-    def complaint(file: Path) -> str:
-        words = [*launcher, *unit.words_for(file, Path(os.devnull)), "-fsyntax-only", "-fdiagnostics-color=never"]
-        done = process.run(words, cwd=Path(unit.directory), env=env, check=False)
-        return done.stderr if done.returncode else ""
-
-    members = refusals._members(unit, tree)
-    row = {"group": unit.source.name, "files": len(members), "result": PASSES, "why": ""}
-    if said := complaint(unit.source):
-        suspect = next(iter(refusals.suspects(said, members) or members))
-        alone = complaint(tree / suspect)
-        why = failures.first_error(alone or said).partition("\n")[0].partition("error: ")[2]
-        row |= {"result": FAILS if alone else FALLS_BACK, "why": f"{suspect}: {why}"}
+    words = [*map(str, launcher), *unit.words(), "-fsyntax-only", "-fdiagnostics-color=never"]
+    row = {"group": unit.source.name, "files": len(units.sources_of(unit.source)), "result": PASSES, "why": ""}
+    done = process.run(words, cwd=Path(unit.directory), env=env, check=False)
+    if done.returncode:
+        refused = refusals._at_fault(replace(unit, command=shlex.join(words)), done.stderr, tree, env)
+        why = "; ".join(f"{source}: {why}" for source, why in refused.items())
+        row |= {"result": FALLS_BACK if refused else FAILS, "refused": refused}
+        row["why"] = why or failures.first_error(done.stderr).partition("\n")[0]
     console.info(f"{row['group']} {row['result']} {row['why']}")
     return row
 
@@ -43,6 +42,8 @@ def main(argv: list[str]) -> int:
         launcher = build.launcher()
         with ThreadPoolExecutor(build.jobs) as pool:
             rows = list(pool.map(lambda unit: check(unit, build.workspace.source, launcher, build.env), groups))
+        for row in rows:
+            refusals._remember(build.workspace.root, row.get("refused", {}))
     counts = {result: sum(row["result"] == result for row in rows) for result in (PASSES, FALLS_BACK, FAILS)}
     if arguments.format == "json":
         console.print_json({"groups": rows, "counts": counts})

@@ -12,8 +12,8 @@ from torchkiln.unity.commands import Command
     ("second", "result", "why"),
     [
         ("static int other;", groups.PASSES, ""),
-        ("static int count;", groups.FALLS_BACK, "b.cpp: redefinition"),
-        ("int other = missing;", groups.FAILS, "b.cpp: "),
+        ("static int count;", groups.FALLS_BACK, "b.cpp: the compiler: redefinition"),
+        ("int other = missing;", groups.FAILS, "was not declared"),
     ],
 )
 def test_a_group_is_told_from_a_file_that_fails_alone(tmp_path, second, result, why):
@@ -24,4 +24,5 @@ def test_a_group_is_told_from_a_file_that_fails_alone(tmp_path, second, result, 
     command = Command(str(tmp_path / "build"), words, "batch-x-1.cpp", "unit.o")
     row = groups.check(command, tmp_path / "src", [], dict(os.environ))
     assert (row["files"], row["result"]) == (2, result)
-    assert row["why"].startswith(why)
+    assert why in row["why"]
+    assert list(row.get("refused", {})) == ["b.cpp"] * (result == groups.FALLS_BACK)

@@ -45,6 +45,14 @@ def suspects(output: str, members: list[str]) -> dict[str, str]:
     return found or (dict.fromkeys(members, first) if first else {})
 
 
+def _remember(work: Path, found: Mapping[str, str]) -> dict[str, str]:
+    """Store `found` for the build in the folder `work`, and return what is new."""
+    known = load(work)
+    fresh = {source: why for source, why in found.items() if source not in known}
+    files.write_if_changed(work / _FILE, console.to_json(known | fresh))
+    return fresh
+
+
 def _compiles_alone(unit: commands.Command, source: Path, env: Mapping[str, str]) -> bool:
     scratch = Path(unit.directory, f"{unit.output}.alone")
     try:
@@ -97,8 +105,4 @@ def learn(log: str, tree: Path, build_dir: Path, env: Mapping[str, str]) -> dict
         if not blamed:
             return {}
         found |= blamed
-    work = build_dir.parent
-    known = load(work)
-    fresh = {source: why for source, why in found.items() if source not in known}
-    files.write_if_changed(work / _FILE, console.to_json(known | fresh))
-    return fresh
+    return _remember(build_dir.parent, found)
