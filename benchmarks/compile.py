@@ -66,14 +66,20 @@ def _cost(
 ) -> measure.Cost:
     with tempfile.TemporaryDirectory() as folder:
         words = [word for word in command.words_for(file, Path(folder, "object.o")) if word not in without]
-        try:
-            spent = measure.cost([*launcher, *words], cwd=command.directory, env=env)
-        except KilnError as problem:
-            if units.sources_of(file) != [file]:
-                problem.remedy = "A build would part this group. `bench groups` does so, with the same options."
-            raise
+        spent = measure.cost([*launcher, *words], cwd=command.directory, env=env)
     console.info(f"{spent.cpu_seconds:7.1f} s  {file.name}")
     return spent
+
+
+def our_cost(command: commands.Command, launcher: list[Path], env: dict[str, str]) -> measure.Cost | None:
+    """None for a batch that the compiler refuses. A build would part it and go on."""
+    try:
+        return _cost(command, command.source, launcher, (), env)
+    except KilnError:
+        if units.sources_of(command.source) == [command.source]:
+            raise
+    console.warn(f"{command.source.name} is refused, and counts as gaining nothing; `bench groups` says why")
+    return None
 
 
 def _sample(build: configured.Build, arguments: argparse.Namespace) -> list[dict]:
@@ -91,18 +97,20 @@ def _sample(build: configured.Build, arguments: argparse.Namespace) -> list[dict
         ours, theirs = {}, {}
         # The two ways take turns, so that a machine whose speed drifts favours neither.
         for name in sorted(drawn, key=lambda name: -weights[name]):
-            ours[name] = pool.submit(_cost, listed[name], listed[name].source, launcher, (), env)
+            ours[name] = pool.submit(our_cost, listed[name], launcher, env)
             theirs[name] = [pool.submit(_cost, listed[name], file, [], without, env) for file in alone[name]]
 
     def row(name: str) -> dict:
         whole, part = (sum(members[name][file] for file in files) for files in (members[name], alone[name]))
+        file_by_file = round(sum(job.result().cpu_seconds for job in theirs[name]) * whole / part, 1)
+        batched = ours[name].result()
         return {
             "object": Path(name).name,
             "files": len(members[name]),
-            "batched": ours[name].result().cpu_seconds,
-            "file_by_file": round(sum(job.result().cpu_seconds for job in theirs[name]) * whole / part, 1),
+            "batched": batched.cpu_seconds if batched else file_by_file,
+            "file_by_file": file_by_file,
             "stands_for": round(drawn[name], 2),
-            "peak_bytes": ours[name].result().peak_bytes,
+            "peak_bytes": batched.peak_bytes if batched else 0,
         }
 
     return list(map(row, drawn))

@@ -1,8 +1,12 @@
+import os
 import random
 
 import pytest
+from support.small_wheels import write
 
-from benchmarks.compile import choose, interval
+from benchmarks.compile import choose, interval, our_cost
+from torchkiln.errors import KilnError
+from torchkiln.unity.commands import Command
 
 # Half of the time is in files left alone. Batches would take from 1.5 to 6 times as long file by file.
 WEIGHTS = {f"object{n}": 5.0 + n % 17 * 6 for n in range(120)}
@@ -35,3 +39,17 @@ def test_the_interval_is_as_wide_as_the_batches_differ():
     assert of(2, 2, 2, 2) == (2, 2)
     assert of(1, 1, 3, 3) == (1, 3)
     assert of(*[1, 3] * 32) == pytest.approx((1.8, 2.2), abs=0.03)
+
+
+@pytest.mark.linux
+def test_a_refused_batch_does_not_end_the_run_but_a_single_file_that_fails_does(tmp_path):
+    def cost(text, name):
+        write(tmp_path, {f"build/{name}": text, "build/compile_commands.json": "[]"})
+        command = Command(str(tmp_path / "build"), f"g++ -o unit.o -c {name}", name, "unit.o")
+        return our_cost(command, [], dict(os.environ))
+
+    write(tmp_path, {"src/a.cpp": "static int n;\n", "src/b.cpp": "static int n;\n", "src/c.cpp": "static int m;\n"})
+    assert cost('#include "../src/a.cpp"\n#include "../src/c.cpp"\n', "batch-x-1.cpp").peak_bytes > 0
+    assert cost('#include "../src/a.cpp"\n#include "../src/b.cpp"\n', "batch-x-2.cpp") is None
+    with pytest.raises(KilnError, match="was not declared"):
+        cost("int n = missing;\n", "single.cpp")
