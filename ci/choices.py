@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from torchkiln import devices
 from torchkiln import plan as planning
+from torchkiln.devices import backends
 from torchkiln.errors import UsageError
 from torchkiln.model import config, sections
 from torchkiln.model import targets as target_tables
@@ -62,13 +62,13 @@ def options(of: target_tables.Target) -> dict[str, str]:
     chosen = {name: value for name, value in given.items() if value and name not in unused}
     chosen |= {"profile": setting("PROFILE", "release"), "source": section(of).source}
     if chosen["profile"] == "release" and "python" not in chosen and not of.python:
-        chosen["python"] = ",".join(pythons_of(devices.make_plan(of, of.platform, _overrides(chosen)).target.release))
+        chosen["python"] = ",".join(pythons_of(backends.make_plan(of, of.platform, _overrides(chosen)).target.release))
     return chosen
 
 
 def plan(of: target_tables.Target) -> planning.Plan:
     """The plan as the target's own runner will make it, whatever machine this is."""
-    return devices.make_plan(of, of.platform, _overrides(options(of)))
+    return backends.make_plan(of, of.platform, _overrides(options(of)))
 
 
 def _overrides(chosen: dict[str, Any]) -> planning.Overrides:

@@ -6,10 +6,10 @@ import subprocess
 from pathlib import Path
 
 from ci import choices, github, steps
-from torchkiln import devices
 from torchkiln.cache import venvs
 from torchkiln.core import console, files
 from torchkiln.core.units import format_size
+from torchkiln.devices import backends
 from torchkiln.errors import KilnError
 
 # What GitHub's images bring and no step uses, largest first.
@@ -53,10 +53,10 @@ def prepare() -> int:
     ``job`` ends the names of those that it makes.
     """
     step = choices.setting("STEP", "")
-    needed = min(device.disk_bytes for device in devices.ALL.values())
+    needed = min(device.disk_bytes for device in backends.ALL.values())
     if step in _BUILDING:
         chosen = choices.section(choices.target()).disk_gb
-        needed = chosen * 10**9 if chosen else devices.of(choices.target()).disk_bytes
+        needed = chosen * 10**9 if chosen else backends.of(choices.target()).disk_bytes
     make_room(needed)
     if step in (*_BUILDING, "test"):
         for version in choices.plan(choices.target()).target.python:

@@ -9,8 +9,9 @@ from packaging.version import Version
 from rehearsals.oracle import index
 from torchkiln import api
 from torchkiln.audit import gpu_support
+from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Facts, Policy
-from torchkiln.audit.subject import Subject, examine
+from torchkiln.audit.subject import Subject
 from torchkiln.inspect import artifact
 from torchkiln.model import gpus, releases
 from torchkiln.model.versions import numbers

@@ -8,8 +8,9 @@ from packaging.requirements import Requirement
 
 from ci.choices import pythons_of
 from rehearsals.oracle import index
-from torchkiln import api, devices
+from torchkiln import api
 from torchkiln.cache import conda
+from torchkiln.devices import backends
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inputs import needs
 from torchkiln.model import releases
@@ -28,7 +29,7 @@ def _plans(ctx: api.Context, release: releases.Release) -> Iterator[api.Plan]:
             for python in (*pythons_of(release.version), *release.row.python.free_threaded):
                 overrides = api.Overrides(release=release.version, cuda=cuda, cuda_home=home, python=python)
                 try:
-                    yield devices.make_plan(target, target.platform, overrides)
+                    yield backends.make_plan(target, target.platform, overrides)
                 except UsageError:
                     if cuda in (None, release.row.cuda.default):
                         raise

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from support import miniature, tools
 from support import small_wheels as small
 
-from torchkiln.audit import subject as subjects
+from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Code, Policy
 from torchkiln.cache import venvs
 from torchkiln.core import files, process
@@ -85,7 +85,7 @@ def test_a_conda_package_has_the_wheels_licences_and_leaves_no_thread(kiln, whee
 
 @pytest.fixture(scope="module")
 def subject(wheels):
-    return subjects.examine(artifact.read(wheels["cuda"]), Policy())
+    return examine(artifact.read(wheels["cuda"]), Policy())
 
 
 def with_facts(subject, **changes):

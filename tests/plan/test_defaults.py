@@ -1,8 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from torchkiln import api, devices
+from torchkiln import api
 from torchkiln.cache import venvs
+from torchkiln.devices import backends
 from torchkiln.model import config, releases
 
 PATCH = "--- /dev/null\n+++ b/ours.h\n@@ -0,0 +1 @@\n+{}\n"
@@ -55,7 +56,7 @@ def test_the_arm_linker_script_is_asked_of_the_releases_that_have_it(planned, re
 @pytest.mark.parametrize(("release", "gcc"), [("2.11", "11.4.0"), ("2.12", "14.3.0")])
 def test_on_an_arm_machine_the_compiler_passes_the_release_s_test_of_sve(release, gcc):
     target = config.load().target("linux-aarch64-cuda")
-    made = devices.make_plan(target, target.platform, api.Overrides(release=release))
+    made = backends.make_plan(target, target.platform, api.Overrides(release=release))
     assert f"gxx_impl_linux-aarch64={gcc}" in made.toolchain.packages["compiler"].specs
 
 
@@ -93,7 +94,7 @@ def test_mkl_is_the_default_where_the_pinned_compiler_links_it(planned, words, b
 
 def test_a_program_that_changes_the_blas_has_chosen_it():
     target = replace(config.load().target("linux-cpu"), blas="openblas")
-    assert devices.make_plan(target, None, api.Overrides()).options["BLAS"] == "OpenBLAS"
+    assert backends.make_plan(target, None, api.Overrides()).options["BLAS"] == "OpenBLAS"
 
 
 @pytest.mark.parametrize(

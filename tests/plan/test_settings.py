@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from packaging.version import Version
 from support import nvidia_smi
 
-from torchkiln import api, devices
+from torchkiln import api
+from torchkiln.devices import backends
 from torchkiln.errors import UsageError
 from torchkiln.model import config
 
@@ -23,7 +24,7 @@ def test_a_local_version_comes_from_the_option_or_the_target(planned, tmp_path):
 @given(st.text("aB01.-_+ é/", max_size=6))
 def test_a_label_is_refused_or_spelt_as_installers_spell_it(label):
     try:
-        version = devices.make_plan(LINUX_CPU, None, api.Overrides(local_version=label)).version
+        version = backends.make_plan(LINUX_CPU, None, api.Overrides(local_version=label)).version
     except UsageError as problem:
         assert "cannot be a local version" in problem.message
     else:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.audit import changes, engine, subject
+from torchkiln.audit import changes, engine
+from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Finding, Policy
 from torchkiln.audit.policy import with_expectations
 from torchkiln.commands.context import in_context
@@ -69,4 +70,4 @@ def audit(
 def diff(ctx: Context, old: Path, new: Path) -> changes.Changes:
     """What changed between two artifacts."""
     read = (artifact.read(ambient.path(path), extension=True) for path in (old, new))
-    return changes.between(*(subject.examine(one, Policy()) for one in read))
+    return changes.between(*(examine(one, Policy()) for one in read))

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from torchkiln.audit import subject as subjects
+from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Policy
 from torchkiln.build import workspace as workspaces
 from torchkiln.build.extension import planned, setting
@@ -88,7 +88,7 @@ def _of_site(built: record.BuildRecord | None, component: str) -> str | None:
 
 def _target_of(ctx: Context, torch: Path, built: record.BuildRecord | None, named: Target | None) -> Target:
     """The target as the wheel's record has it or, for someone else's wheel, as its binaries show it."""
-    subject = subjects.examine(artifact.read(torch), Policy())
+    subject = examine(artifact.read(torch), Policy())
     facts, host = subject.facts, ctx.config.host()
     if host is None or (facts.system, facts.machine) != (host.system, host.machine):
         raise UsageError(

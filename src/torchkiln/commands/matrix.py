@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from torchkiln import devices
 from torchkiln.commands.context import checked
+from torchkiln.devices import backends
 from torchkiln.errors import UsageError
 from torchkiln.model import config, sections
 from torchkiln.model.context import Context
@@ -28,7 +28,7 @@ def jobs(loaded: config.Config, stage: Stage, names: Sequence[str] = ()) -> list
         if stage == "build":
             found.append(job | {"session": f"build-{target.name}"})
         elif stage == "compile":
-            found += _shards(job, own.compile_shards or devices.of(target).compile_shards)
+            found += _shards(job, own.compile_shards or backends.of(target).compile_shards)
         else:
             # Going without the device is stated here, never found out on the way.
             device = target.backend if own.gpu_runner and target.backend != "cpu" else "none"

@@ -3,11 +3,11 @@
 import msgspec
 from msgspec.structs import replace
 
-from torchkiln import devices
 from torchkiln.build import compiling
 from torchkiln.commands.build import out_of
 from torchkiln.commands.context import in_context
 from torchkiln.core import secrets
+from torchkiln.devices import backends
 from torchkiln.errors import KilnError
 from torchkiln.model import extensions
 from torchkiln.model import releases as known_releases
@@ -29,7 +29,7 @@ def plan(ctx: Context, target: str, overrides: Overrides = Overrides()) -> Plan:
     """Check a target with its overrides, and say what would be built. Nothing is downloaded or written."""
     secrets.learn_settings(overrides.options)
     _ = ctx.cache  # Settings that the build would refuse are refused now.
-    return devices.make_plan(ctx.config.target(target), ctx.config.host(), overrides)
+    return backends.make_plan(ctx.config.target(target), ctx.config.host(), overrides)
 
 
 @in_context

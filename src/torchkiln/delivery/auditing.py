@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchkiln.audit import engine, policy, subject
+from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Finding, Policy
 from torchkiln.core import console, files, owned
 from torchkiln.errors import KilnError, UsageError
@@ -45,7 +46,7 @@ def audit(paths: Sequence[Path], policy_for: PolicyFor) -> list[Outcome]:
         try:
             built = record.beside(path)
             read[path] = (
-                subject.examine(artifact.read(path, extension=True), policy_for(built)),
+                examine(artifact.read(path, extension=True), policy_for(built)),
                 _against_record(path, built),
             )
         except UsageError as problem:

@@ -1,21 +1,4 @@
-"""The devices that a target can compute on. A new one is a class that fits `Device`, and a row here."""
+"""All that is particular to a vendor of GPUs. The rest of torchkiln goes through three tables.
 
-from torchkiln import plan
-from torchkiln.devices.cpu import Cpu
-from torchkiln.devices.cuda import Cuda
-from torchkiln.devices.mps import Mps
-from torchkiln.model.targets import Platform, Target
-from torchkiln.plan.device import Device
-
-ALL: dict[str, Device] = {"cpu": Cpu(), "cuda": Cuda(), "mps": Mps()}
-
-
-def of(target: Target) -> Device:
-    return ALL[target.backend]
-
-
-def make_plan(
-    target: Target, host: Platform | None, overrides: plan.Overrides, fetched: plan.SourceSpec | None = None
-) -> plan.Plan:
-    """Plan `target` for its own device."""
-    return plan.make(of(target), target, host, overrides, fetched)
+`backends` has what a target can be built for, `readers` the formats of GPU code, and `vendors` whose GPUs are judged.
+"""

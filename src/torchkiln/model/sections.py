@@ -36,6 +36,8 @@ class CiSettings(Table, frozen=True, kw_only=True):
     gpu_runner: str | None = None
     compile_shards: _Count | None = None
     test_shards: _Count = 2
+    jobs: _Count | None = None
+    """How many compiles run at once; by default what the runner's cores and memory allow."""
     suite: str = "smoke"
     probes: tuple[str, ...] = ()
     """The probes that the test job runs; by default all."""

@@ -139,6 +139,8 @@ class Target(Table, frozen=True, kw_only=True):
     arch: tuple[str, ...] = ()
     cupti: CuptiMode = "off"
     blas: str = "openblas"
+    cpu: str | None = None
+    """The oldest processor that it runs on, such as ``x86-64-v3``. By default it is the platform's baseline."""
     deployment_target: str | None = None
     flags: dict[str, Flag] = {}
     waivers: tuple[Waiver, ...] = ()

@@ -1,0 +1,76 @@
+"""A build for CUDA."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from torchkiln.devices.cpu import CPU_SECONDS, GB
+from torchkiln.devices.cuda import hardware, requirements, settings
+from torchkiln.model import architectures, gpus
+from torchkiln.model.record import Difference
+from torchkiln.model.releases import Release
+from torchkiln.model.targets import Target
+from torchkiln.plan.choices import Profile
+from torchkiln.plan.cmake_options import ARCH_LIST, ATTENTION
+from torchkiln.plan.device import Need
+from torchkiln.plan.draft import Draft
+from torchkiln.toolchain.spec import ToolchainSpec
+
+_SECONDS_FOR_HOST_CODE = 4_000
+_SECONDS_PER_ARCHITECTURE = {"release": 10_000, "quick": 2_000}
+
+
+class Cuda(Struct, frozen=True):
+    disk_bytes = 25 * GB
+    compile_shards = 8
+    usual_options = {"USE_MPS": "OFF"}
+
+    def settle(self, target: Target, draft: Draft) -> Target:
+        return settings.settle(target, draft)
+
+    def options(self, target: Target, profile: Profile) -> Mapping[str, str]:
+        options = {
+            "USE_CUDA": "ON",
+            ARCH_LIST: ";".join(target.arch),
+            "LIBKINETO_NOCUPTI": "ON" if target.cupti == "off" else "OFF",
+            "USE_CUPTI_SO": "OFF" if target.cupti == "static" else "ON",
+        }
+        if profile == "quick":
+            options |= dict.fromkeys(ATTENTION, "OFF")
+        return options
+
+    def packages(self, target: Target, draft: Draft) -> Sequence[str]:
+        return (*requirements.triton(target, draft), *requirements.bindings(target, draft))
+
+    def libraries(
+        self, target: Target, options: Mapping[str, str], draft: Draft, toolchain: ToolchainSpec
+    ) -> Sequence[str]:
+        requirements.check_libraries(target, options, draft, toolchain)
+        return requirements.nvidia_libraries(target, options, draft, toolchain)
+
+    def differences(self, target: Target, release: Release) -> Iterable[Difference]:
+        """Beside the official wheel for the same toolkit. Machine code also serves later GPUs of its major version."""
+        assert target.cuda
+        ours = gpus.parse_archs(target.arch)
+        lost = [
+            str(arch.with_ptx(False))
+            for arch in architectures.default(target.platform.name, release.row.cuda, target.cuda)
+            if not any(one.major == arch.major and one.minor <= arch.minor for one in ours)
+        ]
+        if not lost:
+            return ()
+        effect = f"There is no machine code for capability {' '.join(lost)}."
+        return [Difference(feature="GPU architectures", effect=effect)]
+
+    def needs(self, target: Target, *, cross: bool) -> Iterable[Need]:
+        return hardware.gpu_and_driver(target, cross=cross)
+
+    def memory_per_job(self, profile: Profile, options: Mapping[str, str]) -> int:
+        if profile == "quick":  # ptxas needs several times the memory for device code that has not been optimised.
+            return 8 * GB
+        if options.get("USE_FLASH_ATTENTION", "OFF") != "OFF":  # The longest compiles, so they all run at once.
+            return 6 * GB
+        return 4 * GB
+
+    def cpu_seconds(self, target: Target, profile: Profile) -> int:
+        return CPU_SECONDS[profile] + _SECONDS_FOR_HOST_CODE + _SECONDS_PER_ARCHITECTURE[profile] * len(target.arch)
