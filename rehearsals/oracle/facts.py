@@ -8,10 +8,10 @@ from packaging.version import Version
 
 from rehearsals.oracle import index
 from torchkiln import api
-from torchkiln.audit import gpu_support
 from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Facts, Policy
 from torchkiln.audit.subject import Subject
+from torchkiln.devices.cuda import answers
 from torchkiln.inspect import artifact
 from torchkiln.model import gpus, releases
 from torchkiln.model.versions import numbers
@@ -80,7 +80,7 @@ def _of_cuda(plan: api.Plan, subject: Subject, wheel: Wheel) -> Iterator[str]:
         yield f"it {'does not require' if cuda.bindings else 'requires'} cuda-bindings"
     if "triton" in required and required["triton"].specifier != Requirement(release.pins.triton).specifier:
         yield f"it requires {required['triton']}, not {release.pins.triton}"
-    machine_code, _ = gpu_support.built_for(gpu_support.main_code(subject.artifact))
+    machine_code, _ = answers.built_for(answers.main_code(subject.artifact))
     theirs_built = {arch.capability for arch in machine_code}
     if lost := theirs_built - {arch.capability for arch in gpus.parse_archs(plan.target.arch)}:
         yield f"it has machine code for {sorted(lost)}, which the default list lacks"

@@ -12,6 +12,8 @@ from torchkiln.commands.context import load
 from torchkiln.commands.doctor import doctor
 from torchkiln.commands.extension import ExtensionResult, extension
 from torchkiln.commands.fetch import fetch
+from torchkiln.commands.fix import FixResult, fix
+from torchkiln.commands.install import InstallResult, install, unpin
 from torchkiln.commands.lock import lock, read_lock
 from torchkiln.commands.matrix import matrix
 from torchkiln.commands.package import index, package
@@ -34,6 +36,8 @@ __all__ = [
     "CacheEntry",
     "Context",
     "ExtensionResult",
+    "FixResult",
+    "InstallResult",
     "KilnError",
     "Lock",
     "Need",
@@ -55,7 +59,9 @@ __all__ = [
     "doctor",
     "extension",
     "fetch",
+    "fix",
     "index",
+    "install",
     "list_cache",
     "load",
     "lock",
@@ -70,4 +76,5 @@ __all__ = [
     "releases",
     "targets",
     "test",
+    "unpin",
 ]

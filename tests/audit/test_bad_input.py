@@ -11,8 +11,9 @@ from support.artifacts import wheel
 
 from torchkiln.core import archives
 from torchkiln.core.archives import Damaged
+from torchkiln.devices.cuda import fatbin
 from torchkiln.errors import UsageError
-from torchkiln.inspect import artifact, fatbin
+from torchkiln.inspect import artifact
 from torchkiln.inspect.binaries import read_binary
 
 pytestmark = pytest.mark.linux

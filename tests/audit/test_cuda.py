@@ -101,9 +101,9 @@ def test_this_machines_gpu_and_driver(tree, audit, tmp_path, monkeypatch):
     nvidia_smi.install(tmp_path, monkeypatch, driver="535.104.05")
     (finding,) = audit(built, "--gpu=native")["findings"]
     assert "needs driver 560, and this one is 535.104.05" in finding["message"]
-    assert finding["remedy"].endswith("torchkiln build linux-cuda --release 2.6.0 --cuda 12.6 --arch 9.0")
+    assert finding["remedy"].endswith("pip install torch===2.6.0")
     (finding,) = audit(built, "--gpu=DGX Spark")["findings"]
-    assert "torchkiln build linux-aarch64-cuda" in finding["remedy"]
+    assert "torch==2.9.1+cu130" in finding["remedy"]
 
 
 def test_flash_attention_is_a_feature(tree, audit):

@@ -67,7 +67,7 @@ def test_a_damaged_extension_fails_and_another_package_does_not(site, code, audi
         install(site, code() | {"ops/__init__.py": init}, requires)
         damage(site / MODULE)
         (finding,) = audit("venv")["findings"]
-        assert MODULE in finding["files"] and "Install ops again" in finding["remedy"]
+        assert MODULE in finding["files"] and "--force-reinstall --no-deps ops==1.0" in finding["remedy"]
         shutil.rmtree(site / "ops")
 
 
@@ -87,7 +87,8 @@ def test_what_an_interrupted_pip_has_left_is_not_judged(site, code, audit):
     for version in ("2.5.1", "2.7.0"):
         install(site, {}, (), f"torch-{version}")
     result = audit("venv")
-    assert (result["findings"], result["facts"]["version"]) == ([], "2.6.0")
+    assert (result["checks"], result["facts"]["version"]) == ({("environment", "warning")}, "2.6.0")
+    assert "the records of 2.5.1, 2.7.0 are there too" in result["findings"][0]["message"]
     assert [(one["name"], one["version"]) for one in result["facts"]["extensions"]] == [("ops", "1.0")]
 
 

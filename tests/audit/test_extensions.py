@@ -51,13 +51,13 @@ def loads(site):
     ("symbol", "cause", "remedy"),
     [
         (REPORT, None, None),
-        (NEWER, "another release than torch 2.6.0. Nothing defines at::Context::newer", "torchvision==0.21.0"),
+        (NEWER, "another release than torch 2.6.0. Nothing defines at::Context::newer", "torchvision===0.21.0"),
         (OLD_ABI, "built with the old C++ ABI", "torchkiln extension torchvision --torch"),
         ("_ZN6vision3nmsEv", "without some of its own code", "torchkiln extension"),
     ],
 )
 def test_symbols_in_wheels_and_in_a_venv(torch, vision, audit, tmp_path, symbol, cause, remedy):
-    extension = vision(symbol)
+    extension = vision(symbol, stem="torchvision-0.20.1" if symbol == NEWER else "torchvision-0.21.0")
     site = install(tmp_path / "venv/lib/python3.11/site-packages", torch, extension)
     assert loads(site) == (cause is None)
     for result in (audit(extension, torch), audit(site), audit(tmp_path / "venv")):
@@ -73,7 +73,7 @@ def test_a_conda_environment_and_an_extension_with_no_metadata(torch, vision, au
     write(prefix, {"conda-meta/pytorch-2.6.0-0.json": json.dumps(record)})
     library(site / "unrelated/_speedups.so", calling("_ZN5other4goneEv"))
     for symbol, expected in ((REPORT, set()), (NEWER, ERROR)):
-        library(site / "handmade/_C.so", calling(symbol))
+        library(site / "handmade/_C.so", calling(symbol), site / "torch/lib/libc10.so")
         result = audit(prefix)
         assert (result["checks"], [one["name"] for one in result["facts"]["extensions"]]) == (expected, ["handmade"])
 
@@ -124,15 +124,18 @@ def test_each_extension_has_its_own_gpu_answer(tree, torch, vision, kiln, tmp_pa
     kernels = artifacts.kernels(tmp_path / "ops.so", "sm_80").read_bytes()
     extension = vision(REPORT, files={"torchvision/ops.so": kernels}, requires=["torch==2.6.0"])
     site = install(tmp_path / "site", wheel(tree, cuda="12.6"), extension)
-    assert [line.strip() for line in kiln("audit", site, "--gpu=h100", status=1).out.splitlines()[:7]] == [
+    assert [line.strip() for line in kiln("audit", site, "--gpu=h100", status=1).out.splitlines()[:10]] == [
         "Do the extensions load?",
         "YES: torchvision 0.20.1 fits torch 2.6.0",
         "",
         "Does it run on GPUs of capability 9.0 (H100)?",
         "YES: torch 2.6.0: it runs as machine code, with driver 525 or later",
         "NO: torchvision 0.20.1: there is machine code for 8.0, and PTX for nothing",
-        "remedy: Build both for it: "
-        "torchkiln build linux-cuda --release 2.6.0 --cuda 12.6 --arch 9.0 --with torchvision",
+        "",
+        "What to do",
+        "step 1: The index that torch came from has a torchvision that fits it. "
+        "torchvision goes from 0.20.1 to 0.21.0.",
+        "pip install torch===2.6.0 torchvision===0.21.0",
     ]
     assert "was not compared with a torch" in kiln("audit", extension, "--gpu=a100").out
 

@@ -24,6 +24,7 @@ FRAME = """<iframe src="report.html" width="1280" height="800"></iframe><iframe 
   document.body.textContent = JSON.stringify({
     first: all(".notice")[0].innerText, bottom: box(all(".notice")[0]).bottom,
     red: all("td, h2, h3, .notice").filter(e => colour(e) == red).map(e => e.innerText.split(/[ :]/)[0]),
+    commands: all("pre").filter(e => frames[0].getComputedStyle(e).userSelect == "all").map(e => e.innerText),
     labels: all("rect + text").map(e => e.textContent),
     cut: all("rect + text").filter(e => box(e).right > box(e.previousSibling).right).length,
     lines: all("path").length, crossing: all("path").filter(crosses).length,
@@ -45,9 +46,10 @@ def test_the_answer_comes_first_and_the_graph_can_be_followed(kiln, tmp_path):
     options += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}/profile"]
     dom = process.run([tools.system("chromium", "chromium"), *options, (tmp_path / "frame.html").as_uri()]).stdout
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
-    assert re.search(r"^NO torch 2.6.0.*torchkiln build linux-cuda", seen["first"], re.DOTALL)
+    assert seen["first"].startswith("NO torch 2.6.0")
+    assert seen["commands"] == ["pip install torch==2.7.1+cu128 --index-url https://download.pytorch.org/whl/cu128"]
     assert seen["bottom"] < 400
-    assert seen["red"] == ["NO", "FAIL"]
+    assert seen["red"] == ["NO", "FAIL", "12.0", "Blackwell", "RTX", "no", ""]
     assert f"torch/lib/{long.name}" in seen["labels"]
     assert len(set(seen["labels"])) == len(seen["labels"])
     assert (seen["lines"], seen["crossing"], seen["cut"], seen["sideways"]) == (6, 0, 0, False)

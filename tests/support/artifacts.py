@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import struct
 import subprocess
 import tarfile
 import zipfile
@@ -46,9 +47,30 @@ def kernels(path, *gencodes, flags=()):
     source = path.with_suffix(".cu")
     source.write_text("__global__ void fill(int *out) { *out = 1; }")
     words = [f"-gencode=arch=compute_{code.partition('_')[2]},code={code}" for code in gencodes]
-    options = ["-shared", "-Xcompiler=-fPIC", "-cudart=none", "-cudadevrt=none", "-Xlinker=-soname=libtorch_cuda.so"]
+    options = ["-shared", "-Xcompiler=-fPIC", "-cudart=static", "-cudadevrt=none", "-Xlinker=-soname=libtorch_cuda.so"]
     process.run([tools.nvcc(), *options, *words, *flags, "-o", path, source])
     source.unlink()
+    return path
+
+
+def fat_binaries(count, sass=(), ptx=(), ptx_version=(8, 5)):
+    """The headers of `count` compiled files, for capabilities such as ``8.0`` and ``9.0a``. Their images are empty."""
+    images = b""
+    for kind, (major, minor), archs in ((2, (1, 8), sass), (1, ptx_version, ptx)):
+        for arch in archs:
+            number, flags = int(arch.rstrip("a").replace(".", "")), 0x100011 if arch.endswith("a") else 0x11
+            images += struct.pack("<HHIQ8xHHI8xQ16x", kind, 0x101, 64, 0, minor, major, number, flags)
+    return (struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(images)) + images) * count
+
+
+def holding(path, section, data, *flags, code=""):
+    """A library with `data` in a section of its own."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    payload = path.with_suffix(".bin")
+    payload.write_bytes(data)
+    code += f'__asm__(".section {section},\\"a\\"\\n.balign 4096\\n.incbin \\"{payload}\\"\\n.previous");'
+    library(path, code, *flags)
+    payload.unlink()
     return path
 
 

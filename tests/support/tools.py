@@ -25,6 +25,12 @@ def llvm(program):
 
 
 @cache
+def offload_tool(program):
+    """clang-offload-bundler or llvm-readelf, of an LLVM that knows all of AMD's processors that we list."""
+    return conda.ensure("offload", ["clang-tools=21", "llvm-tools=21"]).path / "bin" / program
+
+
+@cache
 def cuda_prefix():
     """A conda prefix with nvcc, the CUDA runtime, CUPTI and the driver's stub."""
     specs = [f"{name}={CUDA}" for name in ("cuda-nvcc-impl", "cuda-cupti-dev", "cuda-driver-dev")]

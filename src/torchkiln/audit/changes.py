@@ -1,20 +1,20 @@
 """What differs between two artifacts, and what one offers that the other does not."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from packaging.utils import canonicalize_name
 
-from torchkiln.audit import gpu_support
+from torchkiln.audit.findings import SERVED
 from torchkiln.audit.subject import Subject
+from torchkiln.devices import vendors
 from torchkiln.inspect import symbol_names
 from torchkiln.inspect.binaries import stem
 
 _FILES = {"modules": (".py",), "headers": (".h", ".hpp", ".cuh"), "CMake files": (".cmake",)}
 # An operator's entry point, or its kernel for one kind of device.
 _OPERATOR = re.compile(rb"_ZN2at(?:4_ops\d+\w+?4callE|3cpu|4cuda|3mps)|\?call@\w+@_ops@at@@|\?\w+@(?:cpu|cuda)@at@@")
-_SERVED = ("machine code", "PTX")
 Value = str | int | bool | None
 
 
@@ -28,7 +28,7 @@ def _losses(old: Subject, new: Subject) -> dict[str, list[str]]:
     before, after = _offered(old), _offered(new)
     lost = {
         "features": [name for name, on in old.facts.features.items() if on and new.facts.features.get(name) is False],
-        "GPU kernels": list(_fewer_kernels(old, new)),
+        **{kind: names for vendor in vendors.ALL for kind, names in vendor.losses(old, new).items()},
         **{kind: [name for key, name in before[kind].items() if key not in after[kind]] for kind in before},
         "execute permission": [name for name, on in _programs(old).items() if on and _programs(new).get(name) is False],
     }
@@ -48,7 +48,7 @@ def _offered(subject: Subject) -> dict[str, dict[str, str]]:
     own = [artifact.binaries.get(artifact.library(name) or "") for name in ("torch_cpu", "torch_cuda")]
     symbols = (symbol for binary in own if binary for symbol in binary.defined if _OPERATOR.match(symbol))
     binaries = [portable(subject, name) for name in sorted(artifact.binaries)]
-    served = (row for row in facts.gpus if row.support in _SERVED)
+    served = (row for row in facts.gpus if row.support in SERVED)
     return {
         "GPUs": {row.capability: f"{row.capability} ({', '.join(row.examples)})" for row in served},
         "CPU variants": by_name(facts.cpu_variants),
@@ -62,14 +62,6 @@ def _programs(subject: Subject) -> dict[str, bool]:
     artifact = subject.artifact
     names = (name for name, binary in artifact.binaries.items() if binary.executable and binary.format != "pe")
     return {portable(subject, name): artifact.members[name].executable for name in names}
-
-
-def _fewer_kernels(old: Subject, new: Subject) -> Iterator[str]:
-    before, after = (gpu_support.counted(gpu_support.main_code(one.artifact)) for one in (old, new))
-    for code, was, now in (("machine code", before.sass, after.sass), ("PTX", before.ptx, after.ptx)):
-        for arch, count in was.items():
-            if now.get(arch, 0) < count:
-                yield f"{code} for {arch}: {count - now.get(arch, 0)} of {count} kernel files"
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -105,8 +97,6 @@ def _differing(old: Mapping[str, Value], new: Mapping[str, Value]) -> dict[str, 
 
 def _views(subject: Subject) -> dict[str, dict[str, Value]]:
     facts = subject.facts
-    sass, ptx = gpu_support.built_for(gpu_support.main_code(subject.artifact))
-    code = {str(a): " and ".join(["machine code"] * (a in sass) + ["PTX"] * (a in ptx)) for a in sorted(sass | ptx)}
     dependencies: dict[str, Value] = {}
     for found in subject.claims.dependencies:
         name = found.name if facts.kind == "conda" else canonicalize_name(found.name)
@@ -122,7 +112,7 @@ def _views(subject: Subject) -> dict[str, dict[str, Value]]:
         },
         "features": dict(facts.features),
         "dependencies": dependencies,
-        "architectures": dict(code),
+        "architectures": dict(vendors.architectures(subject)),
         "gpus": {row.capability: row.support for row in facts.gpus if row.support != "no"},
         "system_floor": {**facts.system_floor, "driver": facts.driver_floor and facts.driver_floor.machine_code},
         "size": {

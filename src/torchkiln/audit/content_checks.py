@@ -2,17 +2,13 @@
 
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
-from torchkiln.audit import gpu_support, packaging_checks
 from torchkiln.audit.findings import Finding, Severity, listing
-from torchkiln.audit.gpu_support import listed
 from torchkiln.audit.subject import Subject
 from torchkiln.inspect import suppliers
 from torchkiln.inspect.artifact import Artifact
-from torchkiln.model.gpus import Arch
 
 _MODULE = re.compile(r"(/__init__)?(\.py|\.pyc|(\.[^/.]+)?\.(so|pyd))$")
 _BYTECODE = re.compile(r"/__pycache__/[^/]+\.cpython-3(\d+)[.\w-]*\.pyc$")
@@ -123,17 +119,10 @@ def kernels(subject: Subject) -> Iterator[Finding]:
         message = "there are no CPU kernels for AVX2, so most processors run the slow default ones"
         remedy = "Find out from the configure log why the compiler failed the test for AVX2."
         yield Finding("contents", "warning", artifact.library("torch_cpu"), message, remedy)
-    groups, twice = gpu_support.main_code(artifact), Counter[Arch]()
-    for group in groups:
-        twice.update({arch: group.count for arch in group.sass if group.sass.count(arch) > 1})
-    enough = gpu_support.NEARLY_ALL * sum(group.count for group in groups)
-    if doubled := {arch for arch, count in twice.items() if count >= enough}:
-        message = f"its kernels are there twice for {listed(doubled)}, which wastes room"
-        yield Finding("contents", "warning", artifact.library("torch_cuda"), message, "Give nvcc each -gencode once.")
 
 
 def surplus(subject: Subject) -> Iterator[Finding]:
-    artifact, pythons = subject.artifact, {python.rstrip("t") for python in packaging_checks.admitted_pythons(subject)}
+    artifact, pythons = subject.artifact, {python.rstrip("t") for python in subject.pythons}
     if pythons:
         for name in artifact.members:
             if (match := _BYTECODE.search(name)) and f"3.{match[1]}" not in pythons:

@@ -1,29 +1,25 @@
-"""The check ``extension``: what keeps an extension from loading beside the torch that it will meet."""
+"""The check ``extension``: what keeps each library of an extension from loading beside the torch that it will meet.
 
-import posixpath
-import re
-from collections import Counter
+It is an error where the import of the package fails, and otherwise a warning that names the loss.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 
-import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from torchkiln.audit import loading_checks, packaging_checks
-from torchkiln.audit.findings import Finding, Severity, listing, some
+from torchkiln.audit import environment_checks, loading_checks, symbol_checks
+from torchkiln.audit.findings import Finding, Mend, Severity, some
+from torchkiln.audit.pair import Pair
 from torchkiln.audit.subject import Subject
-from torchkiln.inspect import binaries, environment, loader, suppliers, symbol_names
-from torchkiln.inspect.artifact import Artifact
+from torchkiln.inspect import binaries, environment, suppliers, symbol_names
 from torchkiln.inspect.loader import Edge
-from torchkiln.model import releases
-from torchkiln.model.extensions import table
-from torchkiln.model.versions import numbers
 
 # What their code says when it refuses another CUDA, and how many numbers of the version it compares.
 _REFUSALS = {b"different CUDA major versions": 1, b"different CUDA versions": 2}
 _ABI_NAMES = {True: "the new C++ ABI (_GLIBCXX_USE_CXX11_ABI=1)", False: "the old C++ ABI (_GLIBCXX_USE_CXX11_ABI=0)"}
+_REFIT = "Take a build of it that fits this torch."
 
 
 def hosts(extension: Subject, others: Sequence[Subject]) -> list[list[Subject]]:
@@ -38,25 +34,28 @@ def _mismatch(extension: Subject, torch: Subject) -> str | None:
     mine, theirs = (f"{one.facts.system} on {one.facts.machine}" for one in (extension, torch))
     if mine != theirs:
         return f"is for {mine}, and torch is for {theirs}"
-    built, running = packaging_checks.admitted_pythons(extension), packaging_checks.admitted_pythons(torch)
-    if built and running and not built & running:
+    built, running = extension.pythons, torch.pythons
+    is_for_all = any("-abi3-" in tag for tag in extension.facts.tags)
+    if built and running and not built & running and not is_for_all:
         return f"is for Python {some(sorted(built))}, and torch is for {some(sorted(running))}"
     return None
 
 
 def check(extension: Subject, host: Sequence[Subject]) -> Iterator[Finding]:
-    """With no `host`, torch is taken to bring its own libraries, NVIDIA's and an OpenMP runtime."""
-    pair = _Pair(extension, host)
+    pair = Pair(extension, host)
     if not extension.artifact.binaries:  # All are damaged, and the check of its layout says so.
         return
     if host and (mismatch := _mismatch(extension, host[0])):
-        yield Finding("extension", "error", None, f"{pair.name} {mismatch}", f"Install {pair.name} for that Python.")
+        yield _finding(pair, (), mismatch, "error")
         return
-    yield from pair.other_libraries()
+    yield from _other_libraries(pair)
+    yield from _too_old(pair)
     if host:
-        faults = [*pair.own_copy(), *pair.cuda(), *pair.symbols()]
-        yield from faults or pair.requirement()
-        yield from pair.second_openmp()
+        faults = [*_own_copy(pair), *_other_pythons(pair), *_variants(pair), *_cuda(pair), *_symbols(pair)]
+        yield from faults
+        if not any(fault.severity == "error" for fault in faults):
+            yield from _requirement(pair)
+        yield from _second_openmp(pair)
 
 
 def not_judged(torch: Subject) -> Iterator[Finding]:
@@ -65,235 +64,197 @@ def not_judged(torch: Subject) -> Iterator[Finding]:
         yield Finding("extension", "warning", None, message, "Import it with `torchkiln probe --python`.")
 
 
-@dataclass
-class _Pair:
-    extension: Subject
-    host: Sequence[Subject]
+def _finding(
+    pair: Pair,
+    members: Iterable[str],
+    message: str,
+    severity: Severity,
+    remedy: str | None = None,
+    mend: Mend | None = None,
+) -> Finding:
+    """With no `remedy`, the extension has to be replaced."""
+    extension = pair.extension
+    files = tuple(sorted({pair.own.get(member, member) for member in members}))
+    mend = mend if remedy else Mend("refit", (extension.facts.name,))
+    first = next(iter(files), None)
+    return Finding("extension", severity, first, f"{extension.name} {message}", remedy or _REFIT, files, mend=mend)
 
-    @property
-    def name(self) -> str:
-        return f"{self.extension.facts.name} {self.extension.facts.version or ''}".strip()
 
-    @property
-    def torch(self) -> Subject:
-        return self.host[0] if self.host else self.extension
+def _fault(
+    pair: Pair, members: Iterable[str], message: str, remedy: str | None = None, mend: Mend | None = None
+) -> Iterator[Finding]:
+    """The finding for a fault of `members`, if it costs the package anything."""
+    hurt = [member for member in members if pair.severity(member)]
+    if severity := pair.worst(hurt):
+        if severity == "warning":
+            message = f"imports, but without {some(pair.lost(hurt))}: it {message}"
+        yield _finding(pair, hurt, message, severity, remedy, mend)
 
-    @cached_property
-    def _site(self) -> str:
-        if (folder := self.extension.artifact.elsewhere) and self.extension.disk:
-            return self.extension.disk.name_of(folder)
-        return self.torch.artifact.site if self.host and self.extension.facts.kind != "conda" else ""
 
-    @cached_property
-    def _own(self) -> dict[str, str]:
-        """The extension's libraries, by their names once installed beside torch."""
-        found = self.extension.artifact.binaries
-        return {self._site + name: name for name, binary in found.items() if not binary.executable}
+def _other_libraries(pair: Pair) -> Iterator[Finding]:
+    groups: dict[tuple[str, str, Mend | None], list[Edge]] = defaultdict(list)
+    for edge in pair.unmet:
+        if _is_for_gpus(edge) or not pair.severity(edge.user):
+            continue
+        if suppliers.is_optional(edge.name):
+            why, remedy, mend = "and no such codec is installed", "Install SoX or one version of FFmpeg.", None
+        else:
+            why = "to which no search path leads" if edge.supplier in pair.own else "which nothing here supplies"
+            remedy = "Install the library where the loader finds it, or take a build that bundles it."
+            mend = environment_checks.mend_for(pair.torch, edge.supplier or edge.name)
+        groups[why, remedy, mend].append(edge)
+    for (why, remedy, mend), edges in groups.items():
+        names = some(list(dict.fromkeys(edge.name for edge in edges)))
+        yield from _fault(pair, [edge.user for edge in edges], f"needs {names}, {why}", remedy, mend)
 
-    @cached_property
-    def _together(self) -> Artifact:
-        both = replace(self.torch.artifact, members={}, binaries={}, damaged={})
-        for site, one in (*(("", one.artifact) for one in self.host), (self._site, self.extension.artifact)):
-            both.members |= {site + name: member for name, member in one.members.items()}
-            both.binaries |= {site + name: binary for name, binary in one.binaries.items()}
-            both.damaged |= {site + name: why for name, why in one.damaged.items()}
-        both.package = self.torch.artifact.package if self.host else None
-        return both
 
-    @cached_property
-    def _loading(self) -> loader.Loading:
-        given = {one.claims.name for one in self.host}  # These supply what they hold, and no more.
-        declared = (d for one in (*self.host, self.extension) for d in one.claims.dependencies)
-        dependencies = tuple(d for d in declared if d.name not in given)
-        claims = msgspec.structs.replace(self.torch.claims, dependencies=dependencies)
-        return loader.simulate_after_import(self._together, claims, self._own)
+def _too_old(pair: Pair) -> Iterator[Finding]:
+    """A package that was built on a later system has to be built here, unless the library can be replaced."""
+    by_supplier = defaultdict(list)
+    for lack in pair.undefined:
+        if lack.supplier:
+            by_supplier[lack.supplier].append(lack)
+    for supplier, lacks in by_supplier.items():
+        versions = some(sorted({version for lack in lacks for version in lack.versions}))
+        remedy, mend = symbol_checks.for_old_library(pair.torch, supplier)
+        message = f"needs {versions}, and {supplier} is older"
+        yield from _fault(pair, [lack.user for lack in lacks], message, remedy if mend else None, mend)
 
-    @cached_property
-    def _unmet(self) -> list[Edge]:
-        """What torch itself lacks is torch's fault. An extension may open its own libraries in order, from Python."""
-        lacking = {edge.needed for edge in self._loading.edges if edge.when == "import"}
-        return [
-            edge
-            for edge in self._loading.edges
-            if edge.chain[0] in self._own and not edge.optional and edge.needed not in lacking
-            if edge.source == "missing" or (edge.supplier in self._own and edge.source == "off-path")
-            if not (edge.supplier and self._is_named(edge.supplier))
-        ]
 
-    @cached_property
-    def _python(self) -> bytes:
-        return b"\n".join(module.content for module in self.extension.artifact.modules.values())
+def _own_copy(pair: Pair) -> Iterator[Finding]:
+    if copies := [name for name in pair.own if binaries.stem(name) in ("c10", "torch_cpu")]:
+        message = "bundles its own copy of torch's libraries, so operators are registered twice or not found"
+        yield _finding(pair, copies, message, "error")
 
-    def _is_named(self, member: str) -> bool:
-        word = posixpath.basename(member).partition(".")[0].rstrip("0123456789")
-        return word == "_C" or re.search(rb"%s(?![a-zA-Z_])" % re.escape(word.encode()), self._python) is not None
 
-    def _finding(self, members: Iterable[str], message: str, remedy: str, severity: Severity = "error") -> Finding:
-        files = tuple(sorted({self._own.get(member, member) for member in members}))
-        return Finding("extension", severity, next(iter(files), None), f"{self.name} {message}", remedy, files)
+def _other_pythons(pair: Pair) -> Iterator[Finding]:
+    built, running = some(sorted(set(pair.for_other_pythons.values()))), some(sorted(pair.torch.pythons))
+    yield from _fault(pair, pair.for_other_pythons, f"is for Python {built}, and torch is for {running}")
 
-    @property
-    def _rebuild(self) -> str:
-        name = self.extension.facts.name
-        wheel = self.torch.artifact.path.name if self.torch.facts.kind == "wheel" else "TORCH_WHEEL"
-        what = name if name in table().extensions else "FOLDER"
-        return f"Build it against this torch: torchkiln extension {what} --torch {wheel}"
 
-    @property
-    def _replace(self) -> str:
-        """Only the index that torch came from has builds with its C++ ABI and its CUDA."""
-        fits = _version_that_fits(self.extension.facts.name, self.torch.facts.version)
-        return (
-            f"From the index that torch came from: pip install {fits}. Or: {self._rebuild}" if fits else self._rebuild
-        )
+def _variants(pair: Pair) -> Iterator[Finding]:
+    if pair.libraries.lacking:
+        message = f"has a library for each of several versions, and none for {pair.libraries.lacking[0]}"
+        yield _finding(pair, (), message, "warning", "Take a later version of it, if you need that library.")
 
-    def other_libraries(self) -> Iterator[Finding]:
-        users = {name for name in self._own if binaries.uses_torch(self._together.binaries[name])}
-        edges = [edge for edge in self._unmet if not _is_for_cuda(edge) and not self._comes_with_torch(edge)]
-        for edge in edges:
-            file = self._own.get(edge.user, edge.user)
-            if suppliers.is_optional(edge.name):
-                before, after = f"{self.name} imports without ", ", and cannot use that codec until it is installed"
-                remedy = "Install SoX or one version of FFmpeg, if you need it."
-                yield listing("extension", "warning", file, before, [edge.name], after, remedy)
-                continue
-            needed = self._is_named(edge.chain[0]) or users <= {other.chain[0] for other in edges}
-            yield listing(
-                "extension",
-                "error" if needed else "warning",
-                file,
-                f"{self.name} needs ",
-                [edge.name],
-                ", to which no search path leads" if edge.supplier else ", which nothing here supplies",
-                "Install the library where the loader finds it, or take a build that bundles it.",
+
+def _cuda(pair: Pair) -> Iterator[Finding]:
+    edges = [edge for edge in pair.unmet if _is_for_gpus(edge) and pair.severity(edge.user)]
+    users, names = [edge.user for edge in edges], some(sorted({edge.name for edge in edges}))
+    mine, theirs, torch = pair.extension.facts.cuda, pair.torch.facts.cuda, pair.torch.name
+    lacks = f": nothing supplies {names}" if edges else ""
+    compared = 0
+    if mine and theirs and _differ(mine, theirs, 2):
+        compared = max((count for text, count in _REFUSALS.items() if text in pair.python), default=0)
+    wanted = "ROCm" if any(suppliers.is_amds(edge.name) or "_hip" in edge.name for edge in edges) else "CUDA"
+    if edges and (actual := _toolkit(pair.host)) != wanted:
+        yield from _fault(pair, users, f"was built for {wanted}, and {torch} is for {actual}{lacks}")
+    elif mine and theirs and _differ(mine, theirs, compared or 1):
+        message = f"was built for CUDA {mine}, and {torch} for CUDA {theirs}"
+        if edges:
+            yield from _fault(pair, users, message + lacks)
+        elif compared:
+            yield _finding(pair, (), f"{message}: it refuses that when it is imported", "error")
+        else:
+            yield _finding(pair, (), message, "warning")
+    elif edges:
+        mend = environment_checks.mend_for(pair.torch, edges[0].name)
+        yield from _fault(pair, users, f"cannot be loaded{lacks}", "Install the package that has the library.", mend)
+
+
+def _toolkit(host: Sequence[Subject]) -> str:
+    if any(one.facts.features["USE_CUDA"] or one.facts.cuda for one in host):
+        return "CUDA"
+    return "ROCm" if any(one.facts.features["USE_ROCM"] for one in host) else "the CPU"
+
+
+def _symbols(pair: Pair) -> Iterator[Finding]:
+    if not pair.together.library("torch_cpu"):
+        message = "was not checked for symbols, as torch's libraries are in a package of their own"
+        yield _finding(pair, (), message, "warning", "Give the libtorch package too, or the environment.")
+        return
+    users: dict[bytes, list[str]] = defaultdict(list)
+    for lack in pair.undefined:
+        for symbol in lack.symbols if pair.severity(lack.user) else ():
+            users[symbol].append(lack.user)
+    for cause, symbols in _causes(pair, list(users)).items():
+        if symbols:
+            names = some(list(dict.fromkeys(map(symbol_names.readable, symbols))), 3)
+            first = symbols[0][:200].decode(errors="replace")
+            message = f"{cause}. Nothing defines {names}, so it fails with an error such as: undefined symbol: {first}"
+            yield from _fault(pair, [user for symbol in symbols for user in users[symbol]], message)
+
+
+def _causes(pair: Pair, missing: Sequence[bytes]) -> dict[str, list[bytes]]:
+    """Why each of the symbols is missing."""
+    torch, links = pair.torch, pair.loading.links
+    unlinked = [symbol for symbol in missing if any(symbol in one.defined for one in links.binaries.values())]
+    wanted = [symbol for symbol in missing if symbol_names.of_torch(symbol) and symbol not in unlinked]
+    abi, by_abi = _other_abi(pair, wanted)
+    pin = next((d.versions for d in pair.extension.claims.dependencies if d.name == "torch"), "")
+    built = f"another release (torch{pin})" if pin else "another release"
+    if pin.startswith("==") and admits(pin, torch.facts.version):
+        built = "another build of this release"
+    others = [symbol for symbol in missing if not symbol_names.of_torch(symbol) and symbol not in unlinked]
+    of_python = [symbol for symbol in others if symbol.startswith((b"Py", b"_Py"))]
+    return {
+        f"was built with {_ABI_NAMES[not abi]}, and {torch.name} with {_ABI_NAMES[abi]}": by_abi,
+        f"was built for {built} than {torch.name}": [symbol for symbol in wanted if symbol not in by_abi],
+        "was not linked with a library that it uses": unlinked,
+        "was built for another Python": of_python,
+        "was linked without some of its own code, or against other versions of its libraries": [
+            symbol for symbol in others if symbol not in of_python
+        ],
+    }
+
+
+def _other_abi(pair: Pair, wanted: Sequence[bytes]) -> tuple[bool, list[bytes]]:
+    """torch's ABI, and those of the symbols that were named for the other."""
+    if not wanted or pair.torch.facts.system != "linux":
+        return False, []
+    defined = [s for one in pair.host for b in one.artifact.binaries.values() for s in b.defined]
+    votes = Counter(symbol_names.cxx11_abi(symbol) for symbol in defined if symbol_names.of_torch(symbol))
+    if votes[True] == votes[False]:
+        return False, []
+    abi = votes[True] > votes[False]
+    # A function that returns a string has a tag in the new ABI, and nothing to show for the old one.
+    tagged = {symbol.replace(b"B5cxx11", b"") for symbol in defined if b"B5cxx11" in symbol}
+    return abi, [symbol for symbol in wanted if symbol_names.cxx11_abi(symbol) is (not abi) or symbol in tagged]
+
+
+def _requirement(pair: Pair) -> Iterator[Finding]:
+    version, kind = pair.torch.facts.version, pair.extension.facts.kind
+    for found in pair.extension.claims.dependencies if kind != "conda" else ():
+        if found.name == "torch" and not admits(found.versions, version):
+            message = (
+                f"requires torch{found.versions}, and torch is {version}: its symbols are there, "
+                "but installers refuse the pair and torch keeps no ABI from one release to the next"
             )
-
-    def _comes_with_torch(self, edge: Edge) -> bool:
-        return not self.host and (binaries.is_of_torch(edge.name) or loading_checks.is_openmp(edge.name))
-
-    def own_copy(self) -> Iterator[Finding]:
-        if copies := [name for name in self._own if binaries.stem(name) in ("c10", "torch_cpu")]:
-            message = "bundles its own copy of torch's libraries, so operators are registered twice or not found"
-            yield self._finding(copies, message, "Leave torch's libraries out when the wheel is repaired.")
-
-    def cuda(self) -> Iterator[Finding]:
-        edges = [edge for edge in self._unmet if _is_for_cuda(edge)]
-        users, names = [edge.user for edge in edges], some(sorted({edge.name for edge in edges}))
-        mine, theirs, version = self.extension.facts.cuda, self.torch.facts.cuda, self.torch.facts.version
-        lacks = f": nothing supplies {names}" if edges else ""
-        compared = max((count for text, count in _REFUSALS.items() if text in self._python), default=0)
-        if edges and not any(one.facts.features["USE_CUDA"] or one.facts.cuda for one in self.host):
-            message = f"was built for CUDA, and torch {version} is for the CPU{lacks}"
-            yield self._finding(users, message, f"Install the builds of both from one index. Or: {self._rebuild}")
-        elif mine and theirs and _differ(mine, theirs, compared or 1):
-            harm = lacks or (": it refuses that when it is imported" if compared else "")
-            message = f"was built for CUDA {mine}, and torch {version} for CUDA {theirs}{harm}"
-            remedy = f"Install its build for CUDA {theirs}. Or: {self._rebuild}"
-            yield self._finding(users, message, remedy, "error" if harm else "warning")
-        elif edges:
-            yield self._finding(users, f"cannot be loaded{lacks}", "Install NVIDIA's package that has the library.")
-
-    @cached_property
-    def _missing(self) -> dict[bytes, list[str]]:
-        """Each symbol that nothing defines, with the libraries that ask for it."""
-        together, missing = self._together, dict[bytes, list[str]]()
-        givers = [*together.binaries.values(), *(together.disk.binaries.values() if together.disk else ())]
-        unknown = loading_checks.open_to_outside([e for e in self._loading.edges if e.chain[0] in self._own])
-        without_cuda = any(_is_for_cuda(edge) and binaries.is_of_torch(edge.name) for edge in self._unmet)
-        for name in self._own:
-            for symbol in sorted(together.binaries[name].undefined):
-                judged = symbol_names.of_torch(symbol) or (symbol_names.is_cxx(symbol) and name not in unknown)
-                excused = not judged or (without_cuda and symbol_names.of_cuda(symbol))
-                if not excused and not any(symbol in giver.defined for giver in givers):
-                    missing.setdefault(symbol, []).append(name)
-        return missing
-
-    def symbols(self) -> Iterator[Finding]:
-        if not self._together.library("torch_cpu"):
-            message = "was not checked for symbols, as torch's libraries are in a package of their own"
-            yield self._finding((), message, "Give the libtorch package too, or the environment.", "warning")
-            return
-        if any(one.artifact.damaged for one in self.host):
-            return
-        torch = f"torch {self.torch.facts.version}"
-        wanted = [symbol for symbol in self._missing if symbol_names.of_torch(symbol)]
-        abi, by_abi = self._other_abi(wanted)
-        rest = [symbol for symbol in wanted if symbol not in by_abi]
-        pin = next((d.versions for d in self.extension.claims.dependencies if d.name == "torch"), "")
-        same = pin.startswith("==") and _admits(pin, self.torch.facts.version)
-        remedy = self._replace if rest and not same else self._rebuild
-        if by_abi:
-            message = f"was built with {_ABI_NAMES[not abi]}, and {torch} with {_ABI_NAMES[abi]}"
-            yield self._lacking(by_abi, message, remedy)
-        if rest:
-            built = "another build of this release" if same else f"another release{f' (torch{pin})' if pin else ''}"
-            yield self._lacking(rest, f"was built for {built} than {torch}", remedy)
-        if own := [symbol for symbol in self._missing if not symbol_names.of_torch(symbol)]:
-            yield self._lacking(own, "was linked without some of its own code", self._rebuild)
-
-    def _lacking(self, symbols: Sequence[bytes], cause: str, remedy: str) -> Finding:
-        names = some(list(dict.fromkeys(map(symbol_names.readable, symbols))), 3)
-        first = symbols[0][:200].decode(errors="replace")
-        message = f"{cause}. Nothing defines {names}, so it fails with an error such as: undefined symbol: {first}"
-        return self._finding((user for symbol in symbols for user in self._missing[symbol]), message, remedy)
-
-    def _other_abi(self, wanted: Sequence[bytes]) -> tuple[bool, list[bytes]]:
-        """torch's ABI, and those of the symbols that were named for the other."""
-        if not wanted or self.torch.facts.system != "linux":
-            return False, []
-        defined = [s for one in self.host for b in one.artifact.binaries.values() for s in b.defined]
-        votes = Counter(symbol_names.cxx11_abi(symbol) for symbol in defined if symbol_names.of_torch(symbol))
-        if votes[True] == votes[False]:
-            return False, []
-        abi = votes[True] > votes[False]
-        # A function that returns a string has a tag in the new ABI, and nothing to show for the old one.
-        tagged = {symbol.replace(b"B5cxx11", b"") for symbol in defined if b"B5cxx11" in symbol}
-        return abi, [symbol for symbol in wanted if symbol_names.cxx11_abi(symbol) is (not abi) or symbol in tagged]
-
-    def requirement(self) -> Iterator[Finding]:
-        version = self.torch.facts.version
-        if self.extension.facts.kind != "conda":
-            for found in self.extension.claims.dependencies:
-                if found.name == "torch" and not _admits(found.versions, version):
-                    yield self._finding(
-                        (),
-                        f"requires torch{found.versions}, and torch is {version}: its symbols are there, "
-                        "but installers refuse the pair and torch keeps no ABI from one release to the next",
-                        self._replace,
-                        "error" if self.extension.facts.kind == "wheel" else "warning",
-                    )
-
-    def second_openmp(self) -> Iterator[Finding]:
-        runtimes = loading_checks.openmp_runtimes(self._together, self._loading.edges)
-        later = [edge for edge in runtimes if edge.when != "import" and edge.source != "missing"]
-        if later and len(runtimes) > 1:
-            message = f"{self.name} loads a second OpenMP runtime, {later[-1].name}, which oversubscribes the cores"
-            remedy = "Link it against torch's own runtime, and do not bundle one."
-            yield Finding("openmp", "warning", self._own.get(later[-1].user), message, remedy)
+            yield _finding(pair, (), message, "error" if kind == "wheel" else "warning")
 
 
-def _is_for_cuda(edge: Edge) -> bool:
-    return suppliers.is_nvidia(edge.name) or (binaries.is_of_torch(edge.name) and "cuda" in edge.name)
+def _second_openmp(pair: Pair) -> Iterator[Finding]:
+    runtimes = loading_checks.openmp_runtimes(pair.together, pair.loading.edges)
+    later = [edge for edge in runtimes if edge.when != "import" and edge.source != "missing"]
+    if later and len(runtimes) > 1:
+        message = (
+            f"{pair.extension.name} loads a second OpenMP runtime, {later[-1].name}, which oversubscribes the cores"
+        )
+        remedy = "Link it against torch's own runtime, and do not bundle one."
+        yield Finding("openmp", "warning", pair.own.get(later[-1].user), message, remedy)
+
+
+def _is_for_gpus(edge: Edge) -> bool:
+    of_torch = binaries.is_of_torch(edge.name) and ("cuda" in edge.name or "hip" in edge.name)
+    return of_torch or suppliers.is_nvidia(edge.name) or suppliers.is_amds(edge.name)
 
 
 def _differ(first: str, second: str, count: int) -> bool:
     return any(a != b for a, b in zip(first.split(".")[:count], second.split("."), strict=False))
 
 
-def _admits(versions: str, version: str | None) -> bool:
+def admits(versions: str, version: str | None) -> bool:
     try:
         return SpecifierSet(versions).contains(Version(version or ""), prereleases=True)
     except (InvalidVersion, ValueError):
         return True
-
-
-def _version_that_fits(name: str, torch: str | None) -> str | None:
-    row, match = table().extensions.get(name), re.match(r"2\.(\d{1,3})\.(\d{1,3})", torch or "")
-    if row is None or match is None:
-        return None
-    versions = row.versions
-    if numbers(match[0]) < numbers(releases.release(match[0]).nearest):
-        # Before the listed releases, the numbers ran in step.
-        in_step = {"torchaudio": match[0], "torchvision": f"0.{int(match[1]) + 15}.{match[2]}"}
-        versions = {match[0]: in_step[name]} if name in in_step else {}
-    return f"{name}=={versions[match[0]]}" if match[0] in versions else None

@@ -7,18 +7,17 @@ from contextlib import suppress
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from torchkiln.audit.findings import Finding, Severity, listing, some
+from torchkiln.audit import environment_checks
+from torchkiln.audit.findings import Finding, Mend, Severity, listing
 from torchkiln.audit.subject import Subject
-from torchkiln.inspect import binaries, loader, suppliers, symbol_names
+from torchkiln.inspect import binaries, loader, suppliers
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
 from torchkiln.inspect.loader import Edge
-from torchkiln.model import nvidia
 from torchkiln.model.versions import numbers
 
 # PyTorch itself opens or starts these, so users meet their faults; the rest is tests and tools.
 _USED_LATER = re.compile(r"(lib)?(caffe2_nvrtc|torch_cuda_linalg|torch_python|torch_shm_manager|_C)(\..*)?")
-_SYMBOLS_SHOWN = 3
 # Libraries that are opened by name, and must lie beside the library that opens them.
 _COMPANIONS = re.compile(r"nvrtc-builtins(64_\d+)?|torch_cuda_linalg|caffe2_nvrtc|cudnn_(ops|cnn|graph)\w*")
 _CONDA_RUNTIMES = {
@@ -40,25 +39,24 @@ def driver_link(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _is_used_later(member: str) -> bool:
+def is_used_later(member: str) -> bool:
     return bool(_USED_LATER.fullmatch(posixpath.basename(member)))
 
 
 def is_used(subject: Subject, member: str) -> bool:
     """Whether users meet a fault of this binary."""
-    return member in subject.loading.imported or _is_used_later(member) or not subject.artifact.is_torch
+    return member in subject.loading.imported or is_used_later(member) or not subject.artifact.is_torch
 
 
 def is_for_this_site(subject: Subject) -> bool:
     """Whether nothing promises that it runs on any Linux but the one that has it."""
-    return subject.claims.system == "linux" and subject.claims.glibc is None and subject.artifact.kind != "conda"
+    promises_nothing = subject.claims.glibc is None and subject.artifact.kind != "conda"
+    return subject.claims.system == "linux" and (promises_nothing or subject.is_in_use)
 
 
 def _severity(subject: Subject, edge: Edge) -> Severity:
-    used = edge.when == "import" or _is_used_later(edge.user)
-    # A conda dependency may bring the library in turn, which only a solver could tell.
-    certain = subject.artifact.kind != "conda" or suppliers.conda_knows(edge.name)
-    return "error" if used and certain and not edge.optional else "warning"
+    used = edge.when == "import" or is_used_later(edge.user)
+    return "error" if used and not edge.optional else "warning"
 
 
 def unresolved(subject: Subject) -> Iterator[Finding]:
@@ -70,31 +68,36 @@ def unresolved(subject: Subject) -> Iterator[Finding]:
     }
     # An archive or a bare folder has no way to declare what it needs.
     declares = artifact.kind == "conda" or artifact.dist_info is not None
+    is_here = is_for_this_site(subject)
     for edge in subject.loading.edges:
         if edge.source in ("dependency", "off-path") and _is_absent(subject, edge):
             yield _not_installed(subject, edge)
+        elif subject.disk and edge.supplier in subject.disk.damaged:
+            message = f"{edge.trail()}: the library is damaged: {subject.disk.damaged[edge.supplier]}"
+            severity, mend = _severity(subject, edge), environment_checks.mend_for(subject, edge.supplier)
+            yield Finding("unresolved-library", severity, edge.supplier, message, "Install it again.", mend=mend)
         elif edge.source == "machine" and edge.user in artifact.members:
             yield listing(
                 "unresolved-library",
-                "warning" if is_for_this_site(subject) or suppliers.is_nvidia(edge.name) else _severity(subject, edge),
+                "warning" if is_here or suppliers.is_nvidia(edge.name) else _severity(subject, edge),
                 edge.user,
                 "it needs ",
                 [edge.name],
                 ", which this machine has: on a machine that lacks it, loading fails",
                 "Bundle the library or declare its package, unless every machine that runs this has it.",
             )
-        elif subject.disk and edge.supplier in subject.disk.damaged:
-            message = f"{edge.trail()}: the library is damaged: {subject.disk.damaged[edge.supplier]}"
-            yield Finding("unresolved-library", _severity(subject, edge), edge.supplier, message, "Install it again.")
         elif edge.source == "missing" and not (edge.optional and subject.claims.system == "darwin"):
-            external = not declares and suppliers.is_nvidia(edge.name)
+            external = not declares and not subject.is_in_use and suppliers.is_nvidia(edge.name)
             yield Finding(
                 "unresolved-library",
                 "warning" if external else _severity(subject, edge),
                 edge.user,
                 f"{edge.trail()}: nothing in the artifact, its dependencies or the system supplies that, "
                 f"so {hurt[edge.when]} wherever it is not installed",
-                "Bundle the library, or declare the package that has it.",
+                "Install what has the library."
+                if subject.is_in_use
+                else "Bundle it, or declare the package that has it.",
+                mend=environment_checks.mend_for(subject, edge.name),
             )
         elif edge.source == "off-path":
             # PyTorch looks through NVIDIA's wheels itself when the loader gives up.
@@ -115,16 +118,15 @@ def _is_absent(subject: Subject, edge: Edge) -> bool:
     if not disk or edge.supplier in artifact.members or subject.claims.system != "linux":
         return False
     findable = artifact.kind == "conda" or suppliers.is_nvidia(edge.name) or edge.supplier not in disk.installed
-    return findable and (artifact.kind == "conda" or artifact.text("INSTALLER") is not None or len(disk.installed) > 1)
+    return findable and (artifact.kind == "conda" or subject.is_in_use or len(disk.installed) > 1)
 
 
 def _not_installed(subject: Subject, edge: Edge) -> Finding:
     installed = subject.disk.installed if subject.disk else {}
     wanted = next(one for one in subject.claims.dependencies if one.name == edge.supplier)
-    extras = f"[{','.join(wanted.extras)}]" if wanted.extras else ""
-    tool = "conda install" if subject.artifact.kind == "conda" else "pip install"
-    # With none of them there, torch was installed without its dependencies, and a module may supply them later.
-    if wanted.name in installed or any(name.startswith("nvidia-") for name in installed):
+    # With none of them there, torch was only unpacked, and a module may supply them later.
+    if subject.is_in_use or wanted.name in installed or any(name.startswith("nvidia-") for name in installed):
+        otherwise = Mend("reinstall", (wanted.name,)) if wanted.name in installed else Mend("install", (str(wanted),))
         return listing(
             "unresolved-library",
             _severity(subject, edge),
@@ -132,63 +134,12 @@ def _not_installed(subject: Subject, edge: Edge) -> Finding:
             f"{wanted.name} should supply ",
             [edge.name],
             ", which is not in the environment",
-            f"{tool} --force-reinstall '{wanted.name}{extras}{wanted.versions}'",
+            f"Install {wanted} again.",
+            environment_checks.mend_for(subject, edge.name) or otherwise,
         )
     before = "torch's requirements are not installed, so it loads only where the system has "
     remedy = "Install torch with its dependencies."
     return listing("unresolved-library", "warning", edge.user, before, [edge.name], "", remedy)
-
-
-def open_to_outside(edges: list[Edge]) -> set[str]:
-    """Members that reach a library which was not read, and which may hold any C++ symbol."""
-    known = ("artifact", "baseline", "driver", "installed", "machine")
-    found = {edge.user for edge in edges if edge.source not in known and not suppliers.is_nvidia(edge.name)}
-    while more := {edge.user for edge in edges if edge.supplier in found} - found:
-        found |= more
-    return found
-
-
-def undefined_symbols(subject: Subject) -> Iterator[Finding]:
-    artifact, loading = subject.artifact, subject.loading
-    if artifact.damaged or (artifact.disk and artifact.disk.damaged):
-        return
-    givers = [*artifact.binaries.values(), *(artifact.disk.binaries.values() if artifact.disk else ())]
-    unknown = open_to_outside(loading.edges)
-    for name, binary in artifact.binaries.items():
-        if name in unknown:
-            continue
-        followed = (s for s in binary.undefined if not symbol_names.nvidia_owner(s))
-        missing = sorted(s for s in followed if not any(s in other.defined for other in givers))
-        if missing:
-            imported = name in loading.imported
-            shown = ", ".join(symbol[:200].decode(errors="replace") for symbol in missing[:_SYMBOLS_SHOWN])
-            yield Finding(
-                "undefined-symbol",
-                "error" if imported or _is_used_later(name) else "warning",
-                name,
-                f"nothing defines {len(missing)} of its C++ symbols, so "
-                f"{'loading torch fails' if imported else 'it fails when first used'}: {shown}",
-                "Link in what defines them; c++filt gives their names. If a unity group lost them, try --no-batch.",
-            )
-
-
-def stale_nvidia_libraries(subject: Subject) -> Iterator[Finding]:
-    """An installed library of NVIDIA's that is older than the one that its user was built against."""
-    disk = subject.artifact.disk
-    outside = disk.binaries if disk else {}
-    edges = [edge for edge in subject.loading.edges if edge.when == "import" and edge.supplier in outside]
-    for edge in edges:
-        user = subject.artifact.binaries.get(edge.user) or outside[edge.user]
-        library = nvidia.library_for(edge.name)
-        wanted = (s for s in user.undefined if library and symbol_names.nvidia_owner(s) == library.name)
-        if missing := sorted(s.decode() for s in wanted if not any(s in one.defined for one in outside.values())):
-            yield Finding(
-                "undefined-symbol",
-                "error",
-                edge.supplier,
-                f"{edge.trail()}: this {edge.name} is too old, having no {some(missing)}: loading torch fails",
-                "Install the versions that `pip check` asks for, and keep others off LD_LIBRARY_PATH.",
-            )
 
 
 def rpath(subject: Subject) -> Iterator[Finding]:
@@ -243,7 +194,7 @@ def openmp(subject: Subject) -> Iterator[Finding]:
     if len(runtimes) > 1:
         yield Finding(
             "openmp",
-            "error",
+            "warning" if subject.is_in_use and subject.claims.system == "linux" else "error",
             runtimes[0].user,
             f"{len(runtimes)} OpenMP runtimes get loaded, which oversubscribes the cores or aborts: "
             + "; ".join(edge.trail() for edge in runtimes),
@@ -276,7 +227,8 @@ def numpy(subject: Subject) -> Iterator[Finding]:
                     name,
                     "it was compiled against NumPy 1, so conversions to and from arrays fail with NumPy "
                     + (f"{installed}, which is installed" if installed else "2, which nothing keeps out"),
-                    "pip install 'numpy<2'. A build against NumPy 2 works with both.",
+                    "Install 'numpy<2'. A build against NumPy 2 works with both.",
+                    mend=Mend("install", ("numpy<2",)) if installed else None,
                 )
 
 

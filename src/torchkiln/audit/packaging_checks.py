@@ -30,11 +30,13 @@ _PORTABLE = re.compile(r"_placehold|anaconda1anaconda2anaconda3|^/System/Library
 _BUILD_AGAIN = "Pack the artifact again; if it was downloaded, download it again."
 
 
-def _built_for(subject: Subject) -> dict[str, str]:
+def built_for(subject: Subject) -> dict[str, str]:
     """Each binary that only one Python can load, with that Python, such as ``3.13t``."""
     found = {}
     for name, binary in subject.artifact.binaries.items():
-        if match := next(filter(None, map(_PYTHON_DLL.fullmatch, binary.needed)), None) or _MODULE.search(name):
+        # An extension may open a library by its path, whatever Python its name is for.
+        by_name = _MODULE.search(name) if subject.artifact.is_torch or binary.is_module else None
+        if match := next(filter(None, map(_PYTHON_DLL.fullmatch, binary.needed)), None) or by_name:
             found[name] = f"3.{match[1]}{match[2]}"
     return found
 
@@ -42,7 +44,7 @@ def _built_for(subject: Subject) -> dict[str, str]:
 def admitted_pythons(subject: Subject) -> set[str]:
     """Those that it is for; none if it does not say."""
     tags = filter(None, map(_TAG.fullmatch, subject.facts.tags))
-    return set(_built_for(subject).values()) or {f"3.{tag[1]}{tag[2] or ''}" for tag in tags}
+    return set(built_for(subject).values()) or {f"3.{tag[1]}{tag[2] or ''}" for tag in tags}
 
 
 def _admitted(subject: Subject, name: str) -> set[str]:
@@ -62,7 +64,7 @@ def _admitted(subject: Subject, name: str) -> set[str]:
 
 
 def python_modules(subject: Subject) -> Iterator[Finding]:
-    claims, built = subject.claims, _built_for(subject)
+    claims, built = subject.claims, built_for(subject)
     for name, python in built.items():
         # A package may hold one module for each Python.
         twins = {other for file, other in built.items() if _MODULE.sub("", file) == _MODULE.sub("", name)}
@@ -96,13 +98,19 @@ def _libraries_elsewhere(subject: Subject) -> bool:
     return any(dependency.name in ("libtorch", "torch-no-python") for dependency in subject.claims.dependencies)
 
 
+def damaged(subject: Subject) -> Iterator[Finding]:
+    remedy = f"Install {subject.facts.name} again, once the disk has room for it." if subject.disk else _BUILD_AGAIN
+    for name, why in subject.artifact.damaged.items():
+        yield Finding("layout", "error", name, f"the file is damaged: {why}", remedy)
+
+
 def layout(subject: Subject) -> Iterator[Finding]:
     artifact, system = subject.artifact, subject.claims.system
-    remedy = f"Install {subject.facts.name} again, once the disk has room for it." if subject.disk else _BUILD_AGAIN
-    for name, why in artifact.damaged.items():
-        yield Finding("layout", "error", name, f"the library is damaged: {why}", remedy)
+    yield from damaged(subject)
     for name in (name for name, member in artifact.members.items() if member.link is not None):
         target = artifact.resolve(name)
+        if artifact.members[name].leads_somewhere:  # A distribution keeps headers and tests in the system's folders.
+            continue
         if target is None:
             yield Finding("layout", "error", name, "the link is part of a loop", _BUILD_AGAIN)
         elif target.startswith(("/", "..")):
@@ -174,6 +182,8 @@ def wheel_record(subject: Subject) -> Iterator[Finding]:
 
     yield from (finding(name, "the archive holds it twice") for name in sorted(artifact.repeated))
     if record not in artifact.texts:
+        if subject.is_in_use:  # A system's package manager leaves it out, so that pip keeps its hands off.
+            return
         yield finding(None, "there is no RECORD, so installers refuse the wheel or cannot remove it")
         return
     try:
@@ -187,10 +197,11 @@ def wheel_record(subject: Subject) -> Iterator[Finding]:
         if member is None:
             if not installed or (stated and name.partition("/")[0] in tops):
                 yield finding(name, "RECORD lists it, and it is not there")
-        elif stated.startswith("sha256=") and member.link is None:
+        elif stated.startswith("sha256=") and member.link is None and name not in artifact.damaged:
             actual = base64.urlsafe_b64encode(member.sha256).decode().rstrip("=")
             if stated[7:].rstrip("=") != actual or size not in ("", str(member.size)):
-                yield finding(name, "its contents differ from what RECORD says")
+                is_edit = subject.is_in_use and name in artifact.modules and artifact.modules[name].is_whole
+                yield finding(name, "its contents differ from what RECORD says", "warning" if is_edit else "error")
         elif not stated and name != record and not installed:
             yield finding(name, "RECORD has no hash for it")
     for name in sorted(artifact.members.keys() - rows.keys()):

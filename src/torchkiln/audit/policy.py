@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from torchkiln.audit import features
 from torchkiln.audit.findings import CHECKS, Policy
 from torchkiln.errors import UsageError, unknown
-from torchkiln.model import gpus, machine
+from torchkiln.model import gpus
 from torchkiln.model.record import BuildRecord
 from torchkiln.model.targets import CuptiMode, Flag, Platform, Target, switch
 
@@ -47,7 +47,7 @@ def of_record(record: BuildRecord, platform: Platform | None) -> Policy:
     )
 
 
-def with_expectations(policy: Policy, words: Sequence[str], gpu_names: Sequence[str]) -> Policy:
+def with_expectations(policy: Policy, words: Sequence[str]) -> Policy:
     for word in words:
         key, equals, value = (part.strip() for part in word.partition("="))
         if not equals:
@@ -66,6 +66,4 @@ def with_expectations(policy: Policy, words: Sequence[str], gpu_names: Sequence[
         else:
             wanted = policy.features | {name: switch(value) == "ON"}
             policy = replace(policy, features=wanted, insisted=policy.insisted | {name})
-    here = machine.require() if machine.names_native(gpu_names) else machine.Machine()
-    drivers = dict.fromkeys(here.gpus, here.driver) if here.driver else {}
-    return replace(policy, gpus=(*here.gpus, *gpus.named_gpus(machine.without_native(gpu_names))), drivers=drivers)
+    return policy

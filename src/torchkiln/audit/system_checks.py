@@ -1,5 +1,6 @@
 """Checks of each file against the processors, systems and installers that the artifact promises to serve."""
 
+import mmap
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from torchkiln.audit.subject import Subject
 from torchkiln.model import manylinux
 from torchkiln.model.versions import dotted, numbers
 
+_REFUSES_EXEC_STACK = (2, 41)
 _PAGE, _LARGE_PAGE = 4096, 65536
 _WITH_LARGE_PAGES = {"aarch64", "ppc64le"}
 # manylinux2014. The wheels of every Python that PyTorch supports need this much themselves.
@@ -23,13 +25,21 @@ _ABOVE_BASELINE = re.compile(
 )
 
 
+def _is_harmless_here(subject: Subject) -> bool:
+    """Whether it is in use on a machine whose C library still makes the stack executable."""
+    if not subject.is_in_use or subject.disk is None:
+        return False
+    versions = [one.defined_versions for one in subject.disk.binaries.values() if one.soname == "libc.so.6"]
+    return bool(versions) and manylinux.newest_versions(versions[0]).get("GLIBC", ()) < _REFUSES_EXEC_STACK
+
+
 def exec_stack(subject: Subject) -> Iterator[Finding]:
     for name, binary in subject.artifact.binaries.items():
         if binary.exec_stack:
             harm = "which weakens it" if binary.executable else "which glibc 2.41 and SELinux refuse to load"
             yield Finding(
                 "exec-stack",
-                "warning" if binary.executable else "error",
+                "warning" if binary.executable or _is_harmless_here(subject) else "error",
                 name,
                 f"it asks for an executable stack, {harm}",
                 "Link with -Wl,-z,noexecstack, or run patchelf --clear-execstack.",
@@ -52,7 +62,7 @@ def page_size(subject: Subject) -> Iterator[Finding]:
         elif binary.format == "elf" and _WITH_LARGE_PAGES.intersection(binary.machines) and any(unfit):
             yield Finding(
                 "page-size",
-                "error",
+                "warning" if subject.is_in_use and mmap.PAGESIZE < _LARGE_PAGE else "error",
                 name,
                 "its segments are not aligned to 64 KiB, so kernels with such pages, as on Grace, cannot load it",
                 "Link with -Wl,-z,max-page-size=0x10000, and give patchelf --page-size 65536.",

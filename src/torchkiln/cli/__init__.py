@@ -23,6 +23,8 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
+    "fix": Command("say what mends an environment, or mend it", ".venv --gpu native --apply"),
+    "install": Command("install built wheels in an environment, and pin them", "--into .venv"),
     "targets": Command("list the targets", "--format json"),
     "releases": Command("list the PyTorch releases and what each needs", "--format json"),
     "doctor": Command("say what a build needs and this machine lacks", "linux-cuda --arch 8.6"),

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=Path,
         metavar="ARTIFACT",
-        help="a wheel, package, archive or venv; default: the last build",
+        help="a wheel, package, archive or environment; default: the last build, or else the active environment",
     )
     add("--target", help="judge against this target, or against the build.json of a build of it")
     add(

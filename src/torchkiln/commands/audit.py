@@ -10,10 +10,11 @@ from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Finding, Policy
 from torchkiln.audit.policy import with_expectations
 from torchkiln.commands.context import in_context
-from torchkiln.core import ambient
+from torchkiln.core import ambient, console
 from torchkiln.delivery import auditing
 from torchkiln.delivery.auditing import named_target, policy_for
-from torchkiln.inspect import artifact
+from torchkiln.devices import vendors
+from torchkiln.inspect import artifact, interpreter, trees
 from torchkiln.model import record
 from torchkiln.model.context import Context
 from torchkiln.report.audit import Outcome
@@ -50,20 +51,30 @@ def audit(
 ) -> AuditResult:
     """Audit wheels, conda packages, libtorch archives or environments; by default, what was last built.
 
+    If nothing has been built, the default is the active environment.
+
     An extension's wheel is judged against the torch among `paths`. `expect` holds words such as ``USE_MKLDNN=ON``, and
     `gpus` the GPUs that must be served; ``native`` stands for those of this machine.
     """
     named = named_target(ctx.config, target)
 
-    asked = with_expectations(Policy(), expect, gpus)  # Bad options are refused before gigabytes are read.
+    cards = vendors.named(gpus)
 
     def policy(built: record.BuildRecord | None) -> Policy:
-        expected = with_expectations(policy_for(ctx.config, built, named), expect, ())
-        return msgspec.structs.replace(expected, gpus=asked.gpus, drivers=asked.drivers)
+        expected = with_expectations(policy_for(ctx.config, built, named), expect)
+        return msgspec.structs.replace(expected, gpus=cards)
 
-    policy(None)
-    chosen = [ambient.path(path) for path in paths] or record.last_built(named.name if named else None)
+    policy(None)  # Bad options are refused before gigabytes are read.
+    chosen = [ambient.path(path) for path in paths] or _default(named.name if named else None)
     return AuditResult(auditing.audit(chosen, policy), strict)
+
+
+def _default(target: str | None) -> list[Path]:
+    active = interpreter.active() if target is None and not record.has_builds() else None
+    if active and trees.holds_torch(active):
+        console.info(f"Nothing has been built here, so the audit is of the environment {active}")
+        return [active]
+    return record.last_built(target)
 
 
 @in_context

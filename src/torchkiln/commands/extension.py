@@ -21,6 +21,7 @@ from torchkiln.core import ambient, console, files, secrets, stopping
 from torchkiln.core.owned import Record
 from torchkiln.delivery import auditing, handover
 from torchkiln.delivery.auditing import named_target, policy_for
+from torchkiln.devices import vendors
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect import artifact
 from torchkiln.model import gpus, record
@@ -102,8 +103,7 @@ def _target_of(ctx: Context, torch: Path, built: record.BuildRecord | None, name
     backend = "cuda" if facts.features["USE_CUDA"] else "mps" if facts.features["USE_MPS"] else "cpu"
     own = named or (ctx.config.targets.get(built.target) if built else None)
     base = own or next(one for one in ctx.config.targets.values() if one.platform.name == host.name)
-    kernels = max(facts.gpu_code.values(), key=lambda code: sum(code.sass.values()), default=None)
-    shown = [f"{arch}+PTX" if arch in kernels.ptx else arch for arch in kernels.sass | kernels.ptx] if kernels else []
+    shown = [f"{arch}+PTX" if "PTX" in code else arch for arch, code in vendors.architectures(subject).items()]
     return replace(
         base,
         backend=backend,

@@ -56,6 +56,8 @@ class Entry(NamedTuple):
     """Where it lies, if it is a file on disk."""
     malformed: str | None = None
     """What strict installers refuse in its headers, though it can be read."""
+    unreadable: str | None = None
+    """Why a file on disk cannot be opened."""
 
 
 def is_inside(name: str) -> bool:

@@ -15,6 +15,7 @@ from torchkiln.model import record
 from torchkiln.model.config import Config
 from torchkiln.model.record import BuildRecord
 from torchkiln.model.targets import Target
+from torchkiln.remedy import steps
 from torchkiln.report import audit as report
 from torchkiln.report import document
 from torchkiln.report.audit import Outcome
@@ -53,7 +54,7 @@ def audit(paths: Sequence[Path], policy_for: PolicyFor) -> list[Outcome]:
             read[path] = problem
     subjects = [entry[0] for entry in read.values() if isinstance(entry, tuple)]
     return [
-        (path, engine.judge(entry[0], subjects, entry[1]) if isinstance(entry, tuple) else entry)
+        (path, steps.attach(engine.judge(entry[0], subjects, entry[1])) if isinstance(entry, tuple) else entry)
         for path, entry in read.items()
     ]
 

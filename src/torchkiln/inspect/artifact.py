@@ -14,10 +14,11 @@ from typing import Literal, NamedTuple
 
 from torchkiln.core import archives, temporary
 from torchkiln.core.archives import Damaged
+from torchkiln.devices import readers
 from torchkiln.errors import UsageError
-from torchkiln.inspect import binaries, sources, trees
+from torchkiln.inspect import binaries, interpreter, sources, trees
 from torchkiln.inspect.disk import Disk
-from torchkiln.inspect.facts import Binary
+from torchkiln.inspect.facts import Binary, GpuCode
 
 Kind = Literal["wheel", "conda", "libtorch", "tree"]
 
@@ -31,6 +32,7 @@ _TEXTS = re.compile(
 _MUST_BE_BINARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
 # ATen/ops is most of the headers. They are generated from a few templates, and include only what others do too.
 _HEADER = re.compile(r"(^|/)include/(?!ATen/ops/).*\.(h|hpp|cuh)$")
+_PLAIN_ENDINGS = (".h", ".hpp", ".cuh", ".inl", ".cu", ".cpp", ".json", ".pyi", ".pyc", ".yaml", ".md")
 _REMEDY = "Give a complete wheel, conda package, libtorch archive or installed torch; download it again if need be."
 
 
@@ -39,6 +41,8 @@ class Member(NamedTuple):
     sha256: bytes
     link: str | None = None
     executable: bool = False
+    leads_somewhere: bool = False
+    """For a link on disk, whether anything is at its end."""
 
 
 @dataclass
@@ -47,6 +51,8 @@ class Artifact:
     archive_bytes: int | None = None
     members: dict[str, Member] = field(default_factory=dict)
     binaries: dict[str, Binary] = field(default_factory=dict)
+    gpu_code: dict[str, tuple[GpuCode, ...]] = field(default_factory=dict)
+    """Of each binary that has any, and of the files that hold nothing else."""
     texts: dict[str, str] = field(default_factory=dict)
     """The few files in which a build describes itself."""
     damaged: dict[str, str] = field(default_factory=dict)
@@ -140,6 +146,7 @@ class _Reader:
     def __init__(self, artifact: Artifact, scratch: Path | None) -> None:
         """With no `scratch`, the entries are files on disk and are not hashed."""
         self.artifact, self.scratch, self.text_bytes = artifact, scratch, 0
+        self.with_includes = True
 
     def take(self, entry: archives.Entry) -> None:
         artifact, name = self.artifact, entry.name
@@ -153,15 +160,18 @@ class _Reader:
         digest = hashlib.sha256()
         if entry.link is not None:
             pass
-        elif binaries.looks_binary(name, head):
+        elif entry.unreadable:
+            artifact.damaged[name] = f"it cannot be read ({entry.unreadable})"
+        elif (is_code := readers.is_code_file(name, head)) or binaries.looks_binary(name, head):
+            read = self._read_code if is_code else self._read_binary
             if entry.path:
-                self._read_binary(name, Path(entry.path))
+                read(name, Path(entry.path))
             elif self.scratch:
                 with self.scratch.open("wb") as copy:
                     for chunk in content:
                         digest.update(chunk)
                         copy.write(chunk)
-                self._read_binary(name, self.scratch)
+                read(name, self.scratch)
                 self.scratch.unlink()
         elif _MUST_BE_BINARY.search(name):
             if not binaries.is_linker_script(head):
@@ -175,17 +185,26 @@ class _Reader:
         elif name.endswith(".py") and entry.size <= sources.MAX_BYTES:
             content = [b"".join(content)]
             artifact.modules[name] = sources.Module(content[0])
-        elif _HEADER.search(name):
+        elif self.with_includes and _HEADER.search(name):
             artifact.includes[name] = tuple(sources.includes(head))
         if self.scratch:
             for chunk in content:
                 digest.update(chunk)
-        artifact.members[name] = Member(entry.size, digest.digest(), entry.link, entry.executable)
+        leads_somewhere = entry.link is not None and entry.path is not None
+        artifact.members[name] = Member(entry.size, digest.digest(), entry.link, entry.executable, leads_somewhere)
 
     def _read_binary(self, name: str, path: Path) -> None:
         try:
             if binary := binaries.read_binary(path, name):
                 self.artifact.binaries[name] = binary
+                if binary.gpu_code:
+                    self.artifact.gpu_code[name] = binary.gpu_code
+        except Damaged as problem:
+            self.artifact.damaged[name] = str(problem)
+
+    def _read_code(self, name: str, path: Path) -> None:
+        try:
+            self.artifact.gpu_code[name] = readers.of_file(path, name)
         except Damaged as problem:
             self.artifact.damaged[name] = str(problem)
 
@@ -202,35 +221,56 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def read(path: Path, *, extension: bool = False) -> Artifact:
-    """Read a build of PyTorch or, if `extension` allows it, a package that is compiled against one.
+    """Read a build of PyTorch or, if `extension` allows it, a package that is compiled against one or has GPU code.
 
     One binary of an archive at a time is copied to a temporary folder, as its parser must be able to seek.
     """
+    path = interpreter.folder_of(path)
     if not (path.is_file() or path.is_dir()):
         raise UsageError(f"cannot read {path}: there is no such file or folder", "Check the path.")
     artifact, root = Artifact(path, path.stat().st_size if path.is_file() else None), None
     with _explained(path), temporary.folder(Path(tempfile.gettempdir()), "torchkiln") as folder:
         reader = _Reader(artifact, folder / "binary")
-        if path.is_file():
+        if extension and path.is_file() and _is_one_library(path):
+            for entry in trees.named(path.resolve().parent, [path.resolve().name]):
+                reader.take(entry)
+        elif path.is_file():
             archives.visit(path, reader.take)
         else:
-            root, entries = trees.locate(path)
+            root, entries = trees.locate(path, gpu_code=extension)
+            reader.with_includes = trees.environment(path) is None  # Only a packager can mend a lost header.
             for entry in archives.limited(entries):
                 reader.take(entry)
-    if not artifact.is_torch and not (extension and artifact.uses_torch):
+    is_known = artifact.is_torch or (extension and (artifact.uses_torch or artifact.gpu_code))
+    if not is_known:
+        for name, why in artifact.damaged.items():
+            raise UsageError(f"cannot audit {path}: {name} is damaged: {why}", _REMEDY)
         remedy = "Give a wheel, conda package, libtorch archive or environment of torch"
         if extension:
-            message = f"cannot audit {path}: it is not PyTorch, and has no compiled code that uses PyTorch"
+            message = (
+                f"cannot audit {path}: it is not PyTorch, and has no GPU code and no compiled code that uses PyTorch"
+            )
             raise UsageError(message, f"{remedy}, or an extension's wheel.")
         raise UsageError(f"cannot use {path}: it is not PyTorch, having none of its libraries", f"{remedy}.")
-    artifact.disk = Disk(root, artifact.site, trees.places(path)) if root else None
+    artifact.disk = Disk(root, artifact.site, trees.places(path), trees.environment(path)) if root else None
     return artifact
+
+
+def _is_one_library(path: Path) -> bool:
+    with path.open("rb") as stream:
+        head = stream.read(64)
+    return binaries.looks_binary(path.name, head) or readers.is_code_file(path.name, head)
 
 
 def of_files(path: Path, root: Path, names: Iterable[str]) -> Artifact:
     """An installed distribution, known as `path`, from the names of its files."""
-    reader = _Reader(Artifact(path), None)
+    reader, telling = _Reader(Artifact(path), None), []
+    for name in names:
+        if name.endswith(".py"):
+            reader.artifact.modules[name] = sources.Module(f"{root}/{name}")
+        elif not name.endswith(_PLAIN_ENDINGS):
+            telling.append(name)
     with _explained(path):
-        for entry in archives.limited(trees.named(root, names)):
+        for entry in archives.limited(trees.named(root, telling)):
             reader.take(entry)
     return reader.artifact

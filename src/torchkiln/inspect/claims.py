@@ -30,6 +30,9 @@ class Dependency(msgspec.Struct, frozen=True):
     versions: str
     extras: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        return self.name + (f"[{','.join(self.extras)}]" if self.extras else "") + self.versions
+
 
 class Claims(msgspec.Struct, frozen=True, kw_only=True):
     version: str | None
@@ -138,7 +141,7 @@ def _wheel(artifact: Artifact, base: Claims) -> Claims:
     macos = (re.match(r"macosx_(\d{1,4})_(\d{1,4})_", platform) for platform in platforms)
     metadata = _headers(artifact, "METADATA")
     requirements = tuple(" ".join(str(line).split()) for line in metadata.get_all("Requires-Dist", []))
-    dependencies, unreadable = _evaluate(requirements, system, machine, tags[0] if tags else "")
+    dependencies, unreadable = evaluate(requirements, system, machine, tags[0] if tags else "")
     return msgspec.structs.replace(
         base,
         name=canonicalize_name(str(metadata["Name"]).strip()) if metadata["Name"] else None,
@@ -162,8 +165,8 @@ def _expand(pythons: str, abis: str, platforms: str) -> tuple[str, ...]:
     return tuple(f"{python}-{abi}-{platform}" for python in parts[0] for abi in parts[1] for platform in parts[2])
 
 
-def _evaluate(
-    requirements: tuple[str, ...], system: str | None, machine: str | None, tag: str
+def evaluate(
+    requirements: tuple[str, ...], system: str | None, machine: str | None, tag: str, extra: str = ""
 ) -> tuple[tuple[Dependency, ...], tuple[str, ...]]:
     """Markers are judged for the artifact's platform, never for this machine."""
     python = f"3.{match[1]}" if (match := re.match(r"cp3(\d+)", tag)) else "3.12"
@@ -181,7 +184,7 @@ def _evaluate(
         "python_full_version": f"{python}.0",
         "implementation_name": "cpython",
         "platform_python_implementation": "CPython",
-        "extra": "",
+        "extra": extra,
     }
     dependencies, unreadable = [], []
     for line in requirements:

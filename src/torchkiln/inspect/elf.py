@@ -1,50 +1,22 @@
-"""ELF libraries and programs. The symbol table is read directly, as pyelftools would take seconds over libtorch's."""
+"""ELF libraries and programs."""
 
-import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import BinaryIO
 
 from elftools.elf.constants import P_FLAGS
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
-from elftools.elf.gnuversions import GNUVerNeedSection
 from elftools.elf.segments import Segment as ElfSegment
 
 from torchkiln.core.archives import Damaged
-from torchkiln.inspect import fatbin, instructions, symbol_names
+from torchkiln.devices import readers
+from torchkiln.inspect import elf_symbols, instructions, symbol_names
 from torchkiln.inspect.facts import Binary, Segment
-from torchkiln.inspect.symbol_names import FOLLOWED, Region
+from torchkiln.inspect.symbol_names import Region
 
-# The name's offset, the binding and type, and the section.
-_LAYOUTS = {32: "I8xBxH", 64: "IBxH16x"}
-_GLOBAL = 1
-_MAX_BYTES = 2**27
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "x86", "EM_PPC64": "ppc64le"}
 _GPUS = ("EM_CUDA", "EM_AMDGPU", "EM_INTELGT", 205)
 _MAX_ENTRIES = 4096
-
-
-def read_symbols(elf: ELFFile, regions: Mapping[str, Region]) -> tuple[frozenset[bytes], frozenset[bytes]]:
-    """Those that it defines, and those that it must be given."""
-
-    def section(name: str) -> bytes:
-        offset, size = regions.get(name, Region(0, 0))
-        if size > _MAX_BYTES:
-            raise Damaged(f"its {name} is over the limit of {_MAX_BYTES >> 20} MiB")
-        elf.stream.seek(offset)
-        return bytes(elf.stream.read(size))
-
-    names, layout = section(".dynstr"), ("<" if elf.little_endian else ">") + _LAYOUTS[elf.elfclass]
-    defined, undefined, total = set(), set(), 0
-    for offset, info, index in struct.iter_unpack(layout, section(".dynsym")):
-        if match := FOLLOWED.match(names, offset):
-            if (total := total + len(match[0])) > _MAX_BYTES:
-                raise Damaged(f"the names of its symbols are over the limit of {_MAX_BYTES >> 20} MiB")
-            if index:
-                defined.add(match[0])
-            elif info >> 4 == _GLOBAL:
-                undefined.add(match[0])
-    return frozenset(defined), frozenset(undefined)
 
 
 def read(stream: BinaryIO, size: int, *, with_marks: bool, shallow: bool = False) -> Binary | None:
@@ -62,7 +34,7 @@ def read(stream: BinaryIO, size: int, *, with_marks: bool, shallow: bool = False
     tags = _dynamic_tags(segments)
     regions, versions = _sections(elf, size)
     has_interpreter = any(segment["p_type"] == "PT_INTERP" for segment in segments)
-    defined, undefined = read_symbols(elf, regions)
+    symbols = elf_symbols.read(elf, regions, versions)
     processor = _MACHINES.get(machine, str(machine).removeprefix("EM_").lower())
     mapped = tuple(Segment(load["p_offset"], load["p_vaddr"], load["p_align"], load["p_filesz"]) for load in loads)
     strings = [region for name, region in regions.items() if name.startswith(".rodata") and not shallow]
@@ -77,12 +49,16 @@ def read(stream: BinaryIO, size: int, *, with_marks: bool, shallow: bool = False
         needed=tuple(tags["needed"]),
         rpath=_split(tags["rpath"]),
         runpath=_split(tags["runpath"]) if tags["runpath"] else None,
-        symbol_versions=versions,
+        symbol_versions=versions.needed,
         exec_stack=_has_executable_stack(segments, machine),
         segments=mapped,
-        gpu_code=fatbin.read(stream, *regions[".nv_fatbin"]) if ".nv_fatbin" in regions and not shallow else (),
-        defined=defined,
-        undefined=undefined,
+        gpu_code=readers.of_sections(stream, regions, shallow=shallow),
+        defined=frozenset(symbols.defined),
+        undefined=frozenset(symbols.undefined),
+        has_all_symbols=".dynsym" in regions,
+        defined_versions=frozenset(versions.defined),
+        exported_as=symbols.exported_as,
+        wanted_as=symbols.wanted_as,
         marks=_marks(stream, strings, regions) if with_marks else {},
         opens=symbol_names.opened_by_name(stream, strings, b".so"),
         above_baseline=above_baseline,
@@ -113,9 +89,9 @@ def _split(paths: list[str]) -> tuple[str, ...]:
     return tuple(entry for path in paths if path for entry in path.split(":"))
 
 
-def _sections(elf: ELFFile, size: int) -> tuple[dict[str, Region], dict[str, tuple[str, ...]]]:
+def _sections(elf: ELFFile, size: int) -> tuple[dict[str, Region], elf_symbols.Versions]:
     """Opening a hash section reads all of it, so only headers are looked at for most."""
-    regions, versions = {}, {}
+    regions, versions = {}, elf_symbols.Versions()
     names = elf.get_section(elf.get_shstrndx()) if elf.num_sections() else None
     for index in range(min(elf.num_sections(), _MAX_ENTRIES)):
         elf.stream.seek(elf["e_shoff"] + index * elf["e_shentsize"])
@@ -125,11 +101,8 @@ def _sections(elf: ELFFile, size: int) -> tuple[dict[str, Region], dict[str, tup
         if header["sh_offset"] + header["sh_size"] > size:
             raise Damaged("a section lies past its end")
         regions[names.get_string(header["sh_name"])] = Region(header["sh_offset"], header["sh_size"])  # type: ignore[union-attr]
-        if header["sh_type"] == "SHT_GNU_verneed" and isinstance(needs := elf.get_section(index), GNUVerNeedSection):
-            if needs.num_versions() > _MAX_ENTRIES:
-                raise Damaged("it needs an impossible number of libraries")
-            for need, wanted in needs.iter_versions():
-                versions[str(need.name)] = tuple(str(version.name) for version in wanted)
+        if header["sh_type"] in ("SHT_GNU_verneed", "SHT_GNU_verdef"):
+            versions.take(elf.get_section(index))
     return regions, versions
 
 

@@ -1,24 +1,18 @@
-"""The extensions that an environment can import: whatever links torch's libraries or asks for its symbols."""
+"""The extensions that an environment can import: whatever links torch, or requires it and has GPU code."""
 
-import base64
 import os
 import re
-import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
-from torchkiln.core import files
 from torchkiln.core.archives import Damaged
-from torchkiln.inspect import artifact, binaries, site_packages
+from torchkiln.inspect import artifact, binaries, elf_glance, site_packages
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.site_packages import SET_ASIDE, Distribution, Place, text_of
 
 # A name of a library or of a symbol, in an ELF file's table of them.
 _OF_TORCH = re.compile(rb"\0(?:lib(?:c10|torch)[._-]|_ZNK?(?:3c10|2at|5torch)|aoti_torch_)")
-_SECTION = struct.Struct("<4xI16xQQI20x")  # The type, the offset, the size and the linked section.
-_DYNAMIC_SYMBOLS, _MAX_NAME_BYTES = 11, 2**24
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
 _LISTED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)\"?,", re.IGNORECASE)
 _IMPORTS_TORCH = re.compile(r"(?m)^(import|from) torch\b")
@@ -29,30 +23,16 @@ def may_use_torch(path: Path) -> bool:
     try:
         if not path.is_file():
             raise Damaged("it is not a regular file" if path.exists() else "it is missing")
+        if names := elf_glance.of(path).names:
+            return bool(_OF_TORCH.search(b"\0" + names))
         with path.open("rb") as stream:
             head = stream.read(1024)
-            names = _dynamic_names(stream) if head.startswith(b"\x7fELF\2\1") else b""
-        if names.strip(b"\0"):
-            return bool(_OF_TORCH.search(names))
         if not binaries.looks_binary(path.name, head) and not binaries.is_linker_script(head):
             raise Damaged("it does not start like a library" if head else "it is empty")
         binary = binaries.read_binary(path, shallow=True)
     except OSError as problem:
         raise Damaged(f"it cannot be read ({problem.strerror})") from problem
     return binary is not None and binaries.uses_torch(binary)
-
-
-def _dynamic_names(stream: BinaryIO) -> bytes:
-    """Empty if the table of sections does not lead to them."""
-    with suppress(struct.error, IndexError, ValueError, OverflowError):
-        stream.seek(0)
-        start, count = struct.unpack("<40xQ12xH", stream.read(62))
-        stream.seek(start)
-        sections = list(_SECTION.iter_unpack(stream.read(count * _SECTION.size)))
-        _, offset, size, _ = sections[next((link for kind, _, _, link in sections if kind == _DYNAMIC_SYMBOLS), 0)]
-        stream.seek(offset)
-        return stream.read(min(size, _MAX_NAME_BYTES))
-    return b""
 
 
 def extensions(torch: Artifact) -> list[Artifact]:
@@ -78,7 +58,7 @@ def out_of_sight(torch: Artifact) -> list[Distribution]:
     if torch.disk:
         for site in torch.disk.sites:
             for one in site_packages.installed(site).values():
-                is_editable = re.search(r'"editable": *true', text_of(one.info / "direct_url.json"))
+                is_editable = one.origin and one.origin.is_editable
                 if is_editable and one.requires_torch and not _LISTED_LIBRARY.search(one.record):
                     links = (site / name for name in one.files if name.endswith(".pth"))
                     if not any(place for link in links for place in site_packages.linked_by(link)):
@@ -102,6 +82,8 @@ def _tops(place: Place) -> list[Path]:
 
 
 def _owner(link: Path) -> Distribution | None:
+    if link.suffix != ".pth":
+        return None
     return next((one for one in site_packages.installed(link.parent).values() if link.name in one.files), None)
 
 
@@ -147,9 +129,10 @@ def _extension(path: Path, folder: Path, names: list[str], listed: Distribution 
         try:
             sound[name] = may_use_torch(folder / name)
         except Damaged as problem:
-            if not (listed and _is_as_installed(listed, name)):
+            if not (listed and listed.has_intact(name)):  # A package may ship a file that is only named like a library.
                 damaged[name] = str(problem)
-    if not any(sound.values()):
+    has_kernels = bool(listed and listed.requires_torch) and any(elf_glance.of(folder / n).has_gpu_code for n in sound)
+    if not any(sound.values()) and not has_kernels:
         if not damaged:
             return None
         # A package whose other libraries do without torch, as SciPy's do, is no extension for importing it somewhere.
@@ -157,17 +140,7 @@ def _extension(path: Path, folder: Path, names: list[str], listed: Distribution 
             return None
     found = artifact.of_files(path, folder, [name for name in names if name not in damaged])
     found.damaged |= damaged
-    return found if found.uses_torch or found.damaged else None
-
-
-def _is_as_installed(listed: Distribution, name: str) -> bool:
-    """A package may ship a file that is only named like a library."""
-    path, (stated, _) = listed.info.parent / name, listed.files.get(name, ("", ""))
-    with suppress(OSError):
-        if path.is_file():
-            digest = base64.urlsafe_b64encode(bytes.fromhex(files.sha256(path))).decode().rstrip("=")
-            return stated == f"sha256={digest}"
-    return False
+    return found if found.uses_torch or found.damaged or has_kernels else None
 
 
 def _imports_torch(folder: Path, names: Iterable[str], *, at_once: bool) -> bool:

@@ -4,8 +4,6 @@ from typing import Literal
 
 import msgspec
 
-from torchkiln.model.gpus import Arch
-
 Format = Literal["elf", "macho", "pe"]
 
 
@@ -19,12 +17,20 @@ class Segment(msgspec.Struct, frozen=True):
     """In the file."""
 
 
-class CodeGroup(msgspec.Struct, frozen=True):
-    """`count` fat binaries, each one compiled source file, that hold the same images."""
+class GpuCode(msgspec.Struct, frozen=True):
+    """`count` compiled source files that hold code for the same GPUs. Each vendor's reader has its own kinds."""
 
-    sass: tuple[Arch, ...]
-    ptx: tuple[Arch, ...]
     count: int
+
+    def images(self) -> dict[str, tuple[str, ...]]:
+        """By kind of code, the targets that one such file has."""
+        return {}
+
+
+class Unread(GpuCode, frozen=True):
+    """GPU code in a form that no reader knows."""
+
+    form: str
 
 
 class Binary(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,16 +53,27 @@ class Binary(msgspec.Struct, frozen=True, kw_only=True):
     """Machine to the oldest macOS that it runs on."""
     exec_stack: bool = False
     segments: tuple[Segment, ...] = ()
-    gpu_code: tuple[CodeGroup, ...] = ()
+    gpu_code: tuple[GpuCode, ...] = ()
     defined: frozenset[bytes] = frozenset()
     undefined: frozenset[bytes] = frozenset()
-    """The symbols that it exports and that it cannot do without, of those that ``_symbols.py`` follows."""
+    """The symbols that it exports, and those that it cannot do without. Of Mach-O and PE, only the followed ones."""
+    has_all_symbols: bool = False
+    """Whether those two are complete."""
+    defined_versions: frozenset[str] = frozenset()
+    exported_as: dict[bytes, tuple[str, ...]] = {}
+    wanted_as: dict[bytes, str] = {}
+    """The versions of those of `defined` and of `undefined` that have any."""
     marks: dict[str, str] = {}
-    """The telling strings and symbols that ``marks.py`` lists, where found."""
+    """The telling strings and symbols that ``symbol_names.py`` lists, where found."""
     opens: frozenset[str] = frozenset()
     """The names of libraries among its strings, which it may open while it runs."""
     above_baseline: str | None = None
     """An extension of the instruction set that it uses without asking whether the processor has it."""
+
+    @property
+    def is_module(self) -> bool:
+        """Whether Python can import it, and not only open it as a library."""
+        return any(symbol.startswith(b"PyInit_") for symbol in self.defined)
 
     @property
     def search_paths(self) -> tuple[str, ...]:

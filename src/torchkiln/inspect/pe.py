@@ -10,7 +10,8 @@ from typing import BinaryIO
 import pefile
 
 from torchkiln.core.archives import Damaged
-from torchkiln.inspect import fatbin, symbol_names
+from torchkiln.devices import readers
+from torchkiln.inspect import symbol_names
 from torchkiln.inspect.facts import Binary
 from torchkiln.inspect.symbol_names import Region
 
@@ -99,13 +100,14 @@ def read(stream: BinaryIO, size: int, *, with_marks: bool, shallow: bool = False
     if with_marks:
         found |= symbol_names.in_strings(stream, data) | symbol_names.in_symbols(stream, data)
     machine, known = headers.FILE_HEADER.Machine, {name.lower() for name in needed}
+    by_name = {name.decode(errors="replace"): region for name, region in sections.items()}
     return Binary(
         format="pe",
         machines=(_MACHINES.get(machine, f"processor {machine:#x}"),),
         executable=not headers.FILE_HEADER.IMAGE_FILE_DLL,
         needed=(*needed, *(name for name in forwarded if name.lower() not in known)),
         optional=tuple(delayed),
-        gpu_code=fatbin.read(stream, *sections[b".nv_fatb"]) if b".nv_fatb" in sections and not shallow else (),
+        gpu_code=readers.of_sections(stream, by_name, shallow=shallow),
         defined=defined,
         undefined=undefined,
         marks=found,

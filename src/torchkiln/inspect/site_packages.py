@@ -1,6 +1,7 @@
 """The folders that an environment's Python imports from, and their distributions. None of its code is run."""
 
 import ast
+import base64
 import csv
 import os
 import re
@@ -12,10 +13,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from packaging.utils import canonicalize_name
 
-from torchkiln.core import ambient
+from torchkiln.core import ambient, files
 from torchkiln.core.archives import is_inside
+from torchkiln.inspect import interpreter
 from torchkiln.model.versions import numbers
 
 SET_ASIDE = "~"
@@ -62,20 +65,66 @@ class Distribution:
             return {row[0]: (row[1], row[2]) for row in rows if is_inside(row[0])}
         return {}
 
+    def has_intact(self, name: str) -> bool:
+        """Whether that file is as it was installed."""
+        path, (stated, size) = self.info.parent / name, self.files.get(name, ("", ""))
+        with suppress(OSError):
+            if path.is_file() and size in ("", str(path.stat().st_size)):
+                digest = base64.urlsafe_b64encode(bytes.fromhex(files.sha256(path))).decode().rstrip("=")
+                return stated.rstrip("=") == f"sha256={digest}"
+        return False
+
+    @cached_property
+    def requirements(self) -> tuple[str, ...]:
+        """As written, for every platform and extra."""
+        headers = text_of(self.info / "METADATA").partition("\n\n")[0]
+        return tuple(re.findall(r"(?im)^Requires-Dist: *(.*)", headers))
+
     @property
     def requires_torch(self) -> bool:
-        required = r"(?im)^Requires-Dist: *torch(?![\w.-])(?!.*\bextra *==)"
-        return bool(re.search(required, text_of(self.info / "METADATA").partition("\n\n")[0]))
+        return any(re.match(r"(?i)torch(?![\w.-])(?!.*\bextra *==)", line) for line in self.requirements)
+
+    @property
+    def installer(self) -> str:
+        return text_of(self.info / "INSTALLER").strip().lower()
+
+    @property
+    def origin(self) -> "Origin | None":
+        """The file, folder or repository that it was installed from, if that was not an index."""
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(text_of(self.info / "direct_url.json"), type=Origin)
+        return None
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """``direct_url.json``"""
+
+    url: str = ""
+    dir_info: dict[str, bool] | None = None
+    vcs_info: dict[str, str] | None = None
+
+    @property
+    def is_editable(self) -> bool:
+        return bool(self.dir_info and self.dir_info.get("editable"))
+
+
+def name_in(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
+
+
+def listed(site: Path) -> dict[str, list[Distribution]]:
+    """By name, all that have a record there. An installer may have put one version over another."""
+    found = defaultdict(list)
+    for info in sorted(site.glob("*-*.*-info")):
+        name, version, *_ = *info.stem.split("-"), ""
+        if not name.startswith(SET_ASIDE):
+            found[str(canonicalize_name(name))].append(Distribution(info, name, version))
+    return found
 
 
 def installed(site: Path) -> dict[str, Distribution]:
     """By name. Where several versions are listed, it is the one that the files on disk bear out."""
-    listed = defaultdict(list)
-    for info in sorted(site.glob("*-*.*-info")):
-        name, version, *_ = *info.stem.split("-"), ""
-        if not name.startswith(SET_ASIDE):
-            listed[str(canonicalize_name(name))].append(Distribution(info, name, version))
-    return {name: max(found, key=_likelihood) if found[1:] else found[0] for name, found in listed.items()}
+    return {name: max(found, key=_likelihood) if found[1:] else found[0] for name, found in listed(site).items()}
 
 
 def _likelihood(distribution: Distribution) -> tuple[bool, float, tuple[int, ...]]:
@@ -95,7 +144,7 @@ def _size(path: Path) -> str | None:
 class Place(NamedTuple):
     folder: Path
     link: Path | None = None
-    """The ``.pth`` file that leads to a project's folder. A site-packages folder has none."""
+    """The ``.pth`` file that leads to a project's folder, or the folder itself if PYTHONPATH does."""
     only: str | None = None
     """The one package or module that is imported from there, if the others are not."""
 
@@ -107,9 +156,25 @@ def import_path(folder: Path) -> list[Place]:
     meant = next((site for site in own if any(site.glob("torch/"))), own[0])
     own = [site for site in own if site == meant or site.parent.name in (meant.parent.name, "python3")]
     places: dict[tuple[Path, str | None], Place] = {}
-    for site in (*own, *_system_sites(own[0])):
+    environment = interpreter.around(folder)
+    if environment and environment.python:
+        for named in filter(os.path.isdir, ambient.env().get("PYTHONPATH", "").split(os.pathsep)):
+            first = ambient.path(named).resolve()
+            # Python reads no .pth file there.
+            places[first, None] = Place(first, None if any(first.glob("*.dist-info")) else first)
+        if not environment.is_venv:
+            own = [*_user_sites(meant.parent.name), *own]
+    for site in (*own, *_system_sites(meant)):
         _add_site(site, places)
     return list(places.values())
+
+
+def _user_sites(python: str) -> list[Path]:
+    """What ``pip install --user`` fills. It comes before the packages of a conda environment or of the system."""
+    env = ambient.env()
+    if env.get("PYTHONNOUSERSITE") or not re.fullmatch(r"python3\.\d+t?", python):
+        return []
+    return _sites_in(Path(env.get("PYTHONUSERBASE") or ambient.home() / ".local"), python)
 
 
 def _sites_in(prefix: Path, python: str) -> list[Path]:
@@ -125,10 +190,8 @@ def _system_sites(site: Path) -> list[Path]:
     # The interpreter that the venv names may itself be a link into its installation.
     python, home = site.parent.name, Path(settings["home"])
     home = Path(os.path.realpath(home / python)).parent
-    user = [Path(base, ".local") for base in filter(None, [ambient.env().get("HOME")])]
-    prefixes = (*user, home.parent if home.name == "bin" else home)
     pattern = python if re.fullmatch(r"python[\d.]+t?", python) else "python3*"
-    return [found for prefix in prefixes for found in _sites_in(prefix, pattern)]
+    return [*_user_sites(python), *_sites_in(home.parent if home.name == "bin" else home, pattern)]
 
 
 def _add_site(site: Path, places: dict[tuple[Path, str | None], Place]) -> None:

@@ -4,8 +4,12 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
 
 from isal import isal_zlib
+
+from torchkiln.inspect.site_packages import text_of
 
 MAX_BYTES = 2**23
 _IMPORT = re.compile(rb"\n(?:from (\.*[\w.]*) import\b|import ([\w.]+))")
@@ -18,26 +22,40 @@ _DIRECTIVE = re.compile(
 class Module:
     """A Python file. Parsing thousands would take many seconds, so it is parsed only to confirm a suspicion."""
 
-    def __init__(self, content: bytes) -> None:
-        self.imports = {(first or second).decode() for first, second in _IMPORT.findall(b"\n" + content)}
-        """From lines that look like imports at the top level. A relative one keeps its dots."""
-        self._content = isal_zlib.compress(content, 0)
+    def __init__(self, source: bytes | str) -> None:
+        """`source` is its content, or the path from which that is read when it is asked for."""
+        self._source = isal_zlib.compress(source, 0) if isinstance(source, bytes) else source
 
     @property
     def content(self) -> bytes:
-        return isal_zlib.decompress(self._content)
+        if isinstance(self._source, bytes):
+            return isal_zlib.decompress(self._source)
+        return text_of(Path(self._source)).encode()
 
-    def really_imports(self, name: str) -> bool:
+    @cached_property
+    def imports(self) -> set[str]:
+        """From lines that look like imports at the top level. A relative one keeps its dots."""
+        return {(first or second).decode() for first, second in _IMPORT.findall(b"\n" + self.content)}
+
+    def statements(self) -> list[ast.stmt]:
+        """Those of its top level; none if it is not Python."""
         try:
             with warnings.catch_warnings(action="ignore"):
-                statements = ast.parse(self.content).body
+                return ast.parse(self.content).body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return False
+            return []
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it reads as Python and is not empty, as after an edit and not after damage."""
+        return bool(self.statements())
+
+    def really_imports(self, name: str) -> bool:
         return any(
             f"{'.' * node.level}{node.module or ''}" == name
             if isinstance(node, ast.ImportFrom)
             else isinstance(node, ast.Import) and any(alias.name == name for alias in node.names)
-            for node in statements
+            for node in self.statements()
         )
 
 

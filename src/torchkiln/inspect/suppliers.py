@@ -23,6 +23,7 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     macos: tuple[str, ...]
     optional: tuple[str, ...]
     never_shipped: tuple[str, ...]
+    lost: dict[str, str]
     conda: dict[str, tuple[str, ...]]
     pypi: dict[str, tuple[str, ...]]
 
@@ -52,17 +53,17 @@ def is_optional(needed: str) -> bool:
     return _matches(stem(needed), _table().optional)
 
 
+def last_to_have(symbol: bytes) -> str | None:
+    """The requirement that keeps a package at a version which still has this symbol."""
+    return _table().lost.get(symbol.decode(errors="replace"))
+
+
 def is_never_shipped(module_or_header: str) -> bool:
     return _matches(module_or_header, _table().never_shipped)
 
 
 def _listed(name: str, rows: dict[str, tuple[str, ...]]) -> list[str]:
     return [package for glob, packages in rows.items() if fnmatchcase(stem(name), glob) for package in packages]
-
-
-def conda_knows(name: str) -> bool:
-    """Whether the tables name the packages that could supply this library."""
-    return bool(nvidia.library_for(name) or _listed(name, _table().conda))
 
 
 def from_conda(name: str, dependencies: Iterable[Dependency]) -> Supply | None:
@@ -113,3 +114,7 @@ def _soname_fits(name: str, library: nvidia.Library, major: int) -> bool:
 
 def is_nvidia(name: str) -> bool:
     return nvidia.library_for(name) is not None
+
+
+def is_amds(name: str) -> bool:
+    return "rocm" in _listed(name, _table().pypi)

@@ -17,7 +17,8 @@ NVIDIA = {
         for name in ("cublas", "cudnn", "cufft", "cupti", "cusolver", "cusparse", "nccl")
     },
 }
-FOLLOWED = re.compile(b"(?:" + b"|".join([_CXX, _TORCH_C, *NVIDIA.values()]) + rb")[^\0]*")
+FOLLOWED = re.compile(b"(?:" + b"|".join([_CXX, _TORCH_C, b"PyInit_", *NVIDIA.values()]) + rb")[^\0]*")
+"""The symbols whose names tell who supplies them, so that they can be judged where some libraries are not at hand."""
 _OWNER = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), start) for name, start in NVIDIA.items()))
 _OF_TORCH = re.compile(
     _TORCH_C

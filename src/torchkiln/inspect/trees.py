@@ -5,15 +5,18 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from torchkiln.core.archives import Damaged, Entry
-from torchkiln.inspect import site_packages
+from torchkiln.devices import readers
+from torchkiln.inspect import elf_glance, interpreter, site_packages
 
 CONDA_INDEX = "info/index.json"
 _CHUNK = 2**17  # Small enough to be hashed from the processor's cache.
+_MAX_SEARCHED = 20_000
 _OF_A_WHEEL = ("torch", "torchgen", "functorch", "caffe2", "torch.libs")
 _CORE = ("lib/*torch_cpu.*", "libtorch/lib/*torch_cpu.*")
 
@@ -40,18 +43,22 @@ def _holder(folder: Path) -> Path:
     return folder.parent if (folder / "__init__.py").is_file() and folder.name == "torch" else folder
 
 
-def locate(folder: Path) -> tuple[Path | None, Iterator[Entry]]:
-    """The entries, and the folder that their names start from. An unpacked conda package is not installed anywhere."""
+def locate(folder: Path, *, gpu_code: bool = False) -> tuple[Path | None, Iterator[Entry]]:
+    """The entries, and the folder that their names start from. An unpacked conda package is not installed anywhere.
+
+    With `gpu_code`, a folder of other libraries will do if they have any.
+    """
     folder = _holder(folder)
     if (folder / CONDA_INDEX).is_file():
         return None, named(folder, _walk(folder, [folder]))
-    sites = [folder, *(place.folder for place in places(folder) if place.only in (None, "torch"))]
+    sites = [*(place.folder for place in places(folder) if place.only in (None, "torch")), folder]
     # A folder with no __init__.py, such as an uninstall leaves, hides no package that comes after it.
     site = next((site for mark in ("torch/__init__.py", "torch/") for site in sites if any(site.glob(mark))), None)
     for holder in (folder, site or folder):
         for prefix in (holder, *(holder.parents[1:3] if holder.name == "site-packages" else ())):
             records = [one for name in ("libtorch", "pytorch") for one in prefix.glob(f"conda-meta/{name}-[0-9]*.json")]
-            if records and (prefix == folder or records[-1].name.startswith("pytorch")):
+            is_hidden = site is not None and not _is_condas(site, prefix)
+            if records and not is_hidden and (prefix == folder or records[-1].name.startswith("pytorch")):
                 return prefix, _conda_environment(prefix, records)
     if site:
         tops = [site / name for name in _OF_A_WHEEL]
@@ -60,7 +67,35 @@ def locate(folder: Path) -> tuple[Path | None, Iterator[Entry]]:
         return site, named(site, _walk(site, tops))
     if any(any(folder.glob(pattern)) for pattern in _CORE):
         return folder, named(folder, _walk(folder, [folder]))
+    if gpu_code and interpreter.around(folder) is None and _holds_gpu_code(folder):
+        return None, named(folder, _walk(folder, [folder]))
     raise Damaged("it is not PyTorch: it holds neither torch/ nor lib/ with torch_cpu")
+
+
+def _is_condas(site: Path, prefix: Path) -> bool:
+    """Whether the torch in `site` is that of the conda environment, and not one that pip has put over or before it."""
+    listed = site_packages.installed(site).get("torch")
+    return site.is_relative_to(prefix) and not (listed and listed.installer in ("pip", "uv") and _has_own_core(site))
+
+
+def _has_own_core(site: Path) -> bool:
+    return any(not path.is_symlink() for path in site.glob("torch/lib/*torch_cpu.*"))
+
+
+def _holds_gpu_code(folder: Path) -> bool:
+    for name in islice(_walk(folder, [folder]), _MAX_SEARCHED):
+        path = folder / name
+        if readers.is_code_file(name, b"") or (".so" in path.name and elf_glance.of(path).has_gpu_code):
+            return True
+    return False
+
+
+def holds_torch(folder: Path) -> bool:
+    return any(any(place.folder.glob("torch/")) for place in places(folder))
+
+
+def environment(folder: Path) -> interpreter.Environment | None:
+    return interpreter.around(_holder(folder))
 
 
 def _conda_environment(prefix: Path, paths: list[Path]) -> Iterator[Entry]:
@@ -98,11 +133,16 @@ def named(root: Path, names: Iterable[str]) -> Iterator[Entry]:
             if not path.is_file() or path.resolve().is_relative_to(root):
                 target = path.readlink()
                 target = Path(os.path.relpath(target, path.parent)) if target.is_relative_to(root) else target
-                yield Entry(name, 0, link=target.as_posix())
+                yield Entry(name, 0, link=target.as_posix(), path=file if os.path.exists(file) else None)  # noqa: PTH110
                 continue
             found = path.stat()
         if stat.S_ISREG(found.st_mode):
             executable = os.name == "nt" or bool(found.st_mode & stat.S_IXUSR)
-            with io.FileIO(file) as stream:
+            try:
+                stream = io.FileIO(file)
+            except OSError as problem:
+                yield Entry(name, found.st_size, unreadable=problem.strerror)
+                continue
+            with stream:
                 chunks = iter(partial(stream.read, min(found.st_size, _CHUNK)), b"")
                 yield Entry(name, found.st_size, chunks, executable=executable, path=file)

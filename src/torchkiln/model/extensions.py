@@ -27,7 +27,9 @@ class Tarball(Table, frozen=True, kw_only=True):
 class Row(Table, frozen=True, kw_only=True):
     remote: str
     marker: str
-    versions: dict[str, str]
+    versions: dict[str, str] = {}
+    lowest_arch: str | None = None
+    cpu_seconds: int | None = None
     requires: tuple[str, ...] = ()
     env: dict[str, str] = {}
     options: tuple[Option, ...] = ()
@@ -39,6 +41,7 @@ class Row(Table, frozen=True, kw_only=True):
 
 
 class _Table(Table, frozen=True, kw_only=True):
+    on_upstreams_index: tuple[str, ...]
     options: tuple[Option, ...]
     extensions: dict[str, Row]
 

@@ -23,7 +23,9 @@ _FILLER = re.compile(
     r"|generation|nvl\d*|sxm\d?(?: ac)?|hbm\d?e?|\d+gb?|\d+[qc]|with|max q|design|server|workstation|edition"
     r"|sff|embedded|dgxs)\b)|\([^()]{0,99}\)|(?<=pro \d{3} )blackwell|(?<=pro \d{4} )blackwell"
 )
-_AMD = re.compile(r"gfx\w+|mi\d{2,3}[ax]?|amd|radeon|instinct|rocm")
+_NOT_NVIDIAS = re.compile(r"gfx\w+|mi\d{2,3}[ax]?|rx ?\d|amd|radeon|instinct|rocm|intel|arc\b|xpu")
+# CUDA 12.6 brought no version of its own.
+_PTX_AFTER_12_6 = ((8, 6), (8, 7), (8, 8))
 _FIRST_WITH_SUFFIX = {"": 3, "a": 9, "f": 10}
 
 
@@ -59,6 +61,7 @@ class Gpu(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     generation: str = ""
     names: tuple[str, ...] = ()
     jetson: bool = False
+    usual_toolkit: str | None = None
     shares_from: str | None = None
     same_as: str | None = None
     machine: str | None = None
@@ -72,6 +75,7 @@ class _Table(msgspec.Struct, frozen=True):
     gpus: tuple[Gpu, ...]
     generations: dict[str, tuple[str, ...]]
     arm_only: tuple[str, ...]
+    jetpacks: dict[str, str]
     drivers: dict[str, str]
 
 
@@ -118,11 +122,29 @@ def named_gpus(spelled: str | Iterable[str]) -> tuple[Gpu, ...]:
     return tuple(dict.fromkeys(found))
 
 
+def jetpack_toolkit(jetson_linux: str) -> str | None:
+    return _table().jetpacks.get(jetson_linux)
+
+
 def driver_floor(cuda: str) -> DriverFloor:
     """For code that the toolkit `cuda`, such as ``12.6``, has built. ``12`` alone says nothing of PTX."""
     drivers, major = _table().drivers, (*_pair(cuda), 0)[0]
     own = drivers.get(".".join(map(str, _pair(cuda))))
     return DriverFloor(drivers.get(f"{major}.0") if major >= 11 else own, own)
+
+
+def least_driver_for_ptx(cuda: str) -> str | None:
+    """A toolkit whose own driver is not known needs at least that of the one before it."""
+    earlier = [driver for toolkit, driver in _table().drivers.items() if _pair(toolkit) <= _pair(cuda)]
+    return earlier[-1] if earlier else None
+
+
+def toolkit_of_ptx(version: tuple[int, int]) -> str | None:
+    """The first toolkit that writes this version of PTX."""
+    major, minor = version
+    if major < 7:
+        return None
+    return f"{major + 4}.{minor + 1 if (major, minor) in _PTX_AFTER_12_6 else minor}"
 
 
 def driver_meets(driver: str, floor: str | None) -> bool:
@@ -209,10 +231,10 @@ def _numeric(text: str) -> Arch | None:
 
 
 def _unknown(word: str) -> UsageError:
-    if _AMD.match(word):
+    if _NOT_NVIDIAS.match(word):
         return UsageError(
-            f"{word!r} is an AMD GPU, and torchkiln neither builds for ROCm nor judges its GPU code",
-            "Take a ROCm wheel from the PyTorch project or from AMD.",
+            f"{word!r} is AMD's or Intel's, and torchkiln builds neither for ROCm nor for XPU",
+            "`torchkiln fix --gpu NAME` finds the download that serves such a GPU.",
         )
     guess = f"{word}.0" if _numeric(f"{word}.0") else closest(word, _names())
     return UsageError(

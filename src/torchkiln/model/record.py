@@ -133,6 +133,10 @@ def beside(artifact: Path) -> BuildRecord | None:
     return record if any(wheel.file == artifact.name for wheel in record.wheels) else None
 
 
+def has_builds(dist: Path = Path("dist")) -> bool:
+    return any(any(ambient.path(dist).glob(f"*/{name}")) for name in (FILE_NAME, UNFINISHED))
+
+
 def last_built(target: str | None = None, dist: Path = Path("dist")) -> list[Path]:
     """The wheels of the newest build under `dist`, of `target` if one is named. That build must have succeeded."""
     dist = ambient.path(dist)

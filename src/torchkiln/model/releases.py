@@ -138,12 +138,31 @@ class Series(Table, frozen=True, kw_only=True):
     bindings: str | None = None
 
 
+class OfficialCode(Table, frozen=True, kw_only=True):
+    """From this toolkit and this release on."""
+
+    platform: str
+    toolkit: str
+    release: str = "0"
+    architectures: str
+
+
 class Toolkits(Table, frozen=True, kw_only=True):
     """``toolkits.toml``, which explains its keys."""
 
     published: tuple[str, ...]
     majors: dict[str, Series]
     architectures: dict[str, dict[str, str]]
+    official: tuple[OfficialCode, ...]
+
+    def official_code(self, platform: str, toolkit: str, release: str) -> str:
+        """The architectures of upstream's wheel; nothing if there is no such wheel."""
+        found = ""
+        for row in self.official:
+            is_reached = numbers(row.toolkit) <= numbers(toolkit) and numbers(row.release) <= numbers(release)
+            if row.platform == platform and is_reached:
+                found = row.architectures
+        return found
 
     def series(self, toolkit: str) -> Series:
         """One beyond those that are listed is taken to be like the nearest."""

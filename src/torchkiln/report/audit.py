@@ -3,13 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import msgspec
+
+from torchkiln.audit import gpu_checks
 from torchkiln.audit.engine import Result
-from torchkiln.audit.findings import Answer, Facts, Finding, some
+from torchkiln.audit.findings import SERVED, Answer, Facts, Finding, some
 from torchkiln.audit.subject import Subject
+from torchkiln.core import process
 from torchkiln.core.units import format_size
+from torchkiln.devices import vendors
 from torchkiln.errors import KilnError
 from torchkiln.model.gpus import DriverFloor
-from torchkiln.report import load_graph
+from torchkiln.report import load_graph, steps
 from torchkiln.report.document import Bars, Block, Heading, Notice, Paragraph, Table, Tone, plural
 
 _SHOWN_FILES = 3
@@ -24,9 +29,16 @@ def _named(facts: Facts) -> str:
     return f"{facts.name} {facts.version or ''}".strip()
 
 
-def _details(finding: Finding) -> list[str]:
+def _details(finding: Finding, result: Result) -> list[str]:
     where = [f"in {some(finding.files, _SHOWN_FILES)}"] if finding.files else []
-    return [*where, f"remedy: {finding.remedy}"]
+    return [*where, *_remedy(finding, result)]
+
+
+def _remedy(finding: Finding, result: Result) -> list[str]:
+    """None where the steps at the end of the answers are the remedy."""
+    commands = [process.quote(step.command) or step.why for step in result.steps]
+    is_in_steps = finding.mend is not None and any(command in finding.remedy for command in commands)
+    return [] if is_in_steps else [f"remedy: {finding.remedy}"]
 
 
 def _answers(result: Result) -> Iterator[tuple[Facts, Answer]]:
@@ -34,13 +46,9 @@ def _answers(result: Result) -> Iterator[tuple[Facts, Answer]]:
     return ((one, answer) for one in (facts, *facts.extensions) for answer in one.answers)
 
 
-def _is_about_a_gpu(result: Result, finding: Finding) -> bool:
-    return any(answer.remedy == finding.remedy for _, answer in _answers(result))
-
-
-def _is_answered(result: Result, finding: Finding) -> bool:
+def _is_answered(finding: Finding) -> bool:
     """Whether the answers show this finding."""
-    return _is_about_a_gpu(result, finding) or (finding.extension is not None and finding.severity == "error")
+    return finding.gpu is not None or (finding.extension is not None and finding.severity == "error")
 
 
 def _extension_blocks(results: Sequence[Result]) -> Iterator[Block]:
@@ -48,12 +56,12 @@ def _extension_blocks(results: Sequence[Result]) -> Iterator[Block]:
     for result in results:
         subject = result.subject
         hosts = " or ".join(dict.fromkeys(_named(host.facts) for host in result.hosts or [subject]))
-        for facts in subject.facts.extensions if subject.artifact.is_torch else [subject.facts]:
+        for facts in subject.facts.extensions if not subject.is_extension else [subject.facts]:
             own = (one for one in result.findings if one.extension == facts.name and one.severity == "error")
-            if faults := [one for one in own if not _is_about_a_gpu(result, one)]:
+            if faults := [one for one in own if one.gpu is None]:
                 for one in faults:
                     title = one.message if one.check == "extension" else f"{_named(facts)}: {one.message}"
-                    notices.append(Notice(*_VERDICTS["no"], title, _details(one)))
+                    notices.append(Notice(*_VERDICTS["no"], title, _details(one, result)))
             elif result.hosts or subject.artifact.is_torch:
                 notices.append(Notice(*_YES, f"{_named(facts)} fits {hosts}"))
             else:
@@ -71,13 +79,19 @@ def _gpu_blocks(results: Sequence[Result]) -> Iterator[Block]:
             alike = sum(_named(other.subject.facts) == _named(facts) for other in results) > 1
             name = result.subject.artifact.path.name if alike else _named(facts)
             driver = f", with driver {answer.driver} or later" if answer.driver else ""
-            how = answer.note if answer.remedy else f"it runs as {answer.support}{driver}"
-            lines = [f"remedy: {answer.remedy}"] if answer.remedy else []
+            how, lines = f"it runs as {answer.support}{driver}", [answer.note] if answer.note else []
+            if not answer.is_served:
+                own = (one for one in result.findings if one.gpu == answer.gpu and one.remedy == answer.remedy)
+                how, lines = answer.note, next((_remedy(one, result) for one in own), [])
             notice = Notice(*_VERDICTS.get(answer.support, _YES), f"{name}: {how}", lines)
-            by_gpu.setdefault(answer.gpu, []).append(notice)
+            by_gpu.setdefault(gpu_checks.about(answer), []).append(notice)
     for gpu, notices in by_gpu.items():
-        yield Heading(f"Does it run on GPUs of capability {gpu}?")
+        yield Heading(f"Does it run on {gpu}?")
         yield from notices
+
+
+def _stated(finding: Finding) -> dict[str, object]:
+    return {key: value for key, value in msgspec.structs.asdict(finding).items() if key not in ("mend", "gpu")}
 
 
 def as_json(outcomes: Sequence[Outcome], strict: bool) -> dict[str, object]:
@@ -93,8 +107,9 @@ def as_json(outcomes: Sequence[Outcome], strict: bool) -> dict[str, object]:
         return {
             "passed": result.passes(strict),
             "facts": result.subject.facts,
-            "findings": result.findings,
-            "waived": result.waived,
+            "findings": list(map(_stated, result.findings)),
+            "waived": [{"finding": _stated(one.finding), "reason": one.reason} for one in result.waived],
+            "steps": result.steps,
         }
 
     return {"schema": 1, "artifacts": [{"path": str(path), **entry(result)} for path, result in outcomes]}
@@ -107,6 +122,7 @@ def blocks(outcomes: Sequence[Outcome], strict: bool, remarks: Mapping[str, str]
     """
     results = [result for _, result in outcomes if isinstance(result, Result)]
     found = [*_extension_blocks(results), *_gpu_blocks(results)]
+    found += steps.blocks(list(dict.fromkeys(step for result in results for step in result.steps)))
     if len(outcomes) > 1:
         good = sum(result.passes(strict) for result in results)
         verdict = "PASS" if good == len(outcomes) else "FAIL"
@@ -128,22 +144,22 @@ def _verdict(path: Path, result: Result, strict: bool, remark: str | None) -> It
     if remark:
         counts += f"; {remark}"
     yield Heading(f"{'PASS' if passes else 'FAIL'} {path.name or path}: {counts}", tone="good" if passes else "bad")
-    left = [finding for finding in result.findings if not _is_answered(result, finding)]
+    left = [finding for finding in result.findings if not _is_answered(finding)]
     if above := len(result.findings) - len(left):
         yield Paragraph(f"That includes {plural(above, 'finding')} from the answers above.")
-    yield from _folded(left)
+    yield from _folded(left, result)
     reasons = dict.fromkeys((waived.finding.check, waived.reason) for waived in result.waived)
     yield from (Notice(f"waived [{check}]", "", reason) for check, reason in reasons)
 
 
-def _folded(findings: Sequence[Finding]) -> Iterator[Notice]:
+def _folded(findings: Sequence[Finding], result: Result) -> Iterator[Notice]:
     by_check: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
         by_check.setdefault((finding.severity, finding.check), []).append(finding)
     for (severity, check), group in by_check.items():
         label = f"{severity} [{check}]"
         tone: Tone = "bad" if severity == "error" else "warning"
-        yield from (Notice(label, tone, one.message, _details(one)) for one in group[:_SHOWN_MESSAGES])
+        yield from (Notice(label, tone, one.message, _details(one, result)) for one in group[:_SHOWN_MESSAGES])
         if rest := group[_SHOWN_MESSAGES:]:
             yield Notice(label, tone, f"and {len(rest)} more; --format json lists them")
 
@@ -154,7 +170,10 @@ def _facts(subject: Subject) -> Iterator[Block]:
     yield _summary(facts)
     if columns := [one for one in (facts, *facts.extensions) if one.gpus]:
         yield Heading("GPUs", 3)
-        yield _gpu_table(columns)
+        yield _gpu_table(columns, {answer.capability for one in columns for answer in one.answers})
+    if any("amdgpu" in code for code in facts.gpu_code.values()):
+        yield Heading("AMD's GPUs", 3)
+        yield Table(("target", "has code in"), list(vendors.architectures(subject).items()))
     yield load_graph.draw(subject.loading)
     largest = sorted(facts.library_bytes.items(), key=lambda item: -item[1])[:_SHOWN_LIBRARIES]
     sizes = [*largest, ("everything else", facts.bytes - sum(size for _, size in largest))]
@@ -175,7 +194,8 @@ def _summary(facts: Facts) -> Table:
         "C++ ABI": {True: "new (cxx11)", False: "old (pre-cxx11)", None: ""}[facts.cxx11_abi],
         "CUDA": facts.cuda and facts.cuda + (f", CUPTI {facts.cupti or 'not settled'}" if facts.features else ""),
         "oldest driver": ", ".join(f"{floor} for {code}" for code, floor in floors.items() if floor),
-        "ROCm": "its GPU code is not judged, and torchkiln does not build it" * bool(facts.features.get("USE_ROCM")),
+        "ROCm": "torchkiln judges its GPU code, and does not build it" if facts.features.get("USE_ROCM") else "",
+        "not judged": "; ".join(dict.fromkeys(what for one in (facts, *facts.extensions) for what in one.not_judged)),
         "CPU kernels": " ".join(facts.cpu_variants),
         "with": having(True),
         "without": having(False),
@@ -186,11 +206,13 @@ def _summary(facts: Facts) -> Table:
     return Table(("fact", "value"), [(name, value) for name, value in rows.items() if value])
 
 
-def _gpu_table(packages: Sequence[Facts]) -> Table:
+def _gpu_table(packages: Sequence[Facts], asked: set[str]) -> Table:
     """A GPU that nobody asked about is no fault, so only those that are served have a colour."""
     cells, tones = [], list[Tone]()
     for rows in zip(*(facts.gpus for facts in packages), strict=True):
         gpu, notes = rows[0], "; ".join(dict.fromkeys(row.note for row in rows if row.note))
-        cells.append((gpu.capability, gpu.generation, ", ".join(gpu.examples), *(row.support for row in rows), notes))
-        tones.append("good" if all(row.support in ("machine code", "PTX") for row in rows) else "")
+        is_asked, is_served = gpu.capability in asked, all(row.support in SERVED for row in rows)
+        capability = f"{gpu.capability} (asked)" if is_asked else gpu.capability
+        cells.append((capability, gpu.generation, ", ".join(gpu.examples), *(row.support for row in rows), notes))
+        tones.append("good" if is_served else "bad" if is_asked else "")
     return Table(("capability", "generation", "such as", *(facts.name for facts in packages), "note"), cells, tones)

@@ -4,22 +4,38 @@ import struct
 from collections import Counter
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from torchkiln.core.archives import Damaged
-from torchkiln.inspect.facts import CodeGroup
+from torchkiln.inspect.facts import GpuCode
 from torchkiln.model.gpus import Arch
 
 _MAGIC = struct.pack("<I", 0xBA55ED50)
 _CONTAINER = struct.Struct("<4sHHQ")
-# Kind, header size, payload size, architecture, flags.
-_IMAGE = struct.Struct("<H2xIQ12xI8xQ")
+# Kind, header size, payload size, the format's minor and major version, architecture, flags.
+_IMAGE = struct.Struct("<H2xIQ8xHHI8xQ")
 _PTX, _MACHINE_CODE = 1, 2
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
 _WINDOW = 4096
+# Windows cuts a section's name to eight letters.
+SECTIONS = (".nv_fatbin", ".nv_fatb")
+
+
+class CodeGroup(GpuCode, frozen=True):
+    """Fat binaries with machine code for `sass`, and PTX for `ptx`."""
+
+    sass: tuple[Arch, ...]
+    ptx: tuple[Arch, ...]
+    ptx_version: tuple[int, int] = (0, 0)
+    """The newest version of the language among that PTX."""
+
+    def images(self) -> dict[str, tuple[str, ...]]:
+        return {"sass": tuple(map(str, self.sass)), "ptx": tuple(map(str, self.ptx))}
 
 
 def read(stream: BinaryIO, start: int, size: int) -> tuple[CodeGroup, ...]:
     """The fat binaries in one section. Linkers leave padding between them."""
-    groups: Counter[tuple[tuple[Arch, ...], tuple[Arch, ...]]] = Counter()
+    groups: Counter[CodeGroup] = Counter()
     position, end = start, start + size
     while position + _CONTAINER.size <= end:
         stream.seek(position)
@@ -33,20 +49,20 @@ def read(stream: BinaryIO, start: int, size: int) -> tuple[CodeGroup, ...]:
         _, _, header, length = _CONTAINER.unpack_from(window)
         if header < _CONTAINER.size or position + header + length > end:
             raise Damaged("a fat binary runs past the end of its section")
-        images = _images(stream, position + header, position + header + length)
-        groups[tuple(sorted(images[_MACHINE_CODE])), tuple(sorted(images[_PTX]))] += 1
+        groups[_images(stream, position + header, position + header + length)] += 1
         position += header + length
-    return tuple(CodeGroup(sass, ptx, count) for (sass, ptx), count in sorted(groups.items()) if sass or ptx)
+    return tuple(replace(one, count=count) for one, count in groups.items() if one.sass or one.ptx)
 
 
-def _images(stream: BinaryIO, position: int, end: int) -> dict[int, list[Arch]]:
+def _images(stream: BinaryIO, position: int, end: int) -> CodeGroup:
     images: dict[int, list[Arch]] = {_PTX: [], _MACHINE_CODE: []}
+    ptx_version = (0, 0)
     while position + _IMAGE.size <= end:
         stream.seek(position)
         raw = stream.read(_IMAGE.size)
         if len(raw) < _IMAGE.size:
             raise Damaged("its GPU code is cut short")
-        kind, header, payload, number, flags = _IMAGE.unpack(raw)
+        kind, header, payload, minor, major, number, flags = _IMAGE.unpack(raw)
         position += header + payload
         if header < _IMAGE.size or position > end:
             raise Damaged("a GPU image runs past the end of its fat binary")
@@ -54,4 +70,6 @@ def _images(stream: BinaryIO, position: int, end: int) -> dict[int, list[Arch]]:
         suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC and kind == _PTX else ""
         if kind in images:
             images[kind].append(Arch(number // 10, number % 10, suffix))
-    return images
+        if kind == _PTX:
+            ptx_version = max(ptx_version, (major, minor))
+    return CodeGroup(1, tuple(sorted(images[_MACHINE_CODE])), tuple(sorted(images[_PTX])), ptx_version)

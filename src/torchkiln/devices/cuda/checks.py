@@ -1,15 +1,16 @@
-"""Checks of what a build is made with: features, CUPTI and GPU code."""
+"""Checks of a build for CUDA: its CUPTI, and its architectures."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
 
 from torchkiln.audit import features as feature_facts
-from torchkiln.audit import gpu_support
 from torchkiln.audit.findings import Finding
-from torchkiln.audit.gpu_support import listed
 from torchkiln.audit.subject import Subject
+from torchkiln.devices.cuda import answers
+from torchkiln.devices.cuda.answers import listed
 from torchkiln.inspect.claims import Dependency
 from torchkiln.model import nvidia
 from torchkiln.model.gpus import Arch
@@ -17,31 +18,6 @@ from torchkiln.model.versions import numbers
 
 _TOOLKITS = tuple(f"{major}.{minor}.{patch}" for major in range(10, 16) for minor in range(10) for patch in (0, 999))
 _CUPTI_PACKAGES = re.compile(r"(nvidia-)?cuda-cupti(-cu\d\d)?|cuda-?toolkit")
-
-
-def _on(value: bool) -> str:
-    return "ON" if value else "OFF"
-
-
-def features(subject: Subject) -> Iterator[Finding]:
-    for name, witnesses in subject.evidence.items():
-        if len(set(witnesses.values())) > 1:
-            said = ", ".join(f"{_on(value)} by {witness}" for witness, value in witnesses.items())
-            remedy = "Files of two builds are mixed. Build again in an empty folder."
-            yield Finding("features", "error", None, f"{name} is {said}", remedy)
-    for name, wanted in subject.policy.features.items():
-        actual = subject.facts.features.get(name)
-        if actual is not None and actual != wanted:
-            yield Finding(
-                "features",
-                "error",
-                None,
-                f"{name} was to be {_on(wanted)}, and is {_on(actual)}",
-                "Upstream drops a feature with at most a warning. Its configure log says why.",
-            )
-        elif actual is None and name in subject.policy.insisted:
-            message = f"{name} was to be {_on(wanted)}, and the bytes cannot settle that"
-            yield Finding("features", "warning", None, message, "Ask the running library: torchkiln probe")
 
 
 def cupti(subject: Subject) -> Iterator[Finding]:
@@ -141,9 +117,9 @@ def _own_list(subject: Subject) -> tuple[set[Arch], set[Arch]] | None:
 
 def cuda_archs(subject: Subject) -> Iterator[Finding]:
     artifact, policy, facts = subject.artifact, subject.policy, subject.facts
-    kernels, library = gpu_support.main_code(artifact), artifact.library("torch_cuda")
+    kernels, library = answers.main_code(artifact), artifact.library("torch_cuda")
     library = library or next((name for name in facts.gpu_code if ".libs/" not in name), None)
-    sass, ptx = gpu_support.built_for(kernels)
+    sass, ptx = answers.built_for(kernels)
     asked = _own_list(subject) if kernels else None
     if policy.arch is not None:
         asked = {a.with_ptx(False) for a in policy.arch}, {a.with_ptx(False) for a in policy.arch if a.ptx}
@@ -153,8 +129,8 @@ def cuda_archs(subject: Subject) -> Iterator[Finding]:
             if wanted != actual:
                 message = f"{what} was asked for {listed(wanted)}, and is there for {listed(actual)}"
                 yield Finding("cuda-archs", "error", library, message, "Check TORCH_CUDA_ARCH_LIST, and build again.")
-    yield from _ptx_for_the_newest(subject, library, sass, ptx)
-    yield from _unserved_gpus(subject, library)
+    if not subject.is_in_use:
+        yield from _ptx_for_the_newest(subject, library, sass, ptx)
 
 
 def _ptx_for_the_newest(subject: Subject, library: str | None, sass: set[Arch], ptx: set[Arch]) -> Iterator[Finding]:
@@ -171,11 +147,11 @@ def _ptx_for_the_newest(subject: Subject, library: str | None, sass: set[Arch], 
         )
 
 
-def _unserved_gpus(subject: Subject, library: str | None) -> Iterator[Finding]:
-    for answer in subject.facts.answers:
-        if answer.remedy:
-            verdict = "are not" if answer.support == "no" else "may not be"
-            message = f"GPUs of capability {answer.gpu} {verdict} served by {answer.package}: {answer.note}"
-            yield Finding(
-                "cuda-archs", "error" if answer.support == "no" else "warning", library, message, answer.remedy
-            )
+def doubled_kernels(subject: Subject) -> Iterator[Finding]:
+    groups, twice = answers.main_code(subject.artifact), Counter[Arch]()
+    for group in groups:
+        twice.update({arch: group.count for arch in group.sass if group.sass.count(arch) > 1})
+    enough = answers.NEARLY_ALL * sum(group.count for group in groups)
+    if doubled := {arch for arch, count in twice.items() if count >= enough}:
+        message, library = f"its kernels are there twice for {listed(doubled)}", subject.artifact.library("torch_cuda")
+        yield Finding("contents", "warning", library, f"{message}, which wastes room", "Give nvcc each -gencode once.")

@@ -1,0 +1,96 @@
+"""AMD's formats, read as clang-offload-bundler and llvm-readelf read them."""
+
+import contextlib
+import re
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import artifacts, offload, tools
+
+from torchkiln.core import process
+from torchkiln.core.archives import Damaged
+from torchkiln.devices.amd import code, table
+
+TARGETS = ["gfx1030", "gfx90a:xnack-", "gfx90a:xnack+", "gfx942:sramecc+", "gfx10-3-generic"]
+IDS = st.lists(st.sampled_from(TARGETS), min_size=1, unique=True)
+
+
+def packed(targets, version):
+    return (
+        offload.compressed(offload.plain(targets), version, method=version > 1) if version else offload.plain(targets)
+    )
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("version", [None, 2, 3])
+def test_bundles_of_the_real_bundler(tmp_path, audit, version):
+    bundle = offload.bundled(tmp_path / "kernels.co", TARGETS, version)
+    listing = process.run(
+        [tools.offload_tool("clang-offload-bundler"), "--list", "--type=o", f"--input={bundle}"]
+    ).stdout
+    listed = re.findall(r"--(gfx\S+)", listing)
+    assert bundle.read_bytes().startswith(b"CCOB" + bytes([version]) if version else b"__CLANG")
+    library = artifacts.holding(tmp_path / "libk.so", ".hip_fatbin", offload.section(*[bundle.read_bytes()] * 3))
+    assert audit(bundle)["facts"]["gpu_code"] == {"kernels.co": {"amdgpu": dict.fromkeys(listed, 1)}}
+    assert audit(library)["facts"]["gpu_code"] == {"libk.so": {"amdgpu": dict.fromkeys(TARGETS, 3)}}
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("target", ["gfx1030", "gfx90a", "gfx90a:sramecc+:xnack-", "gfx906:sramecc-", "gfx11-generic"])
+def test_code_objects_of_the_real_compiler(tmp_path, audit, target):
+    made = offload.code_object(tmp_path / "k.hsaco", target, 6 if "generic" in target else 5)
+    assert audit(made)["facts"]["gpu_code"] == {"k.hsaco": {"amdgpu": {target: 1}}}
+
+
+@pytest.mark.linux
+def test_each_processor_has_the_number_that_llvm_gives_it(tmp_path):
+    data = bytearray(offload.code_object(tmp_path / "k.co", "gfx11-generic", 6).read_bytes())
+    for number in table.by_number():
+        data[48] = number
+        (tmp_path / f"{number}.co").write_bytes(data)
+    paths = [tmp_path / f"{number}.co" for number in table.by_number()]
+    flags = re.findall(r"Flags: +0x\w+(.*)", process.run([tools.offload_tool("llvm-readelf"), "-h", *paths]).stdout)
+    named = {ours: re.search(r"gfx[\w-]+", said) for ours, said in zip(table.by_number().values(), flags, strict=True)}
+    # LLVM 20 dropped these two.
+    assert [ours for ours, theirs in named.items() if not theirs or theirs[0] != ours] == ["gfx940", "gfx941"]
+
+
+@given(bundles=st.lists(st.tuples(IDS, st.integers(0, 3)), min_size=1, max_size=5))
+def test_bundles_of_any_form_are_counted(bundles):
+    data = offload.section(*(packed(targets, version) for targets, version in bundles))
+    found = code.bundles_in(data, 0, len(data))
+    for target in TARGETS:
+        assert sum(one.count for one in found if target in one.targets) == sum(target in ids for ids, _ in bundles)
+
+
+@given(targets=IDS, version=st.sampled_from([0, 2, 3]), cut=st.integers(1, 60))
+def test_a_bundle_that_is_cut_short_is_refused(targets, version, cut):
+    data = packed(targets, version)[:-cut]
+    with pytest.raises(Damaged):
+        code.bundles_in(data, 0, len(data))
+
+
+@given(targets=IDS, version=st.integers(0, 3), edits=st.lists(st.tuples(st.integers(0, 300), st.integers(0, 255))))
+def test_a_spoilt_bundle_is_read_or_refused(targets, version, edits):
+    data = bytearray(packed(targets, version))
+    for place, value in edits:
+        data[place % len(data)] = value
+    with contextlib.suppress(Damaged):
+        assert all(one.count == 1 for one in code.bundles_in(bytes(data), 0, len(data)))
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", 2**60), "over the limit of 256 entries"),
+        (struct.pack("<4sHHQQ8x", b"CCOB", 3, 1, 40, 2**50) + bytes(8), "over the limit of 64 GiB"),
+        (struct.pack("<4sHHII8x", b"CCOB", 2, 1, 32, 99) + b"not zstd", "cannot be inflated"),
+        (offload.plain(["gfx1030"]) * (code.MAX_BUNDLES + 1), "over the limit of 10000 offload bundles"),
+    ],
+    ids=["entries", "size", "stream", "bundles"],
+)
+def test_enormous_and_damaged_bundles_get_a_clear_error(kiln, tmp_path, data, said):
+    (tmp_path / "k.co").write_bytes(data)
+    assert said in kiln("audit", "k.co", status=2).err
