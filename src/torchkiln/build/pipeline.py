@@ -26,7 +26,8 @@ from torchkiln.build.ninja import Ninja
 from torchkiln.build.workspace import Finished, Workspace
 from torchkiln.cache import venvs
 from torchkiln.core import ambient, console, files
-from torchkiln.model import architectures, gpus, record
+from torchkiln.errors import KilnError
+from torchkiln.model import architectures, cpus, gpus, record
 from torchkiln.model.sections import CacheSettings
 from torchkiln.plan import Plan, Run, official
 from torchkiln.toolchain import environment, generators, install
@@ -59,6 +60,7 @@ class Build:
         self.deadline, self.before_compiling = deadline, before_compiling
         self.counts: Counter[str] = Counter()
         architectures.check_tree(gpus.parse_archs(plan.target.arch), tree.path, plan.target.release)
+        _check_processor(plan, run)
         with workspace.timed("toolchain"):
             self.toolchain = install.install(
                 plan.toolchain, plan.target, plan.options, environment.inherited(ambient.env())
@@ -221,6 +223,7 @@ class Build:
             arch=target.arch,
             cupti=target.cupti,
             blas=target.blas,
+            cpu=target.cpu,
             deployment_target=target.deployment_target,
             source=self.tree.record,
             toolchain=self.toolchain.versions,
@@ -239,6 +242,22 @@ class Build:
             outside=tuple(map(str, self.toolchain.outside)),
             packages=self.toolchain.checksums,
         )
+
+
+def _check_processor(plan: Plan, run: Run) -> None:
+    """A plan may be made anywhere, so only the machine that builds is held against its level."""
+    reason = None if plan.toolchain.cross else cpus.why_not_here(cpus.find(plan.target.cpu))
+    if reason is None:
+        return
+    if plan.overrides.extensions and run.makes_wheels:
+        raise KilnError(
+            f"an extension's build imports torch, and {reason}",
+            "Build on a machine of that level, or leave --with out and run `torchkiln extension` on one.",
+        )
+    console.warn(
+        f"{reason}. The wheel cannot be probed here, and a generator that the tree compiles, such as protoc, "
+        "may stop the build with 'Illegal instruction'"
+    )
 
 
 def _say_left_out(left_out: dict[str, str]) -> None:

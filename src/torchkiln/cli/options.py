@@ -23,6 +23,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         help="quick is unoptimised, for diagnosis; default: release",
     )
     add("--python", metavar="LIST", help="such as 3.12,3.13t; default: the running one, if the release supports it")
+    add("--cpu", metavar="LEVEL", help="the oldest processor, such as x86-64-v3 or armv8.2-a; default: any")
     add("--cuda", metavar="VERSION", help="the toolkit to install, such as 12.6; default: the release's")
     add("--cuda-home", type=Path, metavar="DIR", help="use this installed toolkit")
     add("--arch", metavar="LIST", help="capabilities or GPU names, such as '8.0 9.0+PTX', h100 or native")

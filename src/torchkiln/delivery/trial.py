@@ -14,6 +14,7 @@ from torchkiln.cache import rules, venvs
 from torchkiln.core import console, files
 from torchkiln.errors import KilnError
 from torchkiln.inputs import needs
+from torchkiln.model import cpus
 from torchkiln.model.record import BuildRecord, ProbeRecord, WheelRecord
 from torchkiln.report import document
 from torchkiln.report import probes as report
@@ -28,7 +29,7 @@ def run(workspace: Workspace, built: BuildRecord, policy: Policy) -> tuple[Probe
     policy = replace(policy, features={**policy.features, "USE_NUMPY": built.effective.get("USE_NUMPY") != "OFF"})
     found: list[ProbeRecord] = []
     for wheel in built.wheels:
-        if obstacle := _obstacle(workspace.wheels / wheel.file):
+        if obstacle := _obstacle(workspace.wheels / wheel.file, built):
             found += _not_run(wheel, probes.QUICK, obstacle)
             continue
         inputs = files.digest(wheel.sha256, policy.features, files.own_digest())
@@ -40,12 +41,12 @@ def run(workspace: Workspace, built: BuildRecord, policy: Policy) -> tuple[Probe
     return tuple(found)
 
 
-def _obstacle(wheel: Path) -> str | None:
+def _obstacle(wheel: Path, built: BuildRecord) -> str | None:
     """Why this machine cannot run the wheel."""
     platforms = {tag.platform for tag in wheels.parse_name(wheel)[2]}
     if platforms.isdisjoint(platform_tags()):
         return f"this machine cannot run a wheel for {min(platforms)}"
-    return None
+    return cpus.why_not_here(cpus.find(built.cpu))
 
 
 def _not_run(wheel: WheelRecord, names: Sequence[str], reason: str) -> list[ProbeRecord]:

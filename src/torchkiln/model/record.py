@@ -82,6 +82,8 @@ class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):
     arch: tuple[str, ...] = ()
     cupti: CuptiMode = "off"
     blas: str = "openblas"
+    cpu: str | None = None
+    """The oldest processor that it runs on, if that is not the platform's baseline."""
     deployment_target: str | None = None
     source: SourceRecord
     toolchain: dict[str, str] = {}

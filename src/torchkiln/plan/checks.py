@@ -1,4 +1,4 @@
-"""Whether a target's Pythons, label and platform settings are sound."""
+"""Whether a target's Pythons and platform settings are sound."""
 
 import re
 
@@ -7,8 +7,6 @@ from torchkiln.model import releases
 from torchkiln.model.targets import Target
 from torchkiln.model.versions import Python, numbers
 from torchkiln.plan.draft import Conflict, Draft
-
-MAX_LABEL_LENGTH = 64
 
 
 def pythons(spelled: tuple[str, ...], running: str, draft: Draft) -> tuple[str, ...]:
@@ -85,20 +83,6 @@ def unlisted_warning(release: releases.Release) -> str | None:
     if release.nearest == release.version:
         return None
     return f"torchkiln has no facts for PyTorch {release.version}, and takes those of {release.nearest}"
-
-
-def local_version(target: Target) -> str:
-    """In the normal form of PEP 440, which is how installers spell it."""
-    label = target.local_version
-    if label is None:
-        return f"cu{target.cuda.replace('.', '')}" if target.cuda else target.backend
-    parts = re.split(r"[-_.]", label.strip().removeprefix("+").lower())
-    if len(label) > MAX_LABEL_LENGTH or not all(part.isascii() and part.isalnum() for part in parts):
-        raise UsageError(
-            f"{label[: MAX_LABEL_LENGTH + 1]!r} cannot be a local version",
-            f"Use letters and digits with single dots between them, {MAX_LABEL_LENGTH} at most: cu126.acme1",
-        )
-    return ".".join(str(int(part)) if part.isdigit() else part for part in parts)
 
 
 def check_deployment(target: Target) -> None:

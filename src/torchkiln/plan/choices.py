@@ -17,6 +17,8 @@ class Overrides(Struct, frozen=True, kw_only=True):
     profile: Profile = "release"
     python: str | None = None
     """Versions, such as ``3.12,3.13``."""
+    cpu: str | None = None
+    """The oldest processor that the wheel runs on, such as ``x86-64-v3``."""
     cuda: str | None = None
     cuda_home: Path | None = None
     arch: str | None = None

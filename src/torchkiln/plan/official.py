@@ -14,7 +14,10 @@ def differences(plan: Plan, settled: Mapping[str, str] | None = None) -> tuple[D
     has = {name: value != "OFF" for name, value in options.items()} | _beyond_options(plan, options)
     official = releases.official_features(target.release, target.platform.name, target.backend)
     lacking = (feature for feature in official if not has.get(feature.option, feature.unasked))
-    hardware = plan.device.differences(target, plan.release)
+    hardware = list(plan.device.differences(target, plan.release))
+    if target.cpu:
+        effect = f"On a processor below {target.cpu}, the wheel dies with 'Illegal instruction'."
+        hardware.append(Difference(feature="older processors", effect=effect))
     return (*(Difference(feature=one.name, effect=one.effect) for one in lacking), *hardware)
 
 

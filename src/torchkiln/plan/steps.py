@@ -10,7 +10,7 @@ from torchkiln.core import ambient
 from torchkiln.errors import UsageError, unknown
 from torchkiln.model import extensions, releases
 from torchkiln.model.targets import CuptiMode, Platform, Target, default_blas
-from torchkiln.plan import checks, cmake_options, defaults, which_release
+from torchkiln.plan import checks, cmake_options, defaults, naming, processor, which_release
 from torchkiln.plan.choices import Overrides, Profile
 from torchkiln.plan.device import Device
 from torchkiln.plan.draft import Conflict, Draft, with_commands
@@ -57,7 +57,7 @@ def _plan(
         warnings=warnings,
     )
     target = replace(target, python=checks.pythons(target.python, venvs.RUNNING_VERSION, draft))
-    target = device.settle(target, draft)
+    target = device.settle(processor.settle(target), draft)
     checks.check_deployment(target)
     extensions.check(overrides.extensions, cross=draft.cross)
     target = defaults.follow(target, draft)
@@ -66,12 +66,14 @@ def _plan(
     toolchain = spec.choose(
         target, options, profile=overrides.profile, source=tree.kind, cross=draft.cross, cuda_home=overrides.cuda_home
     )
+    toolchain = processor.with_level(toolchain, target)
+    processor.check(target, options, toolchain, draft)
     libraries = device.libraries(target, options, draft, toolchain)
     return Plan(
         target=target,
         overrides=overrides,
         device=device,
-        version=f"{tree.release}+{checks.local_version(target)}{'.quick' if overrides.profile == 'quick' else ''}",
+        version=f"{tree.release}+{naming.label(target, overrides.profile)}",
         source=tree,
         toolchain=toolchain,
         options=options,
@@ -90,7 +92,9 @@ def overridden(target: Target, overrides: Overrides) -> Target:
             raise unknown(kind, value, get_args(known))
     changes: dict[str, Any] = {"flags": target.flags | overrides.options}
     changes |= {key: (value,) for key in ("python", "arch") if (value := getattr(overrides, key)) is not None}
-    changes |= {k: value for k in ("cuda", "cupti", "local_version") if (value := getattr(overrides, k)) is not None}
+    for key in ("cpu", "cuda", "cupti", "local_version"):
+        if getattr(overrides, key) is not None:
+            changes[key] = getattr(overrides, key)
     changes["toolchain"] = target.toolchain.chosen(overrides.toolchain)
     if release := which_release.asked(overrides):
         changes["release"] = release

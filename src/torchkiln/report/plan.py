@@ -36,6 +36,7 @@ def _summary(plan: Plan, out: Path) -> dict[str, Any]:
         "profile": plan.profile,
         "version": plan.version,
         "python": target.python,
+        "cpu": target.cpu,
         "cuda": target.cuda,
         "arch": target.arch,
         "cupti": target.cupti,
@@ -80,6 +81,8 @@ def as_text(plan: Plan, forecast: Forecast, *, verbose: bool = False) -> str:
 def _overview(plan: Plan, forecast: Forecast) -> dict[str, str]:
     target, source = plan.target, plan.source
     rows = {"for": f"{target.platform.name}, Python {' '.join(target.python)}, profile {plan.profile}"}
+    if target.cpu:
+        rows["CPUs"] = f"{target.cpu} and later"
     if target.cuda:
         rows["GPUs"] = f"CUDA {target.cuda}, architectures {' '.join(target.arch)}, CUPTI {target.cupti}"
     if plan.overrides.extensions:

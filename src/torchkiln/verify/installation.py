@@ -13,7 +13,7 @@ from torchkiln.cache import venvs
 from torchkiln.core import ambient, console, files, process, temporary
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect.claims import machine_of
-from torchkiln.model import config, record
+from torchkiln.model import config, cpus, record
 from torchkiln.toolchain import hosts
 from torchkiln.verify import children, emulation
 from torchkiln.verify import extensions as extension_wheels
@@ -83,6 +83,16 @@ def _identify(python: Path, env: Mapping[str, str]) -> Identity:
     return identity
 
 
+def _check_processor(name: str, version: str | None, *, emulated: bool) -> None:
+    """A crash on a processor that the version rules out would be taken for a fault of the build."""
+    level = cpus.in_version(version)
+    if level is None or level == cpus.of_machine(level.machine)[0]:
+        return
+    reason = "the emulated processor is ARMv8.0" if emulated else cpus.why_not_here(level)
+    if reason:
+        raise UsageError(f"{name} cannot run here, as {reason}", f"Run this on a machine with {level.name}.")
+
+
 def _program(name: str) -> Path:
     """Links are kept: a venv's interpreter is a link, and what it leads to knows nothing of the venv."""
     is_path = Path(name).name != name
@@ -97,6 +107,7 @@ def of_interpreter(name: str) -> Iterator[Installation]:
     python = _program(name)
     env = _environment(python) | {name: ambient.env()[name] for name in ("PYTHONPATH",) if name in ambient.env()}
     identity = _identify(python, env)
+    _check_processor(f"torch {identity.version}", identity.version, emulated=False)
     yield Installation(python, env, identity, f"{identity.folder} {identity.version} {identity.stamp}")
 
 
@@ -112,6 +123,7 @@ def of_wheel(
     version = f"3.{match[1]}{'t' if tag.abi.endswith('t') else ''}" if match else venvs.RUNNING_VERSION
     host = config.load().host()
     emulated = emulation.serves(host, tag.platform, machine_of(tag.platform))
+    _check_processor(path.name, str(archive.parse_name(path)[1]), emulated=emulated)
     with temporary.folder(files.cache_dir() / "venvs", "test") as work:
         console.step(f"Installing {path.name} in a new environment{', under qemu' if emulated else ''}")
         wanted: list[str | Path] = [path.absolute(), *extras, *(wheel.absolute() for wheel in extensions)]
