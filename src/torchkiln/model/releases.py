@@ -14,6 +14,8 @@ from torchkiln.model.versions import numbers, series_of
 
 DEFAULT = "2.14.1"
 LATEST = "latest"
+SUFFIX = r"(?:(?:a|b|rc)(?:0|[1-9][0-9]{0,3}))?(?:\.dev(?:0|[1-9][0-9]{0,13}))?"
+"""What may follow a release in the version of a tree that is not released, in PEP 440's normal form."""
 _PYPI_PLATFORM = "linux-x86_64"
 _FOLDER = files.DATA / "releases"
 
@@ -182,11 +184,23 @@ def release(version: str) -> Release:
     return Release(version=version, nearest=nearest, row=rows[nearest], pins=pins)
 
 
+def split_suffix(text: str) -> tuple[str, str]:
+    """``2.17.0`` and ``.dev20261230`` for ``2.17.0.dev20261230``. Any other text comes back whole, with no suffix."""
+    found = re.fullmatch(rf"v?(\d+\.\d+\.\d+)({SUFFIX})", text.strip().lower())
+    return (found[1], found[2]) if found else (text, "")
+
+
 def resolve(text: str) -> str:
     """The full version that ``X.Y.Z``, ``X.Y`` (its newest) or ``latest`` stands for."""
     word = text.strip().lower().removeprefix("v")
     if word == LATEST:
         return list(_rows())[-1]
+    if split_suffix(word)[1]:
+        remedy = f"Name a release here, and build that version with --release {word} --ref COMMIT."
+        raise UsageError(f"{text!r} is a version from before a release", remedy)
+    if "+" in word:
+        remedy = "Give what is before the + as the release, and what follows it with --local-version."
+        raise UsageError(f"{text!r} is not a PyTorch release", remedy)
     if not re.fullmatch(r"(0|[1-9][0-9]{0,3})(\.(0|[1-9][0-9]{0,3})){1,2}", word):
         raise UsageError(
             f"{text!r} is not a PyTorch release", f"Give 2.9, 2.9.1 or {LATEST}; `torchkiln releases` lists them."

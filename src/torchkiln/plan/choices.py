@@ -30,7 +30,9 @@ class Overrides(Struct, frozen=True, kw_only=True):
     """``submodule``, ``mirror``, ``auto``, or the path of a tree or a tarball. None is the lock's, or ``submodule``."""
     ref: str | None = None
     release: str | None = None
-    """``2.9.1``, ``2.9`` for its newest, or ``latest``."""
+    """``2.9.1``, ``2.9`` for its newest, or ``latest``. ``2.17.0.dev20261230`` versions `ref` or `source` so."""
+    nightly: bool = False
+    """Whether the version is ``X.Y.Z.devYYYYMMDD``, by the day of the source's commit."""
     local_version: str | None = None
     toolchain: str | None = None
     """``conda`` for the pinned packages, or ``system`` for the machine's compiler and libraries."""

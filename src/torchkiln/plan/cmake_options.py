@@ -26,7 +26,7 @@ _NOT_BUILT = {"USE_ROCM": "ROCm", "USE_XPU": "XPU"}
 # Options that follow from a setting of the target, and how to change that setting.
 _DERIVED = {
     "BLAS": "blas in torchkiln.toml",
-    "PYTORCH_BUILD_VERSION": "--release and --local-version",
+    "PYTORCH_BUILD_VERSION": "--release, --nightly and --local-version",
     "LIBKINETO_NOCUPTI": "--cupti",
     ARCH_LIST: "--arch",
     "USE_CUDA": "another target",

@@ -99,6 +99,8 @@ def _words(overrides: Overrides) -> Iterator[str]:
         if name == "options":
             for option, value in overrides.options.items():
                 yield from ("--set", f"{option}={value}")
+        elif name == "nightly":
+            yield "--nightly"
         elif name == "extensions":
             yield from ("--with", ",".join(overrides.extensions))
         else:

@@ -1,5 +1,7 @@
 """What a build is."""
 
+from pathlib import Path
+
 from msgspec import Struct
 
 from torchkiln.audit.findings import Policy
@@ -19,6 +21,8 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     patches: tuple[str, ...]
     present: bool
     """Whether the source is on this machine already."""
+    folder: Path | None = None
+    """The user's folder, or a checkout as it was last fetched."""
     origin: Origin | None = None
     """The unpatched tree, once it has been fetched."""
     sought: str | None = None

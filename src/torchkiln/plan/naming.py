@@ -1,6 +1,7 @@
-"""A wheel's version. Builds that cannot stand in for each other get different ones."""
+"""A wheel's local version. Builds that cannot stand in for each other get different ones."""
 
 import re
+from collections.abc import Sequence
 
 from torchkiln.errors import UsageError
 from torchkiln.model import cpus
@@ -10,8 +11,8 @@ from torchkiln.plan.choices import Profile
 MAX_LABEL_LENGTH = 64
 
 
-def label(target: Target, profile: Profile) -> str:
-    """What follows the ``+``."""
+def label(target: Target, kinds: Sequence[str], profile: Profile) -> str:
+    """What follows the ``+``. `kinds` are those of a diagnostic build, such as ``debug``."""
     parts = [_chosen_label(target)]
     level, named = cpus.find(target.cpu), cpus.in_version(f"+{parts[0]}")
     if level and named is None:
@@ -19,6 +20,7 @@ def label(target: Target, profile: Profile) -> str:
     elif level and named and named != level:
         message = f"the local version {parts[0]} names {named.name}, and the build is for {level.name}"
         raise UsageError(message, "Leave the level out of the local version; torchkiln adds it.")
+    parts += [kind for kind in kinds if kind not in parts[0].split(".")]
     if profile == "quick":
         parts.append("quick")
     return ".".join(parts)

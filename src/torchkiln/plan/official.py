@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from torchkiln.model import releases
 from torchkiln.model.record import Difference
+from torchkiln.plan import diagnostics
 from torchkiln.plan.model import Plan
 
 
@@ -26,7 +27,7 @@ def _beyond_options(plan: Plan, options: Mapping[str, str]) -> dict[str, bool]:
     return {
         "USE_MKL": target.blas == "mkl",
         "USE_NVPL": target.blas == "nvpl",
-        "optimised": plan.profile == "release",
+        "optimised": plan.profile == "release" and not diagnostics.is_debug(options),
         "old_abi": options.get("GLIBCXX_USE_CXX11_ABI") in ("0", "OFF"),
         "own_pins": plan.source.kind != "mirror",
         "cupti": target.cupti != "off",

@@ -10,7 +10,7 @@ from torchkiln.core import ambient
 from torchkiln.errors import UsageError, unknown
 from torchkiln.model import extensions, releases
 from torchkiln.model.targets import CuptiMode, Platform, Target, default_blas
-from torchkiln.plan import checks, cmake_options, defaults, naming, processor, which_release
+from torchkiln.plan import checks, cmake_options, defaults, diagnostics, naming, prerelease, processor, which_release
 from torchkiln.plan.choices import Overrides, Profile
 from torchkiln.plan.device import Device
 from torchkiln.plan.draft import Conflict, Draft, with_commands
@@ -40,7 +40,7 @@ def _plan(
     device: Device, target: Target, host: Platform | None, overrides: Overrides, fetched: SourceSpec | None
 ) -> Plan:
     overrides = replace(overrides, cuda_home=overrides.cuda_home or site.cuda_home(target, overrides.toolchain))
-    target = overridden(target, overrides)
+    stated, target = target, overridden(target, overrides)
     tree, is_sure = which_release.settle(target, overrides, fetched)
     target = replace(target, release=tree.release)
     release = releases.release(tree.release)
@@ -48,6 +48,7 @@ def _plan(
     if is_sure:
         series.refuse_if_stranded(target, "submodule" if tree.kind == "auto" else tree.kind)
     warnings = list(filter(None, [checks.unlisted_warning(release) if is_sure else guess]))
+    suffix = prerelease.suffix(stated, overrides, tree, warnings)
     draft = Draft(
         overrides=overrides,
         release=release,
@@ -68,12 +69,14 @@ def _plan(
     )
     toolchain = processor.with_level(toolchain, target)
     processor.check(target, options, toolchain, draft)
+    kinds = diagnostics.kinds(options, toolchain)
+    diagnostics.check(kinds, target, draft)
     libraries = device.libraries(target, options, draft, toolchain)
     return Plan(
         target=target,
         overrides=overrides,
         device=device,
-        version=f"{tree.release}+{naming.label(target, overrides.profile)}",
+        version=f"{tree.release}{suffix}+{naming.label(target, kinds, overrides.profile)}",
         source=tree,
         toolchain=toolchain,
         options=options,

@@ -32,9 +32,14 @@ def _agrees(spelled: str, version: str) -> bool:
     return version == wanted if spelled.count(".") > 1 else series_of(version) == series_of(wanted)
 
 
+def _given(overrides: Overrides) -> str | None:
+    """``--release`` without a suffix such as ``.dev20261230``."""
+    return None if overrides.release is None else releases.split_suffix(overrides.release)[0]
+
+
 def asked(overrides: Overrides) -> str | None:
     """The release that ``--release`` and ``--ref`` name."""
-    given = overrides.release
+    given = _given(overrides)
     named = _of_ref(overrides.ref or "")
     if named is None:
         return None if given is None else releases.resolve(given)
@@ -65,12 +70,13 @@ def settle(target: Target, overrides: Overrides, fetched: SourceSpec | None) -> 
     # Upstream does not always raise version.txt for a patch release: that of 1.13.1 says 1.13.0.
     if _is_exact(overrides, found) and found.release == f"{series_of(target.release)}.0":
         return replace(found, release=target.release), True
-    if overrides.release is not None and not _agrees(overrides.release, found.release):
+    given = _given(overrides)
+    if given is not None and not _agrees(given, found.release):
         raise Conflict(
             f"the source is PyTorch {found.release}, not {overrides.release}",
             "Build this source as it is, or that release from upstream.",
             [{"release": None}],
-            [{"source": None, "ref": f"v{wanted}"}],
+            [{"source": None, "ref": f"v{wanted}"}] if given == overrides.release else [],
         )
     return found, True
 

@@ -46,6 +46,11 @@ def pinned_release() -> str | None:
     return next((version for version, commit in _commits().items() if commit == gitlink), None)
 
 
+def holds_a_known_release(release: str) -> bool:
+    """False if the working folder's submodule is pinned to a commit whose release only its tree can tell."""
+    return locate(release, None).superproject is None or pinned_release() is not None
+
+
 def locate(release: str, ref: str | None) -> Checkout:
     """Where the checkout belongs and what it should hold. Reads, and changes nothing."""
     here = ambient.folder().resolve()

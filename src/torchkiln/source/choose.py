@@ -26,6 +26,8 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     patches: tuple[str, ...]
     present: bool
     """Whether it is on this machine already."""
+    folder: Path | None = None
+    """The user's folder, or a checkout as it was last fetched."""
 
 
 def default_release(spec: str | None) -> str:
@@ -99,11 +101,11 @@ def _with_ways_on(problem: git.Unreachable, checkout: checkouts.Checkout, target
 def describe(spec: str | None, target: Target, ref: str | None = None) -> Description:
     """What `obtain` and `prepare` would use, as far as that is known with no download and no write."""
     choice = _parse(spec, ref)
-    release = target.release
+    release, folder = target.release, None
     if isinstance(choice, Path):
         kind, present = "path", True
         if choice.is_dir():
-            release = release_of(choice)
+            release, folder = release_of(choice), choice
         elif named := re.search(r"\d+\.\d+\.\d+", choice.name):
             release = named[0]
     elif choice == "mirror":
@@ -112,9 +114,10 @@ def describe(spec: str | None, target: Target, ref: str | None = None) -> Descri
         kind = choice
         checkout = checkouts.locate(release, ref)
         if present := checkouts.is_in_place(checkout):
-            kind, release = "submodule", release_of(checkout.folder)
+            kind, release, folder = "submodule", release_of(checkout.folder), checkout.folder
     chosen = series.load(release).select(target, "submodule" if kind == "auto" else kind)
-    return Description(kind=kind, release=release, patches=tuple(entry.name for entry in chosen), present=present)
+    patches = tuple(entry.name for entry in chosen)
+    return Description(kind=kind, release=release, patches=patches, present=present, folder=folder)
 
 
 def _parse(spec: str | None, ref: str | None) -> str | Path:

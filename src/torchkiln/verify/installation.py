@@ -15,7 +15,7 @@ from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect.claims import machine_of
 from torchkiln.model import config, cpus, record
 from torchkiln.toolchain import hosts
-from torchkiln.verify import children, emulation
+from torchkiln.verify import children, emulation, sanitizers
 from torchkiln.verify import extensions as extension_wheels
 from torchkiln.wheel import archive
 
@@ -108,6 +108,7 @@ def of_interpreter(name: str) -> Iterator[Installation]:
     env = _environment(python) | {name: ambient.env()[name] for name in ("PYTHONPATH",) if name in ambient.env()}
     identity = _identify(python, env)
     _check_processor(f"torch {identity.version}", identity.version, emulated=False)
+    env = sanitizers.environment(Path(identity.folder or ""), env)
     yield Installation(python, env, identity, f"{identity.folder} {identity.version} {identity.stamp}")
 
 
@@ -139,4 +140,6 @@ def of_wheel(
         env = _environment(python)
         # This environment is ours to write in. Without bytecode, each probe and worker would compile torch's modules.
         env.pop("PYTHONDONTWRITEBYTECODE", None)
-        yield Installation(python, env, _identify(python, env), digest, path, built, emulated)
+        identity = _identify(python, env)
+        env = sanitizers.environment(Path(identity.folder or ""), env)
+        yield Installation(python, env, identity, digest, path, built, emulated)
