@@ -53,7 +53,7 @@ def _check(ctx: api.Context, arguments: argparse.Namespace) -> int:
         rows = [(v.patch, v.status.replace("upstream", "already upstream"), " ".join(v.targets)) for v in verdicts]
         console.print_text(console.table(("patch", "result", "for"), rows) if rows else "No patch is selected.")
     for verdict in conflicts:
-        console.error(verdict.detail, "Bring the patch up to date; docs/sources.md says how.")
+        console.error(verdict.detail, verdict.remedy)
     return int(bool(conflicts))
 
 

@@ -13,13 +13,24 @@ from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.plan import Overrides, Profile, which_release
 from torchkiln.plan.steps import overridden
-from torchkiln.source import series, upkeep
+from torchkiln.source import checkouts, series, upkeep
 
 
 def _target(ctx: Context, name: str, overrides: Overrides) -> Target:
     """With the release that a build with these options would have, so that both use one checkout."""
     target = overridden(ctx.config.target(name), overrides)
     return replace(target, release=which_release.settle(target, overrides, None)[0].release)
+
+
+def _has_no_patches(group: Sequence[Target], source: str | None, ref: str | None) -> bool:
+    """Whether that is certain with no fetch. The targets are of one release."""
+    release = group[0].release
+    kind = sources.describe(source, group[0], ref).kind
+    if ref or kind == "path" or not checkouts.holds_a_known_release(release):
+        return False
+    whole = series.load(release)
+    kinds = ("submodule", "mirror") if kind == "auto" else (kind,)
+    return not any(whole.select(target, one) or whole.warnings(target, one) for target in group for one in kinds)
 
 
 @in_context
@@ -31,22 +42,29 @@ def check_patches(
     ref: str | None = None,
     release: str | None = None,
 ) -> list[upkeep.Verdict]:
-    """Try the series of the targets named, or of all, on the source. Nothing is changed."""
+    """Try the series of the targets named, or of all, on the source. Nothing is changed.
+
+    Where the targets are of several releases, one that has no patch is not fetched.
+    """
     by_release: dict[str, list[Target]] = {}
     overrides = Overrides(source=source, ref=ref, release=release)
     for target in (_target(ctx, name, overrides) for name in targets or ctx.config.targets):
         by_release.setdefault(target.release, []).append(target)
     verdicts: list[upkeep.Verdict] = []
     for group in by_release.values():
+        if len(by_release) > 1 and _has_no_patches(group, source, ref):
+            for remark in upkeep.remarks(group[0].release):
+                console.warn(remark)
+            continue
         origin = sources.obtain(source, group[0], ref)
         for target in group:
             sources.complete(origin, replace(target, release=origin.release))
         found = upkeep.check(origin, group)
         verdicts += found
-        doubts = (verdict.detail for verdict in found if verdict.status == "applies" and verdict.detail)
+        doubts = (line for verdict in found if verdict.status == "applies" for line in verdict.detail.splitlines())
         for remark in (
             *series.load(origin.release).warnings(group[0], origin.kind),
-            *doubts,
+            *dict.fromkeys(doubts),
             *upkeep.remarks(origin.release),
         ):
             console.warn(remark)

@@ -33,9 +33,16 @@ Changes = dict[str, Content | None]
 class Conflict(KilnError):
     """A patch neither applies nor is in the tree already."""
 
+    def __init__(self, message: str, remedy: str, path: str | None = None) -> None:
+        super().__init__(message, remedy)
+        self.path = path
+        """The file that is absent, or in which a hunk does not fit."""
+
 
 class _Misfit(Exception):
-    pass
+    def __init__(self, reason: str, path: str | None = None) -> None:
+        super().__init__(reason)
+        self.path = path
 
 
 class _Fit(msgspec.Struct):
@@ -74,7 +81,7 @@ class Overlay:
         except _Misfit as misfit:
             if back and not back.fuzz:
                 return "upstream"
-            raise _conflict(patch, str(misfit)) from None
+            raise _conflict(patch, str(misfit), misfit.path) from None
         # A patch that is already in can fit a second time: further away in repetitive code, or with more fuzz.
         if back and (back.fuzz, back.drift) < (fit.fuzz, fit.drift):
             if back.fuzz:
@@ -116,7 +123,7 @@ class Overlay:
                 if before is None and [hunk.old_start for hunk in diff.hunks] == [0]:
                     before = Content(b"")  # Some tools give a new file's name on both sides.
                 if before is None:
-                    raise _Misfit(f"{diff.old} is not in the tree")
+                    raise _Misfit(f"{diff.old} is not in the tree", diff.old)
                 if diff.new and diff.new != diff.old and seen(fit.changes, diff.new) is not None:
                     raise _Misfit(f"it creates {diff.new}, which the tree already has")
                 data = _changed(before, diff, fit)
@@ -130,10 +137,11 @@ class Overlay:
         return fit
 
 
-def _conflict(patch: Patch, reason: str) -> Conflict:
+def _conflict(patch: Patch, reason: str, path: str | None = None) -> Conflict:
     return Conflict(
         f"{patch.name} does not apply: {reason}",
         "Use the release that the series was written for, or bring the patch up to date (docs/sources.md says how).",
+        path,
     )
 
 
@@ -169,7 +177,7 @@ def _apply_hunks(saved: list[str], ending: str, diff: FileDiff, fit: _Fit) -> li
                 break
         else:
             where = f"hunk {number} of {len(diff.hunks)} in {diff.old or diff.new} (line {whole.old_start})"
-            raise _Misfit(f"{where} {_explain(lines, whole)}")
+            raise _Misfit(f"{where} {_explain(lines, whole)}", diff.old)
         offset = found - stated
         fit.drift += abs(offset)
         exact = saved[found : found + len(hunk.old)] == hunk.old if hunk.old else not saved

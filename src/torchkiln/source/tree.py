@@ -5,7 +5,6 @@ import os
 import posixpath
 import shutil
 import stat
-import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,12 +17,11 @@ from torchkiln.core import console, files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model.record import PatchRecord, SourceRecord
 from torchkiln.model.targets import Target
-from torchkiln.source import additions, damage, git, placeholders, series, snapshot, submodules, work
+from torchkiln.source import additions, damage, git, placeholders, reach, series, snapshot, submodules, work
 from torchkiln.source.origin import Origin
 from torchkiln.source.patching import Changes, Content, Overlay, read_content
 from torchkiln.source.snapshot import Seen
 
-BACKEND = "scikit_build_core.build"
 STATE = Path(".torchkiln", "tree.json")
 SCHEMA = 1
 
@@ -65,13 +63,16 @@ def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
     if origin.kind != "mirror":
         created = (diff.new for patch in patches for diff in patch.diffs if diff.new and not diff.old)
         submodules.check(origin.path, target, created)
-    applied = tuple(PatchRecord(name=p.name, sha256=p.sha256, status=overlay.apply(p)) for p in patches)
+    statuses = {patch.name: reach.apply(overlay, patch, origin) for patch in patches}
+    applied = tuple(PatchRecord(name=one.name, sha256=one.sha256, status=statuses[one.name]) for one in patches)
     for patch in applied:
         if patch.status == "upstream":
             console.info(f"{patch.name} is already upstream")
     for warning in overlay.warnings.values():
         console.warn(warning)
-    if not _uses_backend(overlay) and not overlay.read("setup.py"):
+    for _, warning in reach.unread(overlay, [patch for patch in patches if statuses[patch.name] == "applied"]):
+        console.warn(warning)
+    if not reach.uses_scikit_build(overlay) and not overlay.read("setup.py"):
         raise KilnError(
             f"{origin.path} has no setup.py, and does not build with scikit-build-core either",
             f"Use a whole PyTorch tree, or check the patches in {series.own_folder(origin.release)}.",
@@ -99,16 +100,6 @@ def as_built(tree: Tree) -> Tree:
         return tree
     console.warn(f"{tree.path} changed during the build, so the source is recorded as modified")
     return replace(tree, record=replace(tree.record, sha256=digest, modified=True))
-
-
-def _uses_backend(overlay: Overlay) -> bool:
-    content = overlay.read("pyproject.toml")
-    try:
-        system = tomllib.loads(content.text if content else "").get("build-system")
-    except tomllib.TOMLDecodeError as problem:
-        message = f"pyproject.toml of {overlay.root} is not valid TOML: {problem}"
-        raise UsageError(message, "Correct it, or the patch that changes it.") from problem
-    return isinstance(system, dict) and system.get("build-backend") == BACKEND
 
 
 def _unread(origin: Origin, target: Target) -> tuple[str, ...]:
@@ -156,7 +147,7 @@ def _synchronise(origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest
     added = snapshot.scan(dest, additions.begin_run(dest, wanted), {})
     if added:
         console.warn(
-            f"building with files added in {dest}: {_some(sorted(added))}. "
+            f"building with files added in {dest}: {some(sorted(added))}. "
             "`torchkiln patches refresh --file PATH` puts one into a patch"
         )
     held = wanted | {name: present[name] for name in edits} | added
@@ -177,7 +168,7 @@ def _is_dirty(origin: Origin, source: Mapping[str, Seen], unread: tuple[str, ...
 
     names = sorted(filter(counts, work.differences(origin.path)))
     if names:
-        console.warn(f"building with changes that commit {origin.commit} of {origin.path} lacks: {_some(names)}")
+        console.warn(f"building with changes that commit {origin.commit} of {origin.path} lacks: {some(names)}")
     return bool(names)
 
 
@@ -206,7 +197,7 @@ def _scan_origin(root: Path, unread: tuple[str, ...], dest: Path, state: State) 
         raise UsageError(f"{root} holds {odd[0]!a}, whose name is not UTF-8 text", "Rename or remove it.")
     found = snapshot.scan(root, names, state.origin_files)
     if gone := sorted(set(names) - found.keys()):
-        console.warn(f"building without files that git tracks and {root} lacks: {_some(gone)}")
+        console.warn(f"building without files that git tracks and {root} lacks: {some(gone)}")
     return found
 
 
@@ -229,19 +220,19 @@ def _kept_edits(state: State, wanted: Mapping[str, Seen], present: Mapping[str, 
     edits = [n for n in state.edits(present) if n not in wanted or wanted[n].sha256 != present[n].sha256]
     if clashes := [n for n in edits if n not in wanted or wanted[n].sha256 not in state.written.get(n, ())]:
         raise KilnError(
-            f"the source or its patches now change files that were edited in {dest}: {_some(clashes)}",
+            f"the source or its patches now change files that were edited in {dest}: {some(clashes)}",
             "Nothing was changed. Move those files away, run the same command, and make the edits again. "
             f"If you have edited nothing, delete {dest}.",
         )
     if edits:
         console.warn(
-            f"building with edits made in {dest}: {_some(edits)}. "
+            f"building with edits made in {dest}: {some(edits)}. "
             "`torchkiln patches refresh` turns them into patches; deleting a file restores it"
         )
     return set(edits)
 
 
-def _some(names: list[str], limit: int = 5) -> str:
+def some(names: list[str], limit: int = 5) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 

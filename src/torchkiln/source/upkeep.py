@@ -11,11 +11,12 @@ from torchkiln.core import files
 from torchkiln.core.archives import is_inside
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model.targets import Target
-from torchkiln.source import diffs, series, snapshot, tree
+from torchkiln.source import diffs, reach, series, snapshot, tree
 from torchkiln.source.origin import Origin
 from torchkiln.source.patching import Changes, Conflict, Content, Overlay, read_content
 
 NEW_HEADER = "Local changes\n\nSay here why they are needed.\n\nUpstream: not submitted.\n\n"
+_UPSTREAM = re.compile(r"(?mi)^upstream(-status)?:")
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -24,33 +25,49 @@ class Verdict(msgspec.Struct, frozen=True):
     """``applies``, ``upstream`` or ``conflict``."""
     targets: list[str]
     detail: str = ""
+    remedy: str = ""
+    """For a conflict."""
 
 
 def check(origin: Origin, targets: Sequence[Target]) -> list[Verdict]:
     """Try each target's patches in memory. One that conflicts is passed over, so all are reported."""
     whole = series.load(origin.release)
-    outcomes: dict[tuple[str, str, str], list[str]] = {}
+    verdicts: dict[tuple[str, str, str], Verdict] = {}
     for target in targets:
-        overlay = Overlay(origin.path)
-        for entry in whole.select(target, origin.kind):
-            try:
-                status = overlay.apply(entry.read()).replace("applied", "applies")
-                detail = overlay.warnings.get(entry.name, "")
-            except Conflict as conflict:
-                status, detail = "conflict", conflict.message
-            outcomes.setdefault((entry.name, status, detail), []).append(target.name)
+        for one in _try(origin, whole.select(target, origin.kind)):
+            verdicts.setdefault((one.patch, one.status, one.detail), one).targets.append(target.name)
     order = [entry.name for entry in whole.entries]
-    verdicts = [Verdict(name, status, names, detail) for (name, status, detail), names in outcomes.items()]
-    return sorted(verdicts, key=lambda verdict: order.index(verdict.patch))
+    return sorted(verdicts.values(), key=lambda verdict: order.index(verdict.patch))
+
+
+def _try(origin: Origin, entries: Sequence[series.Entry]) -> list[Verdict]:
+    """The verdicts name no target yet."""
+    overlay, verdicts, applied = Overlay(origin.path), [], []
+    for entry in entries:
+        patch = entry.read()
+        try:
+            if reach.apply(overlay, patch, origin) == "applied":
+                applied.append(patch)
+            else:
+                verdicts.append(Verdict(patch.name, "upstream", []))
+        except Conflict as conflict:
+            verdicts.append(Verdict(patch.name, "conflict", [], conflict.message, conflict.remedy or ""))
+    doubts = [*overlay.warnings.items(), *reach.unread(overlay, applied)]
+    for patch in applied:
+        detail = "\n".join(warning for name, warning in doubts if name == patch.name)
+        verdicts.append(Verdict(patch.name, "applies", [], detail))
+    return verdicts
 
 
 def remarks(release: str) -> Iterator[str]:
     whole = series.load(release)
     for path in sorted({*whole.folder.glob("*.patch")} - {entry.path for entry in whole.entries}):
         yield f"{path} is not in the series, so it is never applied"
-    for entry in whole.entries:
-        if not re.search(r"(?mi)^upstream(-status)?:", entry.read().header):
-            yield f'{entry.name} has no "Upstream:" line to say whether upstream has it'
+    silent = [entry.name for entry in whole.entries if not _UPSTREAM.search(entry.read().header)]
+    if len(silent) == 1:
+        yield f'{silent[0]} has no "Upstream:" line to say whether upstream has it'
+    elif silent:
+        yield f'{len(silent)} patches have no "Upstream:" line to say whether upstream has them: {tree.some(silent)}'
 
 
 def refresh(origin: Origin, target: Target, copy: Path, also: Sequence[str], name: str | None) -> list[Path]:
