@@ -43,7 +43,7 @@ def test_a_branch_keeps_its_tree_s_version_and_a_tag_does_not(remote, planned):
     git(remote, "tag", "v2.17.0-rc2")
     git(remote, "tag", "v2.17.0")
     assert fetched(ref="main") == planned("linux-cpu --ref main")["version"] == "2.17.0a0+cpu"
-    assert fetched(ref="v2.17.0-rc2") == "2.17.0rc2+cpu"
+    assert fetched(ref="v2.17.0-rc2") == "2.17.0+cpu"
     assert fetched(ref="v2.17.0") == fetched(release="2.17") == fetched(ref="main", release="2.17.0") == "2.17.0+cpu"
 
 
@@ -89,8 +89,8 @@ def test_a_folder_is_a_release_by_its_tag_or_else_by_our_list(planned, tree, tmp
     assert version() == "2.9.0+cpu"
     commit(tmp_path / "tree", "2.9.0a0", "2025-08-01T00:00:00Z")
     assert (version(), version("--nightly")) == ("2.9.0a0+cpu", "2.9.0.dev20250801+cpu")
-    git(tmp_path / "tree", "tag", "v2.9.0-rc1")
-    assert version() == "2.9.0rc1+cpu"
+    git(tmp_path / "tree", "tag", "ours")
+    assert version() == "2.9.0a0+cpu"
     git(tmp_path / "tree", "tag", "v2.9.0")
     assert version() == "2.9.0+cpu"
 
@@ -123,6 +123,7 @@ def test_a_diagnostic_build_says_so(planned, words, label):
         ("linux-cpu --set CMAKE_CXX_FLAGS=-fsanitize=memory", "a Python that was built with it"),
         ("linux-cpu --set CMAKE_CXX_FLAGS=-fsanitize=leak", "Python itself leaks"),
         ("linux-cpu --set USE_ASAN=ON --with torchvision", "Leave --with out"),
+        ("linux-cpu --set CMAKE_CXX_COMPILER=/opt/clang++ --set CMAKE_CXX_FLAGS=-fsanitize=address", "-shared-libsan"),
         ("osx-mps --set USE_ASAN=ON", "only for a native Linux build"),
     ],
 )

@@ -1,6 +1,7 @@
 """Debug and sanitizer builds: what makes one, and which of them can give a wheel that loads."""
 
 from collections.abc import Mapping
+from pathlib import PurePath
 
 from torchkiln.errors import UsageError
 from torchkiln.model.targets import Target, switch
@@ -39,8 +40,9 @@ def _sanitizers(words: list[str]) -> set[str]:
     return names
 
 
-def check(found: list[str], target: Target, draft: Draft) -> None:
+def check(target: Target, options: Mapping[str, str], toolchain: ToolchainSpec, draft: Draft) -> None:
     """Such a wheel loads only after its sanitizer's runtime, which ``probe`` and ``test`` preload on Linux."""
+    found = kinds(options, toolchain)
     for kind in found:
         if kind in _NEED_THEIR_OWN_PYTHON:
             raise UsageError(
@@ -59,9 +61,21 @@ def check(found: list[str], target: Target, draft: Draft) -> None:
                 f"a wheel with {kind} needs its runtime preloaded, which torchkiln does only for a native Linux build",
                 "Leave the sanitizer out, or build a Linux target on a machine of its own kind.",
             )
+        _check_clang(options, toolchain)
         if draft.overrides.extensions:
             raise Conflict(
                 f"an extension's build imports torch, and cannot preload the runtime of {kind}",
                 "Leave --with out.",
                 [{"extensions": ()}],
             )
+
+
+def _check_clang(options: Mapping[str, str], toolchain: ToolchainSpec) -> None:
+    """Upstream's own options, such as ``USE_ASAN``, add the flag themselves."""
+    words = [word for listed in flags.in_order(toolchain, options).values() for word in listed]
+    is_clang = "clang" in PurePath(toolchain.site.components.get("compiler", "")).name
+    if is_clang and _sanitizers(words) and not {"-shared-libsan", "-shared-libasan"} & set(words):
+        raise UsageError(
+            "Clang links no sanitizer's runtime into a library, so the wheel could not be imported",
+            "Add -shared-libsan to the flags that have -fsanitize.",
+        )

@@ -14,7 +14,8 @@ from torchkiln.plan.model import SourceSpec
 from torchkiln.source import checkouts, revision
 from torchkiln.source.revision import Revision
 
-_TAG = re.compile(r"(?:refs/tags/)?v\d+\.\d+\.\d+(?:-(rc\d+))?")
+# A release candidate is built as its release.
+_TAG = re.compile(r"(refs/tags/)?v\d+\.\d+\.\d+(-rc\d+)?")
 _NIGHTLY_BRANCH = ("nightly", "refs/heads/nightly")
 
 
@@ -29,8 +30,8 @@ def suffix(target: Target, overrides: Overrides, source: SourceSpec, warnings: l
     found = revision.of(folder) if folder else None
     if overrides.nightly or ref in _NIGHTLY_BRANCH:
         return f".dev{_day(found, source, warnings)}"
-    if tag := _TAG.fullmatch(ref or ""):
-        return tag[1] or ""
+    if _TAG.fullmatch(ref or ""):
+        return ""
     if found is None or folder is None or source.kind == "mirror" or _is_listed(found, source):
         return ""
     if ref is None and source.kind == "submodule":
@@ -39,8 +40,7 @@ def suffix(target: Target, overrides: Overrides, source: SourceSpec, warnings: l
         return ""
     if found.commit is None:
         return found.suffix if _is_unreleased(overrides, source) else ""
-    of_tags = [tag[1] or "" for tag in map(_TAG.fullmatch, found.tags) if tag]
-    return min(of_tags, default=found.suffix)
+    return "" if any(map(_TAG.fullmatch, found.tags)) else found.suffix
 
 
 def _ref(overrides: Overrides) -> str | None:

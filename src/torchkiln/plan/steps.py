@@ -69,8 +69,8 @@ def _plan(
     )
     toolchain = processor.with_level(toolchain, target)
     processor.check(target, options, toolchain, draft)
+    diagnostics.check(target, options, toolchain, draft)
     kinds = diagnostics.kinds(options, toolchain)
-    diagnostics.check(kinds, target, draft)
     libraries = device.libraries(target, options, draft, toolchain)
     return Plan(
         target=target,

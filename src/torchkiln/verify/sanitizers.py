@@ -21,7 +21,7 @@ def _needed(library: Path) -> list[str]:
     try:
         with library.open("rb") as stream:
             dynamic = [one for one in ELFFile(stream).iter_segments() if isinstance(one, DynamicSegment)]
-            return [str(tag.needed) for one in dynamic for tag in one.iter_tags("DT_NEEDED")]
+            return [str(vars(tag)["needed"]) for one in dynamic for tag in one.iter_tags("DT_NEEDED")]
     except (OSError, ELFError):
         return []
 
