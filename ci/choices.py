@@ -1,26 +1,22 @@
 """What a run builds: the settings of its steps, and the inputs of a manual run."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
+from ci import form
 from torchkiln import plan as planning
+from torchkiln.core import resources
 from torchkiln.devices import backends
 from torchkiln.errors import UsageError
 from torchkiln.model import config, sections
 from torchkiln.model import targets as target_tables
 from torchkiln.model.releases import release
 from torchkiln.model.versions import numbers
+from torchkiln.plan.choices import parse_extensions
 
-
-class Inputs(msgspec.Struct, frozen=True):
-    """``KILN_CHOICES``. An input that is left empty changes nothing."""
-
-    release: str | None = None
-    cuda: str | None = None
-    arch: str | None = None
-    python: str | None = None
+# For the system and GitHub's agent. A runner whose agent is starved is lost, with all that the job has compiled.
+RESERVED_BYTES = 10**9
 
 
 def setting(name: str, default: str | None = None) -> str:
@@ -51,25 +47,45 @@ def pythons_of(version: str) -> list[str]:
     return [f"3.{minor}" for minor in range(numbers(known.lowest)[1], numbers(known.highest)[1] + 1)]
 
 
+def filled_in() -> dict[str, str]:
+    """The fields of the form that are not empty. A run for a tag has none."""
+    return form.read(setting("CHOICES", "null"))
+
+
+def _chosen(of: target_tables.Target) -> dict[str, str]:
+    """By the fields of `Overrides`. Every job works this out again, and must come to the same."""
+    unused = () if of.backend == "cuda" else ("cuda", "arch")
+    chosen = {name: value for name, value in filled_in().items() if name not in unused}
+    chosen |= {"profile": setting("PROFILE", "release"), "source": section(of).source}
+    is_open = "release" not in chosen and "release" in of.defaulted and chosen["source"] == "submodule"
+    if is_open and chosen.keys() & {"cuda", "arch"}:
+        suitable = form.suitable_release(lambda version: _plan(of, {**chosen, "release": version}))
+        chosen |= {"release": suitable} if suitable else {}
+    if chosen["profile"] == "release" and "python" not in chosen and not of.python:
+        chosen["python"] = ",".join(pythons_of(_plan(of, chosen).target.release))
+    return chosen
+
+
 def options(of: target_tables.Target) -> dict[str, str]:
     """The options of ``torchkiln build`` that every job of this target uses."""
-    try:
-        inputs = msgspec.json.decode(setting("CHOICES", "null"), type=Inputs | None) or Inputs()
-    except msgspec.DecodeError as problem:
-        raise UsageError(f"KILN_CHOICES cannot be read: {problem}", 'Write it as {"release": "2.9"}.') from problem
-    given = {name: (value or "").strip() for name, value in msgspec.structs.asdict(inputs).items()}
-    unused = () if of.backend == "cuda" else ("cuda", "arch")
-    chosen = {name: value for name, value in given.items() if value and name not in unused}
-    chosen |= {"profile": setting("PROFILE", "release"), "source": section(of).source}
-    if chosen["profile"] == "release" and "python" not in chosen and not of.python:
-        chosen["python"] = ",".join(pythons_of(backends.make_plan(of, of.platform, _overrides(chosen)).target.release))
-    return chosen
+    return {form.OPTIONS.get(name, name): value for name, value in _chosen(of).items()}
 
 
 def plan(of: target_tables.Target) -> planning.Plan:
     """The plan as the target's own runner will make it, whatever machine this is."""
-    return backends.make_plan(of, of.platform, _overrides(options(of)))
+    return _plan(of, _chosen(of))
 
 
-def _overrides(chosen: dict[str, Any]) -> planning.Overrides:
-    return planning.Overrides(**chosen)
+def _plan(of: target_tables.Target, chosen: Mapping[str, Any]) -> planning.Plan:
+    fields = {**chosen, "extensions": parse_extensions([chosen.get("extensions", "")])}
+    return backends.make_plan(of, of.platform, planning.Overrides(**fields))
+
+
+def jobs(of: target_tables.Target) -> int | None:
+    """How many compiles run at once. None leaves that to the build."""
+    stated = section(of).jobs
+    if stated or os.environ.get("RUNNER_ENVIRONMENT") != "github-hosted":
+        return stated
+    made = plan(of)
+    fitting = (resources.memory_bytes() - RESERVED_BYTES) // made.device.memory_per_job(made.profile, made.options)
+    return max(1, min(resources.cores(), fitting))

@@ -6,12 +6,15 @@ from collections.abc import Iterable, Mapping
 
 from packaging.specifiers import SpecifierSet
 
-from ci import choices, github
+from ci import choices, form, github
 from ci.checkout import PYPROJECT
 from torchkiln.cache import venvs
 from torchkiln.commands import matrix
 from torchkiln.core import console
+from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import config, releases
+from torchkiln.model.targets import Target
+from torchkiln.plan import Plan
 
 CANARY_TARGETS = ("linux-cpu", "linux-cuda")
 # No official wheel serves it from 2.15 on.
@@ -24,11 +27,22 @@ def _output(name: str, jobs: Iterable[Mapping[str, str]]) -> None:
 
 def plan() -> int:
     """The matrices of the targets named, or of all."""
-    settings, targets = config.load(), choices.targets()
-    for made in map(choices.plan, targets):
-        console.info(f"{made.target.name}: torch {made.version} for Python {', '.join(made.target.python)}")
+    try:
+        settings, targets = config.load(), choices.targets()
+        plans = [_planned(target) for target in targets]
+    except KilnError as problem:
+        github.summarise(f"Nothing was built.\n\n{_block([problem.message, problem.remedy or ''])}", [])
+        raise
+    lines = []
+    for made in plans:
+        console.info(_described(made))
         for warning in made.warnings:
             console.warn(warning)
+        lines.append(_described(made))
+        if made.target.cuda:
+            lines.append(f"  CUDA {made.target.cuda}, architectures {' '.join(made.target.arch)}")
+        lines += [f"  warning: {warning}" for warning in made.warnings]
+    github.summarise(f"This run builds:\n\n{_block(lines)}", [])
     stages: tuple[matrix.Stage, ...] = ("build", "compile", "test")
     for stage in stages:
         _output(stage, matrix.jobs(settings, stage, [target.name for target in targets]))
@@ -36,6 +50,27 @@ def plan() -> int:
     rows = ({"platform": name, "runner": runner} for name, runner in systems.items())
     _output("systems", (row | {"python": python} for row in rows for python in _own_pythons()))
     return 0
+
+
+def _planned(target: Target) -> Plan:
+    filled = choices.filled_in()
+    try:
+        return choices.plan(target)
+    except UsageError as problem:
+        if not filled:
+            raise
+        raise form.in_its_words(problem) from problem
+
+
+def _described(made: Plan) -> str:
+    target = made.target
+    extensions = f", with {', '.join(made.overrides.extensions)}" if made.overrides.extensions else ""
+    return f"{target.name}: torch {made.version} for Python {', '.join(target.python)}{extensions}"
+
+
+def _block(lines: Iterable[str]) -> str:
+    """An indented block of Markdown, in which what a user typed stays text."""
+    return "\n".join(f"    {line}" for line in "\n".join(lines).splitlines())
 
 
 def _own_pythons() -> list[str]:

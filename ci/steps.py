@@ -53,7 +53,9 @@ def _budget() -> str:
 
 def _build(*words: str) -> process.Command:
     target = choices.target()
-    options = (f"--{name}={value}" for name, value in choices.options(target).items())
+    options = [f"--{name}={value}" for name, value in choices.options(target).items()]
+    if jobs := choices.jobs(target):
+        options.append(f"--jobs={jobs}")
     return _torchkiln("build", target.name, *options, _budget(), *words)
 
 
@@ -69,8 +71,10 @@ def compile_shard() -> Work:
 
 def link() -> Work:
     out = _folder()
-    owned = ["logs", record.FILE_NAME, "build-time.md", "audit.*", "*.whl"]
-    return Work([_build()], [out / name for name in owned], [out / "audit.md", out / "build-time.md"])
+    owned = ["logs", record.FILE_NAME, "build-time.md", "audit.*", "audit-*", "*.whl"]
+    return Work(
+        [_build()], [out / name for name in owned], [out / "audit.md", out / "audit-*.md", out / "build-time.md"]
+    )
 
 
 def trial() -> Work:

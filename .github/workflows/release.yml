@@ -9,14 +9,16 @@ on:
         description: Targets, such as linux-cuda or win-cuda; empty means all
         default: linux-cuda
       release:
-        description: PyTorch release, such as 2.9, 2.9.1 or latest; empty means the target's
+        description: PyTorch release, such as 2.9, 2.9.1 or latest; empty means one that suits the GPU and the toolkit
       cuda:
-        description: CUDA toolkit, such as 12.8; empty means the release's
+        description: CUDA toolkit, such as 12.8; empty means one that suits the release and the GPU
       arch:
         description: GPU architectures or names, such as 8.6 or RTX 5090; empty means the target's
       python:
         description: Pythons, such as 3.12,3.13; empty means all that the release supports
         default: "3.12"
+      extensions:
+        description: Extensions to build against the wheel, such as torchvision,torchaudio; empty means none
 
 permissions:
   contents: read

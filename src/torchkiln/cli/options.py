@@ -8,6 +8,7 @@ from torchkiln import api
 from torchkiln.model import targets
 from torchkiln.model.targets import Supplier
 from torchkiln.plan import Profile
+from torchkiln.plan.choices import parse_extensions
 from torchkiln.plan.cmake_options import parse_assignments
 
 
@@ -46,5 +47,5 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
 
 def overrides(arguments: argparse.Namespace) -> api.Overrides:
     given = {name: value for name, value in vars(arguments).items() if name in api.Overrides.__struct_fields__}
-    names = " ".join(getattr(arguments, "with")).lower().replace(",", " ").split()
-    return api.Overrides(**given, options=parse_assignments(arguments.set), extensions=tuple(dict.fromkeys(names)))
+    extensions = parse_extensions(getattr(arguments, "with"))
+    return api.Overrides(**given, options=parse_assignments(arguments.set), extensions=extensions)

@@ -1,5 +1,7 @@
 """What a user chooses beside the target: changes to what is built, and how one run of the build goes."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -38,6 +40,12 @@ class Overrides(Struct, frozen=True, kw_only=True):
     """``conda`` for the pinned packages, or ``system`` for the machine's compiler and libraries."""
     extensions: tuple[str, ...] = ()
     """``--with``: the extensions to build against each wheel, such as ``torchvision``."""
+
+
+def parse_extensions(lists: Iterable[str]) -> tuple[str, ...]:
+    """The items of texts such as ``TorchVision, torchaudio == 2.11.0``, each once."""
+    text = re.sub(r"\s*==\s*", "==", " ".join(lists))
+    return tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -30,6 +30,17 @@ class Conflict(UsageError):
         self.ways = ways
 
 
+class Refusal(UsageError):
+    """A conflict with the changes that resolve it. Its remedy shows them as commands, after `advice`."""
+
+    def __init__(self, conflict: Conflict, target: str, asked: Overrides, alternatives: Sequence[Overrides]) -> None:
+        commands = list(dict.fromkeys(_command(target, one) for one in alternatives))
+        heading = "Run this instead:" if len(commands) == 1 else "Run one of these instead:"
+        remedy = "\n  ".join([f"{conflict.remedy} {heading}", *commands]) if commands else conflict.remedy
+        super().__init__(conflict.message, remedy)
+        self.advice, self.asked, self.alternatives = conflict.remedy or "", asked, alternatives
+
+
 class Draft(msgspec.Struct, frozen=True, kw_only=True):
     overrides: Overrides
     release: Release
@@ -58,14 +69,10 @@ class Draft(msgspec.Struct, frozen=True, kw_only=True):
         return [{"release": version, "ref": None, "source": source, **more} for version in (*newer, *older)]
 
 
-def with_commands(conflict: Conflict, target: str, overrides: Overrides, plan: Planner) -> UsageError:
+def with_commands(conflict: Conflict, target: str, overrides: Overrides, plan: Planner) -> Refusal:
     found = [one for way in conflict.ways if (one := _working(way, overrides, plan, 0))]
     found = found or list(islice(filter(None, (_working(way, overrides, plan, _DEPTH) for way in conflict.ways)), 1))
-    commands = list(dict.fromkeys(_command(target, one) for one in found))
-    if not commands:
-        return UsageError(conflict.message, conflict.remedy)
-    heading = "Run this instead:" if len(commands) == 1 else "Run one of these instead:"
-    return UsageError(conflict.message, "\n  ".join([f"{conflict.remedy} {heading}", *commands]))
+    return Refusal(conflict, target, overrides, found)
 
 
 def _working(way: Sequence[Change], overrides: Overrides, plan: Planner, depth: int) -> Overrides | None:
