@@ -12,6 +12,7 @@ from torchkiln.audit import (
     extension_checks,
     loading_checks,
     packaging_checks,
+    processor_checks,
     system_checks,
 )
 from torchkiln.audit.findings import Finding, Waived, merged
@@ -38,7 +39,7 @@ _OF_RUNNING = (
     cuda_checks.cuda_archs,
     system_checks.exec_stack,
     system_checks.page_size,
-    system_checks.cpu_baseline,
+    processor_checks.cpu_baseline,
     system_checks.load_commands,
     loading_checks.numpy,
     packaging_checks.layout,

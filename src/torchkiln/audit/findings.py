@@ -52,6 +52,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     arch: tuple[Arch, ...] | None = None
     gpus: tuple[Gpu, ...] = ()
     platform: Platform | None = None
+    cpu: str | None = None
     deployment_target: str | None = None
     waivers: tuple[Waiver, ...] = ()
     drivers: dict[Gpu, str] = {}

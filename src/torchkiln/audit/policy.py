@@ -28,6 +28,7 @@ def of_target(target: Target) -> Policy:
         cupti=target.cupti,
         arch=gpus.parse_archs(target.fixed_arch),
         platform=target.platform,
+        cpu=target.cpu,
         deployment_target=target.deployment_target,
         waivers=target.waivers,
     )
@@ -42,6 +43,7 @@ def of_record(record: BuildRecord, platform: Platform | None) -> Policy:
         cupti=record.cupti,
         arch=gpus.parse_archs(record.arch),
         platform=platform,
+        cpu=record.cpu,
         deployment_target=record.deployment_target,
         waivers=record.waivers,
     )

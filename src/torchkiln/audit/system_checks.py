@@ -17,10 +17,6 @@ _OLDEST_IN_USE = (2, 17)
 _FORMAT_NAMES = {"elf": "Linux", "macho": "macOS", "pe": "Windows"}
 _FORMATS = {"linux": "elf", "darwin": "macho", "windows": "pe"}
 _FIRST_STRICT_SDK = (15, 0)
-_ABOVE_BASELINE = re.compile(
-    r"-m(arch|cpu)=(?!(x86-64(-v2)?|nocona|core2|nehalem|power8|generic|armv8(\.0)?-a(\+(crc|crypto|simd|fp|no\w+))*)$).*"
-    r"|-m(avx|amx|fma|f16c|bmi)[\w.-]*|[/-]arch:AVX\w*|-xHost"
-)
 
 
 def exec_stack(subject: Subject) -> Iterator[Finding]:
@@ -144,27 +140,6 @@ def cxx_abi(subject: Subject) -> Iterator[Finding]:
                 "C++ programs and extensions fail to link",
                 "Set GLIBCXX_USE_CXX11_ABI as a CMake option, not through compiler flags.",
             )
-
-
-def cpu_baseline(subject: Subject) -> Iterator[Finding]:
-    artifact, claims = subject.artifact, subject.claims
-    # Every Mac with an Arm processor has ARMv8.4.
-    if (claims.system, claims.machine) == ("darwin", "aarch64"):
-        return
-    severity: Severity = "warning" if loading_checks.is_for_this_site(subject) else "error"
-    remedy = "Compile for the baseline, without -march=native. If only such processors are meant, waive this."
-    for name, binary in artifact.binaries.items():
-        words = binary.marks.get("flags", "").split()
-        # The last -march is the one that counts.
-        overridden = [word for word in words if word.startswith("-march=")][:-1]
-        flags = [word for word in words if _ABOVE_BASELINE.fullmatch(word) and word not in overridden]
-        if flags:
-            harm = ", so it dies with 'Illegal instruction' on processors that lack what that allows"
-            yield listing("cpu-baseline", severity, name, "it was compiled with ", flags, harm, remedy)
-        elif binary.above_baseline:
-            harm = f" without a test, so it dies with 'Illegal instruction' on older {binary.machines[0]} processors"
-            used = severity if loading_checks.is_used(subject, name) else "warning"
-            yield listing("cpu-baseline", used, name, "it uses ", [binary.above_baseline], harm, remedy)
 
 
 def load_commands(subject: Subject) -> Iterator[Finding]:
