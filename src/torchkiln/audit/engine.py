@@ -14,6 +14,7 @@ from torchkiln.audit import (
     gpu_checks,
     loading_checks,
     packaging_checks,
+    processor_checks,
     symbol_checks,
     system_checks,
 )
@@ -38,7 +39,7 @@ _OF_TORCH = (
 _OF_RUNNING = (
     system_checks.exec_stack,
     system_checks.page_size,
-    system_checks.cpu_baseline,
+    processor_checks.cpu_baseline,
     system_checks.load_commands,
     loading_checks.numpy,
     packaging_checks.layout,

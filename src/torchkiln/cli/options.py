@@ -8,6 +8,7 @@ from torchkiln import api
 from torchkiln.model import targets
 from torchkiln.model.targets import Supplier
 from torchkiln.plan import Profile
+from torchkiln.plan.choices import parse_extensions
 from torchkiln.plan.cmake_options import parse_assignments
 
 
@@ -23,6 +24,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         help="quick is unoptimised, for diagnosis; default: release",
     )
     add("--python", metavar="LIST", help="such as 3.12,3.13t; default: the running one, if the release supports it")
+    add("--cpu", metavar="LEVEL", help="the oldest processor, such as x86-64-v3 or armv8.2-a; default: any")
     add("--cuda", metavar="VERSION", help="the toolkit to install, such as 12.6; default: the release's")
     add("--cuda-home", type=Path, metavar="DIR", help="use this installed toolkit")
     add("--arch", metavar="LIST", help="capabilities or GPU names, such as '8.0 9.0+PTX', h100 or native")
@@ -37,6 +39,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         help="where the tree comes from; default: submodule, or with --locked the lock's",
     )
     add("--ref", help="the tag, branch or commit to check the submodule out at")
+    add("--nightly", action="store_true", help="version the wheel X.Y.Z.devYYYYMMDD, by the day of its commit")
     add("--local-version", metavar="LABEL", help="what follows the + in the version; default: cpu, cu126 and so on")
     add("--with", action="append", default=[], metavar="LIST", help="also build these: torchvision,torchaudio")
     add("--build-dir", type=Path, metavar="DIR", help="where the build works; default: a folder in the cache")
@@ -44,5 +47,5 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
 
 def overrides(arguments: argparse.Namespace) -> api.Overrides:
     given = {name: value for name, value in vars(arguments).items() if name in api.Overrides.__struct_fields__}
-    names = " ".join(getattr(arguments, "with")).lower().replace(",", " ").split()
-    return api.Overrides(**given, options=parse_assignments(arguments.set), extensions=tuple(dict.fromkeys(names)))
+    extensions = parse_extensions(getattr(arguments, "with"))
+    return api.Overrides(**given, options=parse_assignments(arguments.set), extensions=extensions)

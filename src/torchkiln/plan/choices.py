@@ -1,5 +1,7 @@
 """What a user chooses beside the target: changes to what is built, and how one run of the build goes."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +19,8 @@ class Overrides(Struct, frozen=True, kw_only=True):
     profile: Profile = "release"
     python: str | None = None
     """Versions, such as ``3.12,3.13``."""
+    cpu: str | None = None
+    """The oldest processor that the wheel runs on, such as ``x86-64-v3``."""
     cuda: str | None = None
     cuda_home: Path | None = None
     arch: str | None = None
@@ -28,12 +32,20 @@ class Overrides(Struct, frozen=True, kw_only=True):
     """``submodule``, ``mirror``, ``auto``, or the path of a tree or a tarball. None is the lock's, or ``submodule``."""
     ref: str | None = None
     release: str | None = None
-    """``2.9.1``, ``2.9`` for its newest, or ``latest``."""
+    """``2.9.1``, ``2.9`` for its newest, or ``latest``. ``2.17.0.dev20261230`` versions `ref` or `source` so."""
+    nightly: bool = False
+    """Whether the version is ``X.Y.Z.devYYYYMMDD``, by the day of the source's commit."""
     local_version: str | None = None
     toolchain: str | None = None
     """``conda`` for the pinned packages, or ``system`` for the machine's compiler and libraries."""
     extensions: tuple[str, ...] = ()
     """``--with``: the extensions to build against each wheel, such as ``torchvision``."""
+
+
+def parse_extensions(lists: Iterable[str]) -> tuple[str, ...]:
+    """The items of texts such as ``TorchVision, torchaudio == 2.11.0``, each once."""
+    text = re.sub(r"\s*==\s*", "==", " ".join(lists))
+    return tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
 
 
 class Run(Struct, frozen=True, kw_only=True):

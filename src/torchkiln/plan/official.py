@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from torchkiln.model import releases
 from torchkiln.model.record import Difference
+from torchkiln.plan import diagnostics
 from torchkiln.plan.model import Plan
 
 
@@ -14,7 +15,10 @@ def differences(plan: Plan, settled: Mapping[str, str] | None = None) -> tuple[D
     has = {name: value != "OFF" for name, value in options.items()} | _beyond_options(plan, options)
     official = releases.official_features(target.release, target.platform.name, target.backend)
     lacking = (feature for feature in official if not has.get(feature.option, feature.unasked))
-    hardware = plan.device.differences(target, plan.release)
+    hardware = list(plan.device.differences(target, plan.release))
+    if target.cpu:
+        effect = f"On a processor below {target.cpu}, the wheel dies with 'Illegal instruction'."
+        hardware.append(Difference(feature="older processors", effect=effect))
     return (*(Difference(feature=one.name, effect=one.effect) for one in lacking), *hardware)
 
 
@@ -23,7 +27,7 @@ def _beyond_options(plan: Plan, options: Mapping[str, str]) -> dict[str, bool]:
     return {
         "USE_MKL": target.blas == "mkl",
         "USE_NVPL": target.blas == "nvpl",
-        "optimised": plan.profile == "release",
+        "optimised": plan.profile == "release" and not diagnostics.is_debug(options),
         "old_abi": options.get("GLIBCXX_USE_CXX11_ABI") in ("0", "OFF"),
         "own_pins": plan.source.kind != "mirror",
         "cupti": target.cupti != "off",

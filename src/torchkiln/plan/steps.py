@@ -10,7 +10,7 @@ from torchkiln.core import ambient
 from torchkiln.errors import UsageError, unknown
 from torchkiln.model import extensions, releases
 from torchkiln.model.targets import CuptiMode, Platform, Target, default_blas
-from torchkiln.plan import checks, cmake_options, defaults, which_release
+from torchkiln.plan import checks, cmake_options, defaults, diagnostics, naming, prerelease, processor, which_release
 from torchkiln.plan.choices import Overrides, Profile
 from torchkiln.plan.device import Device
 from torchkiln.plan.draft import Conflict, Draft, with_commands
@@ -40,7 +40,7 @@ def _plan(
     device: Device, target: Target, host: Platform | None, overrides: Overrides, fetched: SourceSpec | None
 ) -> Plan:
     overrides = replace(overrides, cuda_home=overrides.cuda_home or site.cuda_home(target, overrides.toolchain))
-    target = overridden(target, overrides)
+    stated, target = target, overridden(target, overrides)
     tree, is_sure = which_release.settle(target, overrides, fetched)
     target = replace(target, release=tree.release)
     release = releases.release(tree.release)
@@ -48,6 +48,7 @@ def _plan(
     if is_sure:
         series.refuse_if_stranded(target, "submodule" if tree.kind == "auto" else tree.kind)
     warnings = list(filter(None, [checks.unlisted_warning(release) if is_sure else guess]))
+    suffix = prerelease.suffix(stated, overrides, tree, warnings)
     draft = Draft(
         overrides=overrides,
         release=release,
@@ -57,7 +58,7 @@ def _plan(
         warnings=warnings,
     )
     target = replace(target, python=checks.pythons(target.python, venvs.RUNNING_VERSION, draft))
-    target = device.settle(target, draft)
+    target = device.settle(processor.settle(target), draft)
     checks.check_deployment(target)
     extensions.check(overrides.extensions, cross=draft.cross)
     target = defaults.follow(target, draft)
@@ -66,12 +67,16 @@ def _plan(
     toolchain = spec.choose(
         target, options, profile=overrides.profile, source=tree.kind, cross=draft.cross, cuda_home=overrides.cuda_home
     )
+    toolchain = processor.with_level(toolchain, target)
+    processor.check(target, options, toolchain, draft)
+    diagnostics.check(target, options, toolchain, draft)
+    kinds = diagnostics.kinds(options, toolchain)
     libraries = device.libraries(target, options, draft, toolchain)
     return Plan(
         target=target,
         overrides=overrides,
         device=device,
-        version=f"{tree.release}+{checks.local_version(target)}{'.quick' if overrides.profile == 'quick' else ''}",
+        version=f"{tree.release}{suffix}+{naming.label(target, kinds, overrides.profile)}",
         source=tree,
         toolchain=toolchain,
         options=options,
@@ -90,7 +95,9 @@ def overridden(target: Target, overrides: Overrides) -> Target:
             raise unknown(kind, value, get_args(known))
     changes: dict[str, Any] = {"flags": target.flags | overrides.options}
     changes |= {key: (value,) for key in ("python", "arch") if (value := getattr(overrides, key)) is not None}
-    changes |= {k: value for k in ("cuda", "cupti", "local_version") if (value := getattr(overrides, k)) is not None}
+    for key in ("cpu", "cuda", "cupti", "local_version"):
+        if getattr(overrides, key) is not None:
+            changes[key] = getattr(overrides, key)
     changes["toolchain"] = target.toolchain.chosen(overrides.toolchain)
     if release := which_release.asked(overrides):
         changes["release"] = release
