@@ -125,6 +125,12 @@ def chaos(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def fuzz(session: nox.Session) -> None:
+    """Feed the binary readers damaged files: nox -s fuzz -- --seed N --seconds S"""
+    run(session, "rehearsals", "fuzz", *session.posargs, groups=("test",))
+
+
+@nox.session(default=False)
 def official(session: nox.Session) -> None:
     """Hold each release's facts against its official wheels: nox -s official -- [RELEASE ...]"""
     run(session, "rehearsals", "official", *session.posargs)

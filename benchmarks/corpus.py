@@ -1,4 +1,4 @@
-"""Audit published packages whose contents are known, and compare: ``nox -s corpus -- [--small | --pairs]``
+"""Audit published packages whose contents are known, and compare: ``nox -s corpus -- [OPTION]``
 
 corpus.json lists them, with what readelf, llvm-readobj and NVIDIA's cuobjdump find in each. The packages
 are those of the PyTorch project on PyPI and of conda-forge. corpus_pairs.json has extensions beside a torch, with
@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks import corpus_stack
 from torchkiln.cache import download
 from torchkiln.core import console, process
 
@@ -88,8 +89,12 @@ def main(argv: list[str]) -> int:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--small", action="store_true", help="only packages under 100 MB")
     choice.add_argument("--pairs", action="store_true", help="only the extensions beside a torch")
+    choice.add_argument(
+        "--stack", type=Path, metavar="VENV", help="vLLM and others; they are installed there if absent"
+    )
     arguments, wrong = parser.parse_args(argv), 0
-    for name, found in _checked(arguments.small, arguments.pairs):
+    stack = arguments.stack and corpus_stack.check(arguments.stack.absolute())
+    for name, found in stack or _checked(arguments.small, arguments.pairs):
         wrong += bool(found)
         console.print_text("\n    ".join([f"{'WRONG' if found else 'ok   '} {name}", *found]))
     return int(wrong > 0)

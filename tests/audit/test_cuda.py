@@ -57,8 +57,9 @@ def test_the_cupti_dependency_must_keep_the_soname(tree, audit, versions, expect
 def test_fat_binaries_are_read_compressed_or_not(tree, audit, flags):
     built = cuda_wheel(tree, "sm_80", "sm_90", "compute_90", flags=flags)
     result = audit(built, "--expect=arch=sm_80,9.0+PTX", "--gpu=a100", "--gpu=RTX 4090", "--gpu=b200")
+    # The second image of each is nvlink's, which holds no kernel and so needs no PTX.
     assert result["facts"]["gpu_code"] == {
-        "torch/lib/libtorch_cuda.so": {"sass": {"8.0": 1, "9.0": 1}, "ptx": {"9.0": 1}}
+        "torch/lib/libtorch_cuda.so": {"sass": {"8.0": 2, "9.0": 2}, "ptx": {"9.0": 1}}
     }
     assert result["checks"] == set()
     support = {row["capability"]: row["support"] for row in result["facts"]["gpus"]}

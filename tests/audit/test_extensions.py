@@ -121,7 +121,7 @@ def test_a_bundled_torch_a_requirement_and_a_python_that_do_not_fit(tree, torch,
 
 def test_each_extension_has_its_own_gpu_answer(tree, torch, vision, kiln, tmp_path):
     artifacts.kernels(tree / "torch/lib/libtorch_cuda.so", "sm_80", "sm_90")
-    kernels = artifacts.kernels(tmp_path / "ops.so", "sm_80").read_bytes()
+    kernels = artifacts.holding(tmp_path / "ops.so", ".nv_fatbin", artifacts.fat_binaries(1, ["8.0"])).read_bytes()
     extension = vision(REPORT, files={"torchvision/ops.so": kernels}, requires=["torch==2.6.0"])
     site = install(tmp_path / "site", wheel(tree, cuda="12.6"), extension)
     assert [line.strip() for line in kiln("audit", site, "--gpu=h100", status=1).out.splitlines()[:10]] == [

@@ -55,7 +55,7 @@ def test_x86_instructions_against_the_level(tree, audit):
     relink(tree, "libc10.so", "-O3", "-march=haswell", code=SCALE + AT_LOAD)
     assert audit(labelled(tree, "cpu.x86.64.v3"))["checks"] == set()
     assert audit(labelled(tree, "cpu.x86.64.v2"))["checks"] == REFUSED
-    relink(tree, "libc10.so", code='void work(void) { __asm__("vpaddd %zmm0, %zmm0, %zmm0"); }' + AT_LOAD)
+    relink(tree, "libc10.so", code='void work(void) { __asm__("vzeroupper; vpaddd %zmm0, %zmm0, %zmm0"); }' + AT_LOAD)
     assert audit(labelled(tree, "cpu.x86.64.v3"))["checks"] == REFUSED
     assert audit(labelled(tree, "cpu.x86.64.v4"))["checks"] == set()
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,7 @@ def index(monkeypatch, tmp_path):
         settings = {"PIP_INDEX_URL": f"{site.address}/simple", "UV_DEFAULT_INDEX": f"{site.address}/simple"}
         settings |= {"TORCHKILN_TORCH_INDEX": f"{site.address}/whl", "UV_CACHE_DIR": str(tmp_path / "uv-cache")}
         settings |= {"XDG_CONFIG_DIRS": str(tmp_path / "xdg"), "PIP_NO_CACHE_DIR": "1"}
+        settings |= {"PIP_EXTRA_INDEX_URL": f"{site.address}/simple", "PIP_FIND_LINKS": str(tmp_path)}
         for name, value in (settings | {"PIP_DISABLE_PIP_VERSION_CHECK": "1"}).items():
             monkeypatch.setenv(name, value)
 
@@ -170,7 +172,8 @@ def test_uv_sync_keeps_what_was_installed(built, kiln, tmp_path):
     uv("sync", "--upgrade", cwd=project)
     assert versions(project / ".venv") == {"torch": "2.14.1+cu126", "vision": "1.0"}
     kiln("install", "--unpin", "--into", project / ".venv")
-    assert (project / "pyproject.toml").read_text().split() == text.split()
+    after = (project / "pyproject.toml").read_text()
+    assert after.startswith("# Mine\n") and tomllib.loads(after) == tomllib.loads(text)
 
 
 def test_what_does_not_work_is_not_left_installed(index, torch, extension, kiln, tmp_path):

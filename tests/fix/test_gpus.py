@@ -54,7 +54,7 @@ def test_one_download_serves_torch_and_its_extensions(torch, extension, venv, st
 def test_the_cheapest_way_that_keeps_the_release(
     torch, venv, steps, tmp_path, monkeypatch, version, cuda, card, driver, expected, said
 ):
-    nvidia_smi.install(tmp_path, monkeypatch, [("Some GPU", card)], driver)
+    nvidia_smi.install(tmp_path, monkeypatch, [("NVIDIA RTX 3090" if card == "8.6" else "Some GPU", card)], driver)
     found = steps(venv(torch(version, cuda=cuda, sass=CUDA_13 if cuda == "13.0" else CUDA_12_6)))
     assert commands(found) == expected
     assert said in found[0][2]
@@ -75,7 +75,7 @@ def test_a_build_keeps_a_release_that_has_no_download(torch, extension, venv, st
 
 def test_a_downgrade_is_called_one(torch, venv, steps):
     ((kind, command, why), _) = steps(venv(torch(cuda="13.0", sass=CUDA_13)), "--gpu=k80")
-    assert (kind, "--release 2.8.0 --cuda 11.8" in command, "DOWNGRADE to 2.8.0" in why) == ("build", True, True)
+    assert (kind, "--release 2.7.1 --cuda 11.8" in command, "DOWNGRADE to 2.7.1" in why) == ("build", True, True)
 
 
 def test_only_the_extension_at_fault_is_built(torch, extension, venv, steps):

@@ -94,7 +94,9 @@ def test_ld_library_path_comes_before_runpath(torch, venv, judged, steps, tmp_pa
     core = library(tmp_path / "libc10.so", code, fresh, f"-Wl,{tags},-rpath,$ORIGIN")
     env = venv(torch(files={f"torch/lib/{one.name}": one.read_bytes() for one in (fresh, core)}))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(library(tmp_path / "cuda" / fresh.name).parent))
-    assert ["is too old" in message for _, message in judged(env, "torch")] == [True] * is_taken
+    messages = [message for _, message in judged(env, "torch")]
+    expected = ["is too old", "on LD_LIBRARY_PATH"] * is_taken
+    assert all(words in message for words, message in zip(expected, messages, strict=True))
     assert [command for _, command, _ in steps(env, status=int(is_taken))] == ["unset LD_LIBRARY_PATH"] * is_taken
 
 

@@ -49,7 +49,7 @@ def test_the_answer_comes_first_and_the_graph_can_be_followed(kiln, tmp_path):
     assert seen["first"].startswith("NO torch 2.6.0")
     assert seen["commands"] == ["pip install torch==2.7.1+cu128 --index-url https://download.pytorch.org/whl/cu128"]
     assert seen["bottom"] < 400
-    assert seen["red"] == ["NO", "FAIL", "12.0", "Blackwell", "RTX", "no", ""]
+    assert seen["red"] == ["NO", "FAIL", "error", "12.0", "Blackwell", "RTX", "no", ""]
     assert f"torch/lib/{long.name}" in seen["labels"]
     assert len(set(seen["labels"])) == len(seen["labels"])
     assert (seen["lines"], seen["crossing"], seen["cut"], seen["sideways"]) == (6, 0, 0, False)

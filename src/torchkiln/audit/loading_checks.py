@@ -1,5 +1,6 @@
 """Checks of what the loader finds, and of what is needed while PyTorch runs and is declared nowhere."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -77,13 +78,16 @@ def unresolved(subject: Subject) -> Iterator[Finding]:
             severity, mend = _severity(subject, edge), environment_checks.mend_for(subject, edge.supplier)
             yield Finding("unresolved-library", severity, edge.supplier, message, "Install it again.", mend=mend)
         elif edge.source == "machine" and edge.user in artifact.members:
+            whence = "this machine has: on a machine that lacks it, loading fails"
+            if subject.disk and any(map(os.path.exists, subject.disk.variable_paths(edge.name))):
+                whence = "this machine has on LD_LIBRARY_PATH: what loads depends on that variable"
             yield listing(
                 "unresolved-library",
                 "warning" if is_here or suppliers.is_nvidia(edge.name) else _severity(subject, edge),
                 edge.user,
                 "it needs ",
                 [edge.name],
-                ", which this machine has: on a machine that lacks it, loading fails",
+                f", which {whence}",
                 "Bundle the library or declare its package, unless every machine that runs this has it.",
             )
         elif edge.source == "missing" and not (edge.optional and subject.claims.system == "darwin"):

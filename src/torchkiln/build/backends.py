@@ -6,7 +6,7 @@ It runs in an environment whose path never changes, so that no build command doe
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -77,7 +77,12 @@ def run_logged(command: process.Command, cwd: Path, env: Mapping[str, str], log:
 
 
 def call_backend(
-    workspace: Workspace, tree: Path, settings: Mapping[str, str | list[str]], env: Mapping[str, str], log: Path
+    workspace: Workspace,
+    tree: Path,
+    settings: Mapping[str, str | list[str]],
+    env: Mapping[str, str],
+    log: Path,
+    runner: Callable[[process.Command, Path, Mapping[str, str], Path], None] = run_logged,
 ) -> Path:
     """Have the back end of `tree` build a wheel, with its output in `log`."""
     out = workspace.root / "raw"
@@ -86,7 +91,7 @@ def call_backend(
 
     def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         as_target = ["-c", _AS_THE_TARGET] if _SUFFIX in env else []
-        run_logged([cmd[0], "-u", "-s", *as_target, *cmd[1:]], tree, {**env, **(extra_environ or {})}, log)
+        runner([cmd[0], "-u", "-s", *as_target, *cmd[1:]], tree, {**env, **(extra_environ or {})}, log)
 
     python = str(venvs.python_in(workspace.venv))
     hooks = BuildBackendHookCaller(str(tree), name_of(tree), runner=run, python_executable=python)

@@ -45,8 +45,7 @@ def environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]
 
 def compile_environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]:
     """What only ninja's compiles get: CMake's small trial programs are neither counted nor sent away."""
-    (workspace.root / _STATISTICS).unlink(missing_ok=True)
-    env = {"CCACHE_STATSLOG": str(workspace.root / _STATISTICS)}
+    env = counting(workspace)
     if settings.distcc_hosts:
         distcc = ambient.which("distcc")
         if distcc is None:
@@ -63,8 +62,14 @@ def farm_slots(settings: CacheSettings) -> int:
     return sum(int(limit[1]) if (limit := re.search(r"/(\d{1,4})\b", host)) else 4 for host in hosts)
 
 
+def counting(workspace: Workspace) -> dict[str, str]:
+    """Start the statistics anew, for the compiles that get these variables."""
+    (workspace.root / _STATISTICS).unlink(missing_ok=True)
+    return {"CCACHE_STATSLOG": str(workspace.root / _STATISTICS)}
+
+
 def statistics(workspace: Workspace) -> Counter[str]:
-    """``hits``, ``misses`` and ``remote_errors`` since `compile_environment` was called."""
+    """``hits``, ``misses`` and ``remote_errors`` since `counting` was called."""
     return counted(workspace.root / _STATISTICS)
 
 

@@ -67,24 +67,25 @@ def _programs(nvcc: str, env: Mapping[str, str]) -> tuple[Path, list[Path]] | No
     return home, [*filter(None, found), *sorted(Path(told["NVVMIR_LIBRARY_DIR"]).glob("*.bc"))]
 
 
-def for_nvcc(workspace: Workspace, env: Mapping[str, str], others: str) -> Path | None:
+def for_nvcc(workspace: Workspace, env: Mapping[str, str], others: str, nvcc: str = "") -> Path | None:
     """Return a launcher that keeps each of nvcc's steps in the cache, so that an architecture is compiled only once.
 
     nvcc takes the folders of its programs from the ``nvcc.profile`` beside the name that it was called by. A link to
     it, beside a profile of ours, is the same driver with wrappers for its slow steps.
-    `others` is the launcher of every other compiler, or empty.
+    `others` is the launcher of every other compiler, or empty. `nvcc` is given for a build that has no CMake cache.
 
     None without CUDA, on Windows, for an nvcc of unknown layout, and where a folder's name would read as a list.
     """
     folder = workspace.root / _FOLDER
-    nvcc, ccache = cached_value(workspace.build, "CMAKE_CUDA_COMPILER"), launchers.ccache(workspace)
+    spelled = str if nvcc else launchers.as_compiles_see
+    nvcc, ccache = nvcc or cached_value(workspace.build, "CMAKE_CUDA_COMPILER"), launchers.ccache(workspace)
     found = _programs(nvcc, env) if nvcc and os.name != "nt" else None
     if not found or re.search(r"[\s:$]", f"{folder}{found[0]}"):
         return None
     home, programs = found
     folders.remove_tree(folder)
     original = files.read_text(home / "nvcc.profile")
-    profile = _PROFILE.format(home=launchers.as_compiles_see(home), original=original, ours=folder)
+    profile = _PROFILE.format(home=spelled(home), original=original, ours=folder)
     files.write_if_changed(folder / "nvcc.profile", profile)
     (folder / "nvcc").symlink_to(home / "nvcc")
     step = Path(nvcc_step.__file__)

@@ -202,11 +202,15 @@ def save_page(project: str, path: Path) -> str:
     return get(f"{page}index.html" if page.startswith("file:") else page, path, INDEX_VARIABLE)
 
 
-def _find(project: str, file_name: str, scratch: Path) -> str:
-    """The address of a file, from the project's page in the index."""
+def listed(project: str, scratch: Path) -> dict[str, str]:
+    """The address of each file on the project's page in the index, by its name. `scratch` gets the page."""
     answered = save_page(project, scratch)
-    for link in re.findall(r"""href=["']([^"'#]+)""", scratch.read_text(encoding="utf-8", errors="replace")):
-        address = urljoin(answered, html.unescape(link))
-        if unquote(urlsplit(address).path).endswith(f"/{file_name}"):
-            return with_login(address, [_index()])
+    links = re.findall(r"""href=["']([^"']+)""", scratch.read_text(encoding="utf-8", errors="replace"))
+    addresses = (urljoin(answered, html.unescape(link)) for link in links)
+    return {unquote(urlsplit(address).path).rpartition("/")[2]: address for address in addresses}
+
+
+def _find(project: str, file_name: str, scratch: Path) -> str:
+    if address := listed(project, scratch).get(file_name):
+        return with_login(address.partition("#")[0], [_index()])
     raise Gone(f"{_index()}/{project}/ does not list {file_name}", INDEX_VARIABLE)

@@ -5,14 +5,23 @@ from pathlib import Path
 
 from torchkiln import api
 from torchkiln.cli import add_format, positive
-from torchkiln.core import console, files
+from torchkiln.commands.extension import carry_out
+from torchkiln.commands.extension_plan import plan_extension
+from torchkiln.core import console, files, units
+from torchkiln.model import extensions
 from torchkiln.plan.cmake_options import parse_assignments
+from torchkiln.report import extension as report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", metavar="NAME|FOLDER", help="torchvision, torchaudio, or a folder with setup.py or pyproject.toml")
-    add("--torch", type=Path, required=True, metavar="WHEEL", help="the torch to build against")
+    add(
+        "name",
+        metavar="EXTENSION",
+        help=f"one of {', '.join(extensions.table().extensions)}; NAME==VERSION; a folder; an sdist; or git+URL",
+    )
+    add("--torch", type=Path, required=True, metavar="WHEEL|ENV", help="the torch to build against")
+    add("--arch", metavar="LIST", help="GPUs, capabilities or native; default: those of that torch")
     add(
         "--source",
         default="submodule",
@@ -30,25 +39,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for the wheel; default: beside a torch that was built here, or dist/extensions",
     )
     add("--offline", action="store_true", help="use only what `torchkiln fetch --with` put in the cache")
+    add(
+        "--time-budget",
+        type=units.parse_duration,
+        metavar="5h30m",
+        help="stop after this long with status 75; the same command continues",
+    )
+    add("--shard", type=units.parse_shard, metavar="K/N", help="compile one slice into the compiler cache")
+    add("--dry-run", action="store_true", help="show the plan; download and write nothing")
     add_format(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    made = api.extension(
-        api.load(),
+    ctx = api.load()
+    plan = plan_extension(
+        ctx,
         arguments.name,
         arguments.torch,
         source=arguments.source,
         options=parse_assignments(arguments.set),
+        arch=arguments.arch,
         target=arguments.target,
         cuda_home=arguments.cuda_home,
         jobs=arguments.jobs,
         out=arguments.out,
-        offline=arguments.offline,
     )
+    if arguments.dry_run:
+        if arguments.format == "json":
+            console.print_json({"schema": 1, **plan.described()})
+        else:
+            console.print_text(report.as_text(plan.described()))
+        return 0
+    made = carry_out(ctx, plan, offline=arguments.offline, time_budget=arguments.time_budget, shard=arguments.shard)
     if arguments.format == "json":
-        described = {"path": made.wheel, "sha256": files.sha256(made.wheel), "options": made.options}
+        described = {"path": made.wheel, "sha256": files.sha256(made.wheel), "options": made.options} if made else {}
         console.print_json({"schema": 1, **described})
-    else:
+    elif made:
         console.print_text(str(made.wheel))
     return 0

@@ -41,7 +41,13 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     add("--ref", help="the tag, branch or commit to check the submodule out at")
     add("--nightly", action="store_true", help="version the wheel X.Y.Z.devYYYYMMDD, by the day of its commit")
     add("--local-version", metavar="LABEL", help="what follows the + in the version; default: cpu, cu126 and so on")
-    add("--with", action="append", default=[], metavar="LIST", help="also build these: torchvision,torchaudio")
+    add(
+        "--with",
+        action="append",
+        default=[],
+        metavar="LIST",
+        help="also build these: torchvision,flash-attn",
+    )
     add("--build-dir", type=Path, metavar="DIR", help="where the build works; default: a folder in the cache")
 
 

@@ -105,7 +105,7 @@ def _carry_out(ctx: Context, plan: Plan, run: Run, out: Path, deadline: float | 
             if built is None:
                 return result
             wheels = handover.deliver(workspace, built, plan.target.platform, out)
-            extensions = extension.build_all(ctx, plan, run, built, out)
+            extensions = extension.build_all(ctx, plan, run, built, out, deadline)
             built = record.read(out / record.FILE_NAME)
             return msgspec.structs.replace(result, wheels=tuple(wheels), record=built, extensions=extensions)
         finally:

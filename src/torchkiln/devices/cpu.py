@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from torchkiln.audit.subject import Subject
 from torchkiln.errors import UsageError
+from torchkiln.model.extensions import Row
 from torchkiln.model.record import Difference
 from torchkiln.model.releases import Release
 from torchkiln.model.targets import Target
@@ -53,3 +55,14 @@ class Cpu(Struct, frozen=True):
 
     def cpu_seconds(self, target: Target, profile: Profile) -> int:
         return CPU_SECONDS[profile]
+
+    def archs_beside(self, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
+        raise UsageError("--arch is given, but this torch has no CUDA", "Leave it out, or give --torch a CUDA build.")
+
+    def extension_archs(self, name: str, row: Row | None, target: Target, *, is_asked: bool) -> tuple[str, ...]:
+        if row and row.needs_cuda:
+            raise UsageError(f"{name} is made of CUDA kernels, and this torch has none", "Build it for a CUDA torch.")
+        return ()
+
+    def compiler_options(self, target: Target) -> Sequence[str]:
+        return ()

@@ -14,6 +14,7 @@ from typing import BinaryIO, NamedTuple
 
 from torchkiln.inspect.facts import Segment
 from torchkiln.inspect.symbol_names import Region
+from torchkiln.model import cpus
 
 _WINDOW = 1024
 # The instructions to follow from one function, and in all. AVX shows in nearly any function, and an atomic in few.
@@ -131,13 +132,14 @@ def _x86(code: Code, start: int) -> Iterator[tuple[int, _Step | None]]:
 
 
 def above_baseline(code: Code, machine: str, roots: Iterable[int], *, chooses: bool) -> str | None:
-    """The first extension that is used without a test. `chooses`: the binary has a way to test the processor.
+    """The most demanding extension used without a test. `chooses`: the binary has a way to test the processor.
 
     In such a binary any branch may be that test, so only the code before a function's first branch counts.
     """
     if machine not in _BUDGETS:
         return None
     decode, (each, in_all), seen = _arm if machine == "aarch64" else _x86, _BUDGETS[machine], set[int]()
+    used = []
     for root in roots:
         todo, limit = [(root, True)], min(len(seen) + each, in_all)
         while todo and len(seen) < limit:
@@ -149,7 +151,7 @@ def above_baseline(code: Code, machine: str, roots: Iterable[int], *, chooses: b
                 if step is None:
                     continue
                 if step.extension and (certain or step.unguarded):
-                    return step.extension
+                    used.append(step.extension)
                 if step.conditional and chooses:
                     if machine == "x86_64":
                         break
@@ -158,7 +160,12 @@ def above_baseline(code: Code, machine: str, roots: Iterable[int], *, chooses: b
                     todo.append((step.target, certain))
                 if step.ends:
                     break
-    return None
+    return max(dict.fromkeys(used), key=_demand, default=None)
+
+
+def _demand(extension: str) -> int:
+    """How many processor levels lack it."""
+    return sum(not cpus.has_instructions(level, extension) for level in cpus.LEVELS)
 
 
 def above_baseline_in_elf(

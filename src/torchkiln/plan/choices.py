@@ -39,13 +39,14 @@ class Overrides(Struct, frozen=True, kw_only=True):
     toolchain: str | None = None
     """``conda`` for the pinned packages, or ``system`` for the machine's compiler and libraries."""
     extensions: tuple[str, ...] = ()
-    """``--with``: the extensions to build against each wheel, such as ``torchvision``."""
+    """``--with``: the extensions to build against each wheel, each as ``NAME[==VERSION][:VARIABLE=VALUE]...``."""
 
 
 def parse_extensions(lists: Iterable[str]) -> tuple[str, ...]:
     """The items of texts such as ``TorchVision, torchaudio == 2.11.0``, each once."""
     text = re.sub(r"\s*==\s*", "==", " ".join(lists))
-    return tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
+    items = (item.partition(":") for item in text.replace(",", " ").split())
+    return tuple(dict.fromkeys(f"{project.lower()}{colon}{settings}" for project, colon, settings in items))
 
 
 class Run(Struct, frozen=True, kw_only=True):

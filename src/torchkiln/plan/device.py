@@ -5,6 +5,8 @@ from typing import Literal, Protocol
 
 import msgspec
 
+from torchkiln.audit.subject import Subject
+from torchkiln.model.extensions import Row
 from torchkiln.model.record import Difference
 from torchkiln.model.releases import Release
 from torchkiln.model.targets import Target
@@ -58,3 +60,12 @@ class Device(Protocol):
 
     def cpu_seconds(self, target: Target, profile: Profile) -> int:
         """Return what a cold build of PyTorch 2.6.0 roughly takes, as docs/status.md has it."""
+
+    def archs_beside(self, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
+        """Return what ``extension --arch`` means, and refuse hardware on which `torch` does not run."""
+
+    def extension_archs(self, name: str, row: Row | None, target: Target, *, is_asked: bool) -> tuple[str, ...]:
+        """Return the target's architectures that an extension has kernels for. One that `is_asked` is never dropped."""
+
+    def compiler_options(self, target: Target) -> Sequence[str]:
+        """Return what makes the device's compiler build for exactly the target's architectures."""

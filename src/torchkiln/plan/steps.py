@@ -61,6 +61,8 @@ def _plan(
     target = device.settle(processor.settle(target), draft)
     checks.check_deployment(target)
     extensions.check(overrides.extensions, cross=draft.cross)
+    for one in map(extensions.asked, overrides.extensions):
+        device.extension_archs(one.name, one.row, target, is_asked=False)
     target = defaults.follow(target, draft)
     options = cmake_options.requested(device, target, draft)
     packages = tuple(device.packages(target, draft))

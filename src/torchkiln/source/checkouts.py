@@ -92,6 +92,12 @@ def _declared_remote(here: Path) -> str | None:
 
 
 def obtain(checkout: Checkout, wanted: Wanted = lambda _: True, *, current: bool = False) -> Origin:
+    folder = place(checkout, wanted, current=current)
+    release = release_of(folder)
+    return Origin(kind="submodule", path=folder, release=release, commit=git.head(folder), location=str(folder))
+
+
+def place(checkout: Checkout, wanted: Wanted = lambda _: True, *, current: bool = False) -> Path:
     """With `current`, the last fetch of a branch or a tag does not stand in when the remote cannot be reached."""
     folder = checkout.folder
     holds.hold(folder)
@@ -102,8 +108,7 @@ def obtain(checkout: Checkout, wanted: Wanted = lambda _: True, *, current: bool
             damage.require_readable(folder, folder)
             _update(checkout, wanted, current)
             damage.repair_checkout(folder, cached=not checkout.superproject)
-    release = release_of(folder)
-    return Origin(kind="submodule", path=folder, release=release, commit=git.head(folder), location=str(folder))
+    return folder
 
 
 def _locked(folder: Path) -> AbstractContextManager[object]:

@@ -13,6 +13,7 @@ from torchkiln.core.archives import Damaged
 from torchkiln.errors import UsageError
 from torchkiln.inspect import binaries
 from torchkiln.inspect.claims import machine_of
+from torchkiln.model import extensions
 from torchkiln.wheel import archive as wheels
 
 _TORCH_LIBRARIES = frozenset({"c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python"})
@@ -27,6 +28,8 @@ class Extension(msgspec.Struct, frozen=True):
     """The top-level modules that hold its libraries."""
     libraries: list[str]
     """Those that link to torch's."""
+    probe: str | None
+    needs_cuda: bool
 
 
 def installed(search: list[str]) -> Iterator[Extension]:
@@ -40,7 +43,9 @@ def installed(search: list[str]) -> Iterator[Extension]:
         linked = [path for path in distribution.files or () if _links_to_torch(Path(path.locate()))]
         modules = {path.parts[0].partition(".")[0] for path in linked} - {"", "torch", "functorch"}
         if modules:
-            yield Extension(name, distribution.version, sorted(modules), [str(path.locate()) for path in linked])
+            row, libraries = extensions.table().extensions.get(name), [str(path.locate()) for path in linked]
+            probe, needs_cuda = (row.probe, row.needs_cuda) if row else (None, False)
+            yield Extension(name, distribution.version, sorted(modules), libraries, probe, needs_cuda)
 
 
 def _links_to_torch(path: Path) -> bool:

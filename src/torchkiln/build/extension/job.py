@@ -4,20 +4,23 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from packaging.version import Version
 
 from torchkiln.build import backends, compiler_cache, ledger, no_network, provenance
-from torchkiln.build.extension import reads, setting
-from torchkiln.build.extension.source import Source
+from torchkiln.build.extension import compilers, reads, setting, watching
+from torchkiln.build.extension.against import Torch
+from torchkiln.build.extension.source import TORCH, Source
 from torchkiln.build.workspace import Finished, Workspace
-from torchkiln.cache import rules, venvs
+from torchkiln.cache import folders, venvs
 from torchkiln.core import ambient, console, files, process, resources
+from torchkiln.core.units import Shard
 from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import uses_torch
-from torchkiln.model.extensions import Option
+from torchkiln.model.extensions import Option, Row
 from torchkiln.model.record import WheelRecord
 from torchkiln.model.sbom import Component
 from torchkiln.model.sections import CacheSettings
@@ -30,50 +33,63 @@ from torchkiln.wheel import archive, zips
 from torchkiln.wheel.repair import repair_unpacked
 from torchkiln.wheel.spec import Provenance, RepairSpec
 
-# A requirement on torch itself, in whatever version, and not on torchvision or torch-scatter.
-_TORCH = r"torch(?![\w.-])"
 _WHERE_TORCH_IS = "import torch; print(torch.__path__[0])"
-_TOOLS = "tools"
-_BYTES_PER_JOB = 2 * 2**30
+_GIGABYTES_PER_JOB = 2
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     source: Source
-    torch: Path
+    torch: Torch
     target: Target
-    """As torch was built, with the one Python of its wheel."""
+    """As torch was built, with its one Python, and with the extension's architectures."""
     variables: Mapping[str, str]
     options: list[Option]
     toolchain: Toolchain
     cache: CacheSettings
-    jobs: int | None
+    jobs: int
+    deadline: float | None
+    shard: Shard | None
+
+
+def job_count(row: Row | None) -> int:
+    return resources.workers((row.gigabytes_per_job if row and row.gigabytes_per_job else _GIGABYTES_PER_JOB) * 2**30)
 
 
 def requirements(source: Source) -> list[str]:
     """What the build's environment holds beside torch."""
-    return [line for line in backends.requirements(source.path) if not re.match(_TORCH, line, re.IGNORECASE)]
+    lines = (*backends.requirements(source.path), *(source.row.build_requires if source.row else ()))
+    return [line for line in lines if not re.match(TORCH, line, re.IGNORECASE)]
 
 
-def make_wheel(job: Job, workspace: Workspace) -> WheelRecord:
-    """The wheel is in the workspace. If any input has changed, all is built again, through the compiler cache."""
+def make_wheel(job: Job, workspace: Workspace) -> WheelRecord | None:
+    """The wheel is in the workspace. If any input has changed, all is built again, through the compiler cache.
+
+    A shard makes none.
+    """
     (version,), chain, source = job.target.python, job.toolchain, job.source
-    python, contents, commit = venvs.find_python(version), source.digest(), git.head(source.path)
-    settings, tools = _settings(job, python, commit), workspace.root / _TOOLS
-    done = workspace.state.finished.get(version)
+    python = job.torch.python or venvs.find_python(version)
+    contents, commit = source.digest(), git.head(source.path)
+    settings, tools = _settings(job, python, commit), workspace.root / compilers.FOLDER
+    done = None if job.shard else workspace.state.finished.get(version)
     unchanged = done and done.inputs == files.digest(settings, source.digest_as_copied(), reads.digest(tools))
     if done and unchanged and workspace.holds(done.wheel):
         console.step(f"Nothing has changed since {done.wheel.file} was built")
         return done.wheel
 
     log = workspace.logs / f"{source.name}.log"
-    console.step(f"Building {source.name} against {job.torch.name}; the log is {log}")
+    console.step(f"Building {source.name} against {job.torch}, {job.jobs} at a time; the log is {log}")
     copied = source.copy_to(workspace.source)
-    interpreter = venvs.create(workspace.venv, python)
-    venvs.install(interpreter, ["--", job.torch.absolute(), *requirements(source)])
+    interpreter = job.torch.install(workspace.venv, python, requirements(source))
     remedy = "An extension's build imports torch. `torchkiln probe` says why this one does not import here."
-    torch = Path(process.run([interpreter, "-I", "-c", _WHERE_TORCH_IS], env=chain.env, remedy=remedy).stdout.strip())
-    torch_version = archive.parse_name(job.torch)[1]
-    raw, read = _run_back_end(job, workspace, _environment(job, workspace, python, torch_version), log)
+    asking: process.Command = [interpreter, "-I", "-B", "-c", _WHERE_TORCH_IS]
+    torch = Path(process.run(asking, env=chain.env, remedy=remedy).stdout.splitlines()[-1])
+    torch_version = job.torch.version
+    raw, read = _run_back_end(job, workspace, _environment(job, workspace, python, torch), log)
+    counts = compiler_cache.statistics(workspace)
+    console.info(f"{counts['hits']} objects came from the cache, and {counts['misses']} were compiled")
+    if job.shard:
+        shutil.rmtree(raw.parent)
+        return None
     inputs = files.digest(settings, copied, read) if read else ""
 
     notes = (("commit", commit or ""), ("tree-sha256", contents))
@@ -87,7 +103,7 @@ def make_wheel(job: Job, workspace: Workspace) -> WheelRecord:
                 f"{log} may say why its build left that out. A project that has none needs only `pip wheel`.",
             )
         wheel.set_version(_labelled(wheel.version.public, torch_version))
-        wheel.edit_metadata(rf"(?i)\nRequires-Dist: {_TORCH}.*", "")
+        wheel.edit_metadata(rf"(?i)\nRequires-Dist: {TORCH}.*", "")
         wheel.add_metadata("Requires-Dist", [f"torch=={torch_version}"])
         spec = RepairSpec(
             target=job.target,
@@ -122,16 +138,26 @@ def _settings(job: Job, python: Path, commit: str | None) -> str:
     of_session = environment.inherited(ambient.env()).keys() - {"PATH"}
     env = {name: value for name, value in chain.env.items() if name not in of_session}
     toolchain = (chain.defines, chain.folders, chain.identity, env, ledger.bundleable(chain.library_dirs))
-    given = (job.target, job.variables, files.sha256(job.torch), python, commit, zips.source_date())
+    given = (job.target, job.variables, job.torch.digest(), python, commit, zips.source_date())
     return files.digest(toolchain, given, files.own_digest())
+
+
+def _call_back_end(job: Job, workspace: Workspace, env: Mapping[str, str], log: Path, jobs: int) -> Path:
+    limits = dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(jobs))
+    runner = partial(watching.run, workspace=workspace, deadline=job.deadline)
+    try:
+        return backends.call_backend(workspace, workspace.source, {}, {**env, **limits}, log, runner)
+    except watching.OutOfMemory:
+        console.warn(f"{job.source.name} ran out of memory with {jobs} jobs; going on with {jobs // 2}")
+        return _call_back_end(job, workspace, env, log, jobs // 2)
 
 
 def _run_back_end(job: Job, workspace: Workspace, env: Mapping[str, str], log: Path) -> tuple[Path, str | None]:
     """The raw wheel and, if they are known, a digest of the machine's files that it was made from."""
     if job.target.platform.system != "linux":
-        return backends.call_backend(workspace, workspace.source, {}, env, log), None
-    tools, compiler = workspace.root / _TOOLS, job.toolchain.defines["CMAKE_C_COMPILER"]
-    raw = backends.call_backend(workspace, workspace.source, {}, reads.noting(env, compiler, tools), log)
+        return _call_back_end(job, workspace, env, log, job.jobs), None
+    tools, compiler = workspace.root / compilers.FOLDER, job.toolchain.defines["CMAKE_C_COMPILER"]
+    raw = _call_back_end(job, workspace, reads.noting(env, compiler, tools), log, job.jobs)
     try:
         if any("file:" in line for line in requirements(job.source)):
             raise reads.Unknown("one of its build requirements is a file of this machine")
@@ -146,25 +172,30 @@ def _labelled(public: str, torch: Version) -> Version:
     return Version(f"{public}+{torch.local}" if torch.local else public)
 
 
-def _environment(job: Job, workspace: Workspace, python: Path, torch: Version) -> dict[str, str]:
-    chain, source = job.toolchain, job.source
-    env = setting.variables(chain, job.target, workspace.root / _TOOLS)
-    jobs = str(job.jobs or resources.workers(_BYTES_PER_JOB))
-    env |= compiler_cache.environment(job.cache, workspace)
+def _environment(job: Job, workspace: Workspace, python: Path, torch: Path) -> dict[str, str]:
+    chain, source, tools = job.toolchain, job.source, workspace.root / compilers.FOLDER
+    folders.remove_tree(tools)
+    tools.mkdir()
+    env = setting.variables(chain, job.target)
+    if job.target.platform.system != "windows":
+        env |= compilers.write(chain, job.target, workspace, python, torch, job.shard)
+    env |= compiler_cache.environment(job.cache, workspace) | compiler_cache.counting(workspace)
     # Python's own header comes first, and the folders of the site and of --set stay.
     searched = (backends.header_env(python), job.variables, chain.env)
     headers = os.pathsep.join(one["CPATH"] for one in searched if one.get("CPATH"))
-    env |= {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs, "PYTORCH_VERSION": str(torch)}
+    env |= {"NINJA_STATUS": "[%f/%t] ", "PYTORCH_VERSION": str(job.torch.version)}
     # Or a setup.py would take the commit of whatever repository lies above the build folder for its own.
     env["GIT_CEILING_DIRECTORIES"] = str(workspace.root)
     # Python would take an edited module's old bytecode if the file had kept its size and its time.
-    env["PYTHONPYCACHEPREFIX"] = str(workspace.root / _TOOLS / "bytecode")
-    if rules.offline() or rules.lock():
-        env = no_network.environment(env)
+    env["PYTHONPYCACHEPREFIX"] = str(tools / "bytecode")
+    env = no_network.environment(env)
     if source.version:
-        env["BUILD_VERSION"] = str(_labelled(source.version, torch))
-    if source.row and (libraries := chain.folders.get(setting.LIBRARIES)):
-        env |= {name: fill(value, {setting.LIBRARIES: str(libraries)}) for name, value in source.row.env.items()}
+        env["BUILD_VERSION"] = str(_labelled(source.version, job.torch.version))
+    if source.row:
+        libraries = chain.folders.get(setting.LIBRARIES)
+        for name, value in source.row.env.items():
+            if libraries or setting.LIBRARIES not in value:
+                env[name] = fill(value, {setting.LIBRARIES: str(libraries)})
     added = {
         name: f"{env[name]} {value}" for name, value in job.variables.items() if name.endswith("FLAGS") and name in env
     }

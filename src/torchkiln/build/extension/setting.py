@@ -2,15 +2,13 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from torchkiln.build.extension.source import Source
-from torchkiln.cache import folders
-from torchkiln.core import ambient, files
+from torchkiln.core import ambient
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import extensions, versions
 from torchkiln.model.extensions import Option, Row
@@ -23,8 +21,6 @@ from torchkiln.toolchain.install import Toolchain
 _DERIVED = ("BUILD_VERSION", "CC", "CUDA_HOME", "CXX", "PYTORCH_VERSION", "TORCH_CUDA_ARCH_LIST")
 LIBRARIES = "libraries"
 _NOT_THEIRS = ("!_openmp_mutex", "!libgcc", "!libgomp")
-# The preprocessor always runs, so a header that has appeared is found, and each one that is read is noted.
-_BY_CODE = ("direct_mode=false", "depend_mode=false")
 _COMPILERS = re.compile(r"cuda|gcc|gxx_impl_.*|.*g\+\+|msvc")
 
 
@@ -89,46 +85,24 @@ def install_toolchain(spec: specs.ToolchainSpec, target: Target, recorded: Mappi
     return chain
 
 
-def variables(chain: Toolchain, target: Target, folder: Path) -> dict[str, str]:
-    """The environment of the build. The small programs that it names are written into `folder`."""
-    folders.remove_tree(folder)
+def variables(chain: Toolchain, target: Target) -> dict[str, str]:
+    """The environment of the build, but for the compilers of Linux and macOS."""
     env = dict(chain.env)
     if libraries := chain.folders.get(LIBRARIES):
         env["PATH"] = os.pathsep.join([str(libraries / "bin"), env["PATH"]])
     if target.platform.system == "windows":
         env["DISTUTILS_USE_SDK"] = "1"
     else:
-        for variable, language, name in (("CC", "C", "cc"), ("CXX", "CXX", "c++")):
-            compiler = Path(chain.defines.get(f"CMAKE_{language}_COMPILER", name))
-            identity = f"compiler_check=string:{chain.compilers[language]}"
-            # torch runs $CXX as one word, and tells its kind by its name.
-            env[variable] = _launcher(folder / compiler.name, chain.tool("ccache"), *_BY_CODE, identity, compiler)
+        for language in ("C", "CXX"):
             # Or setuptools would take the flags that Python itself was built with.
             env[f"{language}FLAGS"] = f"-O3 -DNDEBUG {chain.defines.get(f'CMAKE_{language}_FLAGS', '')}"
         env["LDFLAGS"] = chain.defines.get("CMAKE_SHARED_LINKER_FLAGS", "")
-    if target.platform.system == "linux":
-        env |= {"LDSHARED": shlex.join([env["CC"], "-shared"]), "LDCXXSHARED": shlex.join([env["CXX"], "-shared"])}
     if target.backend == "cuda":
-        home = _cuda_home(toolkits.read_toolkit(chain.folders["cuda"]), target, folder / "cuda")
-        env |= {"CUDA_HOME": str(home), "TORCH_CUDA_ARCH_LIST": ";".join(target.arch)}
+        env["TORCH_CUDA_ARCH_LIST"] = ";".join(target.arch)
         env["NVCC_APPEND_FLAGS"] = chain.defines.get("CMAKE_CUDA_FLAGS", "")
         if target.platform.system == "windows":  # torch looks in lib/x64, which conda's toolkits have only from 13.0.
+            home = toolkits.read_toolkit(chain.folders["cuda"]).root(target.platform)
+            env["CUDA_HOME"] = str(home)
             for name, more in (("LIB", home / "lib"), ("INCLUDE", home / "include/targets/x64")):
                 env[name] = ";".join(filter(None, [env.get(name), str(more)]))
     return env
-
-
-def _launcher(path: Path, *command: Path | str) -> str:
-    files.write_script(path, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
-    return str(path)
-
-
-def _cuda_home(toolkit: toolkits.Toolkit, target: Target, folder: Path) -> Path:
-    """A folder with ``bin/nvcc``, ``include`` and ``lib64``, which conda keeps in different places."""
-    root = toolkit.root(target.platform)
-    if root == toolkit.home:
-        return root
-    _launcher(folder / "bin" / "nvcc", toolkit.nvcc)
-    for name, real in (("include", "include"), ("lib", "lib"), ("lib64", "lib")):
-        (folder / name).symlink_to(root / real)
-    return folder

@@ -50,15 +50,16 @@ class Fit(NamedTuple):
 
 def code_of(artifact: Artifact, member: str) -> list[CodeGroup]:
     """None of a library that is NVIDIA's own."""
-    is_nvidias = stem(member).startswith("nvjpeg") or nvidia.library_for(f"lib{stem(member)}.so") is not None
-    if is_nvidias or is_bundled(member):
+    groups = [one for one in artifact.gpu_code.get(member, ()) if isinstance(one, CodeGroup) and one.has_kernels]
+    if not groups:
         return []
-    return [group for group in artifact.gpu_code.get(member, ()) if isinstance(group, CodeGroup)]
+    is_nvidias = stem(member).startswith("nvjpeg") or nvidia.library_for(f"lib{stem(member)}.so") is not None
+    return [] if is_nvidias or is_bundled(member) else groups
 
 
 def main_code(artifact: Artifact) -> list[CodeGroup]:
     """PyTorch's own kernels or an extension's, without those of the libraries that it bundles."""
-    own = (name for name in artifact.gpu_code if stem(name) in _MAIN or not artifact.is_torch)
+    own = (name for name in artifact.gpu_code if not artifact.is_torch or stem(name) in _MAIN)
     return [group for name in own for group in code_of(artifact, name)]
 
 

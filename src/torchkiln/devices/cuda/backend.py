@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from torchkiln.audit.subject import Subject
 from torchkiln.devices.cpu import CPU_SECONDS, GB
-from torchkiln.devices.cuda import hardware, requirements, settings
+from torchkiln.devices.cuda import extensions, hardware, requirements, settings
 from torchkiln.model import architectures, gpus
+from torchkiln.model.extensions import Row
 from torchkiln.model.record import Difference
 from torchkiln.model.releases import Release
 from torchkiln.model.targets import Target
@@ -74,3 +76,12 @@ class Cuda(Struct, frozen=True):
 
     def cpu_seconds(self, target: Target, profile: Profile) -> int:
         return CPU_SECONDS[profile] + _SECONDS_FOR_HOST_CODE + _SECONDS_PER_ARCHITECTURE[profile] * len(target.arch)
+
+    def archs_beside(self, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
+        return extensions.asked_for(spelled, torch, target)
+
+    def extension_archs(self, name: str, row: Row | None, target: Target, *, is_asked: bool) -> tuple[str, ...]:
+        return extensions.served(name, row, target, is_asked=is_asked)
+
+    def compiler_options(self, target: Target) -> Sequence[str]:
+        return extensions.nvcc_options(target.arch)

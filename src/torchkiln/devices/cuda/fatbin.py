@@ -17,6 +17,7 @@ _IMAGE = struct.Struct("<H2xIQ8xHHI8xQ")
 _PTX, _MACHINE_CODE = 1, 2
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
 _WINDOW = 4096
+_LARGEST_STUB = 2048
 # Windows cuts a section's name to eight letters.
 SECTIONS = (".nv_fatbin", ".nv_fatb")
 
@@ -28,6 +29,7 @@ class CodeGroup(GpuCode, frozen=True):
     ptx: tuple[Arch, ...]
     ptx_version: tuple[int, int] = (0, 0)
     """The newest version of the language among that PTX."""
+    has_kernels: bool = True
 
     def images(self) -> dict[str, tuple[str, ...]]:
         return {"sass": tuple(map(str, self.sass)), "ptx": tuple(map(str, self.ptx))}
@@ -56,7 +58,7 @@ def read(stream: BinaryIO, start: int, size: int) -> tuple[CodeGroup, ...]:
 
 def _images(stream: BinaryIO, position: int, end: int) -> CodeGroup:
     images: dict[int, list[Arch]] = {_PTX: [], _MACHINE_CODE: []}
-    ptx_version = (0, 0)
+    ptx_version, stubs = (0, 0), 0
     while position + _IMAGE.size <= end:
         stream.seek(position)
         raw = stream.read(_IMAGE.size)
@@ -66,10 +68,20 @@ def _images(stream: BinaryIO, position: int, end: int) -> CodeGroup:
         position += header + payload
         if header < _IMAGE.size or position > end:
             raise Damaged("a GPU image runs past the end of its fat binary")
+        if payload <= _LARGEST_STUB and not _has_kernels(stream, position - payload, payload):
+            stubs += 1
         # Machine code for a family runs wherever the plain one would, and NVIDIA's tools list it as that.
         suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC and kind == _PTX else ""
         if kind in images:
             images[kind].append(Arch(number // 10, number % 10, suffix))
         if kind == _PTX:
             ptx_version = max(ptx_version, (major, minor))
-    return CodeGroup(1, tuple(sorted(images[_MACHINE_CODE])), tuple(sorted(images[_PTX])), ptx_version)
+    sass, ptx = tuple(sorted(images[_MACHINE_CODE])), tuple(sorted(images[_PTX]))
+    return CodeGroup(1, sass, ptx, ptx_version, has_kernels=bool(ptx) or stubs < len(sass))
+
+
+def _has_kernels(stream: BinaryIO, start: int, size: int) -> bool:
+    """When nvcc links, it adds machine code that holds no function, and never has PTX."""
+    stream.seek(start)
+    image = stream.read(size)
+    return not image.startswith(b"\x7fELF") or b".text." in image

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from probe_support import Settings, Wrong, require
 
+_TOLERANCE = 0.01
+
 
 def _loader_error(library: str) -> str:
     try:
@@ -43,39 +45,24 @@ def imports(settings: Settings) -> str:
     tried = list(opened) or ([] if failure else sorted(own))
     if failure := next(filter(None, map(_loader_error, tried)), failure):
         raise Wrong(f"{settings['name']} {settings['version']} does not load with torch {torch.__version__}: {failure}")
-    used = _USES[settings["name"]]() if settings["name"] in _USES else []
-    return ", ".join([f"{settings['name']} {settings['version']} loads", *used])
+    return ", ".join([f"{settings['name']} {settings['version']} loads", *_use(settings)])
 
 
-def _torchvision() -> list[str]:
-    vision = importlib.import_module("torchvision")
-    used = []
-    # A CPU build of torchvision is a fair partner for any torch.
-    devices = ["cpu", "cuda"] if torch.cuda.is_available() and torch.ops.torchvision._cuda_version() > 0 else ["cpu"]
-    for device in devices:
-        boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]], device=device)
-        kept = vision.ops.nms(boxes, torch.tensor([0.9, 0.8, 0.7], device=device), 0.5).tolist()
-        require(kept == [0, 2], f"nms on {device} kept the boxes {kept}")
-        used.append(f"nms on {device}")
-    image = torch.arange(64, 128, dtype=torch.uint8).reshape(8, 8).expand(3, 8, 8).contiguous()
-    for codec in ("jpeg", "png"):
-        try:
-            decoded = getattr(vision.io, f"decode_{codec}")(getattr(vision.io, f"encode_{codec}")(image))
-        except RuntimeError as problem:
-            if "not compiled with" not in str(problem):
-                raise
-            used.append(f"built without {codec.upper()}")
-        else:
-            require((decoded.int() - image).abs().max() < 8, f"an image does not survive {codec.upper()}")
-            used.append(codec.upper())
+def _use(settings: Settings) -> list[str]:
+    """Run the probe of a known extension, and say what it tried."""
+    if not settings["probe"]:
+        return []
+    if settings["needs_cuda"] and not torch.cuda.is_available():
+        return ["kernels not run for want of a GPU"]
+    used: list[str] = []
+
+    def agree(what: str, got: torch.Tensor, plain: torch.Tensor) -> None:
+        """The kernels compute in half precision, or with fast mathematics."""
+        error = ((got.float() - plain.float()).norm() / plain.float().norm()).item()
+        require(error < _TOLERANCE, f"{what} differs from its plain reference by {error:.1%}")
+        used.append(what)
+
+    torch.manual_seed(0)
+    code = compile(settings["probe"], f"the probe of {settings['name']}", "exec")
+    exec(code, {"torch": torch, "require": require, "agree": agree, "used": used})
     return used
-
-
-def _torchaudio() -> list[str]:
-    audio = importlib.import_module("torchaudio")
-    echo = audio.functional.lfilter(torch.tensor([1.0, 0, 0]), torch.tensor([1.0, -0.5]), torch.tensor([1.0, 0]))
-    require(echo.tolist() == [1, 0.5, 0.25], f"lfilter gave {echo}")
-    return ["lfilter"]
-
-
-_USES = {"torchvision": _torchvision, "torchaudio": _torchaudio}
