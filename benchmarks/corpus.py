@@ -89,9 +89,7 @@ def main(argv: list[str]) -> int:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--small", action="store_true", help="only packages under 100 MB")
     choice.add_argument("--pairs", action="store_true", help="only the extensions beside a torch")
-    choice.add_argument(
-        "--stack", type=Path, metavar="VENV", help="vLLM and others; they are installed there if absent"
-    )
+    choice.add_argument("--stack", type=Path, metavar="VENV", help="vLLM and others, installed there if absent")
     arguments, wrong = parser.parse_args(argv), 0
     stack = arguments.stack and corpus_stack.check(arguments.stack.absolute())
     for name, found in stack or _checked(arguments.small, arguments.pairs):

@@ -36,6 +36,7 @@ def _samples(folder: Path) -> dict[str, list[Path]]:
     targets = ["gfx90a:xnack+", "gfx1030"]
     plain = offload.plain(targets)
     section = offload.section(plain, *(offload.compressed(plain, version) for version in (1, 2, 3)))
+    fat_binaries = artifacts.fat_binaries(3, ["8.0"], ["9.0"])
     return {
         "amd": [
             offload.code_object(folder / "kernels.hsaco", "gfx1030"),
@@ -43,9 +44,7 @@ def _samples(folder: Path) -> dict[str, list[Path]]:
             offload.bundled(folder / "compressed.co", targets, 3),
             artifacts.holding(folder / "librocblas.so", ".hip_fatbin", section),
         ],
-        "cuda": [
-            artifacts.holding(folder / "libkernels.so", ".nv_fatbin", artifacts.fat_binaries(3, ["8.0"], ["9.0"]))
-        ],
+        "cuda": [artifacts.holding(folder / "libkernels.so", ".nv_fatbin", fat_binaries)],
         "elf": sorted(artifacts.linux(folder / "linux").rglob("*.so")),
         "macho": sorted(artifacts.macos(folder / "macos").rglob("*.dylib")),
         "pe": sorted(artifacts.windows(folder / "windows").rglob("*.dll")),

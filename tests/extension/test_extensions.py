@@ -67,11 +67,6 @@ def torch_here(tmp_path_factory, tmp_path, target):
     return next(Path(tmp_path, "dist", target).glob("torch-*.whl"))
 
 
-@pytest.fixture(autouse=True)
-def builds(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCHKILN_BUILDS", str(tmp_path / "builds"))
-
-
 @pytest.fixture
 def torch(tmp_path_factory, tmp_path):
     return torch_here(tmp_path_factory, tmp_path, "linux-cpu")
@@ -127,7 +122,8 @@ def test_with_delivers_and_records_what_it_built(kiln, tmp_path_factory, tmp_pat
     project = miniature.built(tmp_path_factory)
     small.write(tmp_path / "tiny", TINY)
     # The probe of a known extension needs real tensors, which the miniature lacks.
-    monkeypatch.setattr(planned, "sources", lambda _: [source.obtain(str(tmp_path / "tiny"), "auto", "")])
+    tiny = source.obtain(source.wanted(str(tmp_path / "tiny"), "auto", ""))
+    monkeypatch.setattr(planned, "sources", lambda _: [tiny])
     monkeypatch.setenv("TORCHKILN_BUILDS", str(project.path.with_name("builds")))
     monkeypatch.chdir(project.path)
     done = kiln("build", "linux-cpu", "--with", "torchaudio", "--out", tmp_path / "out", "--format=json")

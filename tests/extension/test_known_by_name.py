@@ -1,3 +1,4 @@
+import ast
 import json
 import shutil
 
@@ -8,7 +9,7 @@ from support.small_wheels import write
 from torchkiln.build.extension import source
 from torchkiln.core import files
 from torchkiln.errors import UsageError
-from torchkiln.model import extensions
+from torchkiln.model import extensions, releases
 
 
 @pytest.fixture
@@ -31,8 +32,15 @@ def third(tmp_path, monkeypatch):
 def test_one_file_of_data_makes_an_extension_known(third, kiln):
     planned = kiln("build", "linux-cpu", "--release=2.9", "--with=third", "--dry-run", "--format=json").out
     assert json.loads(planned)["extensions"] == ["third"]
-    found = source.obtain("third", source.DEFAULT, "2.9.1")
+    found = source.obtain(source.wanted("third", source.DEFAULT, "2.9.1"))
     assert (found.name, found.version) == ("third", "1.5.0")
     with pytest.raises(UsageError, match=r"no version of third for PyTorch 2\.10\.0"):
-        source.obtain("third", source.DEFAULT, "2.10.0")
+        source.obtain(source.wanted("third", source.DEFAULT, "2.10.0"))
     assert "the source of third, not of PyTorch" in kiln("build", "linux-cpu", "--source=remote", status=2).err
+
+
+@pytest.mark.parametrize("name", extensions.table().extensions)
+def test_each_has_a_probe_and_a_version_for_every_release(name):
+    row = extensions.table().extensions[name]
+    assert ast.parse(row.probe).body
+    assert all(row.version_for(release.version) for release in releases.listed())

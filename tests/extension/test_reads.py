@@ -68,7 +68,7 @@ def test_nothing_is_vouched_for_after_an_edit_in_the_build_or_a_program_that_was
 def test_a_link_in_the_source_counts_as_the_file_that_it_leads_to(tmp_path):
     small.write(tmp_path, {"ops/setup.py": "", "shared.h": "one"})
     (tmp_path / "ops/shared.h").symlink_to("../shared.h")
-    source = extension_source.obtain(str(tmp_path / "ops"), "auto", "")
+    source = extension_source.obtain(extension_source.wanted(str(tmp_path / "ops"), "auto", ""))
     copied = source.copy_to(tmp_path / "copy")
     assert source.digest_as_copied() == copied
     (tmp_path / "shared.h").write_text("two")

@@ -1,7 +1,11 @@
 import pytest
+from support.miniature import git
+from support.small_wheels import write
 
 from torchkiln import api
 from torchkiln.build.extension import planned
+from torchkiln.build.extension import source as extension_source
+from torchkiln.plan.choices import parse_extensions
 
 
 @pytest.mark.parametrize(("source", "falls_back"), [("submodule", False), ("auto", True)])
@@ -14,3 +18,37 @@ def test_debians_copy_is_tried_only_if_that_was_chosen(tmp_path, monkeypatch, so
         planned.sources(plan)
     assert ("DEBIAN_MIRROR" in caught.value.message) == falls_back
     assert ("--source mirror" in caught.value.remedy) != falls_back
+
+
+@pytest.mark.parametrize(("ref", "text"), [("", "second"), ("@v1", "first")])
+def test_a_repository_at_its_head_or_at_a_ref(tmp_path, monkeypatch, ref, text):
+    monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
+    remote = tmp_path / "ops.git"
+    write(remote, {"setup.py": "first"})
+    for command in ("init --quiet", "add .", "commit --quiet --message=First", "tag v1"):
+        git(remote, *command.split())
+    write(remote, {"setup.py": "second"})
+    git(remote, "commit", "--quiet", "--all", "--message=Second")
+    found = extension_source.obtain(extension_source.wanted(f"git+{remote.as_uri()}{ref}", "auto", "2.14.1"))
+    assert (found.name, (found.path / "setup.py").read_text()) == ("ops", text)
+
+
+@pytest.mark.parametrize(
+    ("target", "words", "expected"),
+    [
+        ("linux-cpu", ["--with=mamba-ssm"], "made of CUDA kernels"),
+        ("linux-cuda", ["--with=flash-attn", "--arch=t4"], "capability 8.0 or later"),
+        ("linux-cuda", ["--with=xformers,xformers==0.0.35"], "names xformers twice"),
+        ("linux-cuda", ["--with=torchvision:TORCHVISION_USE_PNG"], "Write torchvision:VARIABLE=VALUE"),
+    ],
+)
+def test_with_is_refused_before_torch_is_compiled(kiln, target, words, expected):
+    assert expected in kiln("build", target, *words, "--dry-run", status=2).err
+
+
+def test_with_takes_versions_and_variables(tmp_path):
+    overrides = api.Overrides(extensions=parse_extensions(["TorchVision == 0.29.0:TORCHVISION_USE_PNG=OFF"]))
+    plan = api.plan(api.load(tmp_path), "linux-cpu", overrides)
+    (asked,), (toolchain,) = planned.asked(plan), planned.toolchains(plan)
+    libraries = " ".join(toolchain.packages["libraries"].specs)
+    assert (asked.version, "libpng" in libraries, "libjpeg" in libraries) == ("0.29.0", False, True)

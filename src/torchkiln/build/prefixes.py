@@ -30,7 +30,7 @@ exec "$@"
 """
 _FOLDER = "nvcc-steps"
 _STEPS = ("cudafe++", "cicc", "ptxas")
-_PROFILE = "_HERE_ = {home}\n{original}\nCICC_PATH = {ours}\nPATH += {ours}:\n"
+_PROFILE = "_HERE_ = {home}\n_TARGET_DIR_ = {target}\n{original}\nCICC_PATH = {ours}\nPATH += {ours}:\n"
 _FOR_NVCC = """#!/bin/sh
 if [ "$1" -ef {nvcc} ]; then shift; exec {link} "$@"; fi
 exec {others} "$@"
@@ -85,7 +85,8 @@ def for_nvcc(workspace: Workspace, env: Mapping[str, str], others: str, nvcc: st
     home, programs = found
     folders.remove_tree(folder)
     original = files.read_text(home / "nvcc.profile")
-    profile = _PROFILE.format(home=spelled(home), original=original, ours=folder)
+    target = toolkits.profile(nvcc, env).get("_TARGET_DIR_", "")  # nvcc finds this by looking round its own folder.
+    profile = _PROFILE.format(home=spelled(home), target=target, original=original, ours=folder)
     files.write_if_changed(folder / "nvcc.profile", profile)
     (folder / "nvcc").symlink_to(home / "nvcc")
     step = Path(nvcc_step.__file__)

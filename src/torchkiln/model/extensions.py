@@ -51,7 +51,7 @@ class Row(Table, frozen=True, kw_only=True):
     options: tuple[Option, ...] = ()
     mirror: dict[str, Tarball] = {}
     sdists: dict[str, Sdist] = {}
-    probe: str
+    probe: str = ""
 
     def version_for(self, release: str) -> str | None:
         """A release of PyTorch that is not listed takes the answer of the nearest one."""

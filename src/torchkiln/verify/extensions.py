@@ -28,7 +28,7 @@ class Extension(msgspec.Struct, frozen=True):
     """The top-level modules that hold its libraries."""
     libraries: list[str]
     """Those that link to torch's."""
-    probe: str | None
+    probe: str
     needs_cuda: bool
 
 
@@ -44,7 +44,7 @@ def installed(search: list[str]) -> Iterator[Extension]:
         modules = {path.parts[0].partition(".")[0] for path in linked} - {"", "torch", "functorch"}
         if modules:
             row, libraries = extensions.table().extensions.get(name), [str(path.locate()) for path in linked]
-            probe, needs_cuda = (row.probe, row.needs_cuda) if row else (None, False)
+            probe, needs_cuda = (row.probe, row.needs_cuda) if row else ("", False)
             yield Extension(name, distribution.version, sorted(modules), libraries, probe, needs_cuda)
 
 

@@ -1,0 +1,68 @@
+"""An extension's build for one GPU, beside ``pip wheel --no-build-isolation`` of the same sdist with its defaults.
+
+pip's build gets the same compilers, and is told to compile where it would download a wheel.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import measure
+from torchkiln import api
+from torchkiln.build import backends
+from torchkiln.build.extension import job, setting, source
+from torchkiln.cache import venvs
+from torchkiln.cli import positive
+from torchkiln.commands.extension_plan import ExtensionPlan, plan_extension
+from torchkiln.core import console, files
+from torchkiln.toolchain import toolkits
+
+LEAST_GAIN, MOST_FOR_A_SECOND_BUILD = 3, 0.1
+
+
+def _by_pip(plan: ExtensionPlan, scratch: Path) -> float:
+    found, target = source.obtain(plan.source), plan.target
+    chain = setting.install_toolchain(setting.toolchain_for(target, [], None), target, {})
+    python = plan.torch.python or venvs.find_python(target.python[0])
+    interpreter = plan.torch.install(scratch / "pip-venv", python, ["pip", *job.requirements(found)])
+    found.copy_to(scratch / "pip-source")
+    toolkit = toolkits.read_toolkit(chain.folders["cuda"])
+    files.write_script(scratch / "cuda/bin/nvcc", f'#!/bin/sh\nexec "{toolkit.nvcc}" "$@"\n')
+    for name, real in (("include", "include"), ("lib64", "lib")):
+        (scratch / "cuda" / name).symlink_to(toolkit.root(target.platform) / real)
+    env = {**chain.env, **backends.header_env(python), **(found.row.env if found.row else {})}
+    env |= {"CC": chain.defines["CMAKE_C_COMPILER"], "CXX": chain.defines["CMAKE_CXX_COMPILER"]}
+    env |= {"CUDA_HOME": str(scratch / "cuda"), "MAX_JOBS": str(plan.job_count)}
+    command = [interpreter, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", scratch / "pip-source"]
+    return measure.cost(command, env=env, cwd=scratch).cpu_seconds
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="nox -s bench -- extension", description=__doc__)
+    parser.add_argument("name", help="such as mamba-ssm")
+    parser.add_argument("--torch", type=Path, required=True, help="a wheel or an environment")
+    parser.add_argument("--second", type=Path, help="the same torch for another Python")
+    parser.add_argument("--arch", default="9.0")
+    parser.add_argument("--jobs", type=positive, default=2)
+    arguments = parser.parse_args(argv)
+    plan = plan_extension(api.load(), arguments.name, arguments.torch, arch=arguments.arch, jobs=arguments.jobs)
+    with tempfile.TemporaryDirectory(dir=files.cache_dir()) as folder:
+        scratch = Path(folder)
+
+        def ours(torch: Path, builds: str) -> float:
+            env = {"TORCHKILN_COMPILER_CACHE": str(scratch / "ccache"), "TORCHKILN_BUILDS": str(scratch / builds)}
+            command = [sys.executable, "-m", "torchkiln", "extension", arguments.name, "--torch", torch]
+            command += ["--arch", arguments.arch, "--jobs", str(arguments.jobs), "--out", scratch / "out"]
+            return measure.cost(command, env=os.environ | env).cpu_seconds
+
+        pip, first = _by_pip(plan, scratch), ours(arguments.torch, "first")
+        again = {"torchkiln, in a new build folder": ours(arguments.torch, "second")}
+        if arguments.second:
+            again["torchkiln, for a second Python"] = ours(arguments.second, "third")
+    costs = {"pip wheel": pip, "torchkiln, with an empty cache": first, **again}
+    rows = [(name, f"{seconds:.0f}", f"{seconds / first:.2f}") for name, seconds in costs.items()]
+    console.print_text(console.table((str(plan.source), "CPU seconds", "ratio"), rows))
+    console.print_text(f"for {arguments.arch}, on {measure.machine()}")
+    return int(pip < LEAST_GAIN * first or max(again.values()) > MOST_FOR_A_SECOND_BUILD * first)
