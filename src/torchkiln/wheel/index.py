@@ -13,6 +13,7 @@ from torchkiln.core import console, files, owned, temporary
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import record
 from torchkiln.wheel import archive as wheels
+from torchkiln.wheel import variants
 
 NAME = "index.html"
 _HEAD = (
@@ -62,7 +63,7 @@ def _offered(found: Sequence[Path], out: Path) -> tuple[dict[Path, Path], Hashes
     sources: dict[Path, Path] = {}
     hashes: dict[Path, str] = {}
     for wheel in found:
-        name, version, _ = wheels.parse_name(wheel)
+        name, version, _ = wheels.parse_name(variants.split_name(wheel)[0])
         _metadata(wheel)
         built, digest = record.beside(wheel), files.sha256(wheel)
         if built and digest not in (listed.sha256 for listed in built.wheels):
@@ -132,6 +133,16 @@ def _link(wheel: Path, digest: str, made: owned.Record) -> str:
     return _link_to(wheel.name, attributes)
 
 
+def _variant_files(sources: Mapping[Path, Path]) -> dict[Path, bytes]:
+    """For each version that has variants, the file that lists them. `sources` has a sound wheel for each place."""
+    groups: dict[Path, list[Path]] = {}
+    for place, source in sorted(sources.items()):
+        if variants.split_name(place)[1]:
+            name, version = place.name.split("-")[:2]
+            groups.setdefault(place.with_name(f"{name}-{version}-variants.json"), []).append(source)
+    return {path: console.to_json(variants.joined(group)) for path, group in groups.items()}
+
+
 def write(found: Sequence[Path], out: Path) -> list[Path]:
     """Add the wheels to the index in `out`, keeping those that it has. Returns each backend's folder."""
     with files.locked(files.cache_dir() / "locks" / f"index-{files.digest(out.resolve())[:12]}", str(out)):
@@ -152,6 +163,7 @@ def _write(found: Sequence[Path], made: owned.Record) -> list[Path]:
     projects = sorted({place.parent for place in (*hashes, *published)})
     backends = sorted({project.parent for project in projects})
     _check_pages([folder / NAME for folder in (*projects, *backends, made.root)], made)
+    described = _variant_files({place: sources.get(place, place) for place in hashes})
 
     for place in sorted(published.keys() - hashes.keys()):
         console.warn(f"{place} has been deleted, so the index no longer offers it")
@@ -165,6 +177,11 @@ def _write(found: Sequence[Path], made: owned.Record) -> list[Path]:
             _copy(place, place, digest, made)
     for project in projects:
         links = [_link(place, hashes[place], made) for place in sorted(hashes) if place.parent == project]
+        for path, content in described.items():
+            if path.parent == project:
+                made.write(path, content)
+                # Lock files hold no hash of it, so it can gain a variant later.
+                links.append(_link_to(path.name, {"href": quote(path.name)}))
         made.write(project / NAME, _render_page(links))
     for folder in (*backends, made.root):
         names = [child.name for child in (*backends, *projects) if child.parent == folder]
