@@ -1,0 +1,205 @@
+"""What a wheel's conda package requires, in conda-forge's names."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from packaging.specifiers import Specifier, SpecifierSet
+
+from torchkiln.audit import features, loading_checks
+from torchkiln.audit.subject import Subject
+from torchkiln.cache import conda
+from torchkiln.core import console
+from torchkiln.errors import KilnError, UsageError, unknown
+from torchkiln.inspect import suppliers
+from torchkiln.inspect.claims import Dependency
+from torchkiln.model import nvidia
+from torchkiln.model.versions import dotted, numbers
+
+# Only torch.compile needs it. Were it required, a channel without that version would have solvers take the CPU build.
+OPTIONAL = "triton"
+_RENAMED = {"typing-extensions": "typing_extensions", "opt-einsum": "opt_einsum"}
+# This release of cuDNN dropped the GPUs before this one.
+_CUDNN_FOR_NEWER_GPUS, _CUDNN_OLDEST_GPU = (9, 11), (7, 5)
+# The first GCC whose libstdc++ has a symbol version.
+_GCC = {(3, 4, 29): 11, (3, 4, 30): 12, (3, 4, 31): 13, (3, 4, 32): 13, (3, 4, 33): 14, (3, 4, 34): 15}
+_BOUND = r"(\*|([<>]=?|[=!]=)?\d\w*(\.\w+)*(\.\*)?)"
+_SPEC = re.compile(rf"[a-z0-9_][a-z0-9_.-]*( {_BOUND}([,|]{_BOUND})*( [\w.*]+)?)?")
+# The packages that have a library under this very soname. Debian's libjpeg.so.62, for one, is in none.
+_HAS_SONAME = {
+    "libblas.so.3": "libblas >=3.9,<4",
+    "libcblas.so.3": "libcblas >=3.9,<4",
+    "libdnnl.so.3": "onednn >=3,<4",
+    "libgfortran.so.5": "libgfortran5",
+    "libgomp.so.1": "_openmp_mutex >=4.5",
+    "libiomp5.so": "llvm-openmp",
+    "libjpeg.so.8": "libjpeg-turbo >=3,<4",
+    "liblapack.so.3": "liblapack >=3.9,<4",
+    "libmkl_*.so.2": "mkl >=2022,<2026",
+    "libmpi.so.12": "mpich >=4,<5",
+    "libmpi.so.40": "openmpi >=4,<6",
+    "libmpi_cxx.so.40": "openmpi >=4,<5",
+    "libnuma.so.1": "libnuma",
+    "libomp.so": "llvm-openmp",
+    "libopenblas.so.0": "libopenblas",
+    "libpng16.so.16": "libpng >=1.6,<1.7",
+    "libsleef.so.3": "sleef >=3,<4",
+    "libuv.so.1": "libuv >=1,<2",
+    "libwebp.so.7": "libwebp-base >=1,<2",
+}
+
+
+def _bound(specifier: Specifier) -> str:
+    version = specifier.version.partition("+")[0]
+    if specifier.operator == "~=":
+        return f">={version},{version.rpartition('.')[0]}.*"
+    if specifier.operator in ("==", "===") and version.endswith("*"):
+        return version
+    return f"{specifier.operator[:2]}{version}"
+
+
+def spec_of(dependency: Dependency) -> str:
+    bounds = sorted(map(_bound, SpecifierSet(dependency.versions)), reverse=True)
+    return f"{_RENAMED.get(dependency.name, dependency.name)} {','.join(bounds)}".strip()
+
+
+def of_python(subject: Subject, python: str) -> set[str]:
+    """The interpreter and the Python packages. The caller says which torch an extension needs."""
+    version = python.removesuffix("t")
+    specs = {f"python {version}.*", f"python_abi {version}.* *_cp{python.replace('.', '')}"}
+    for dependency in subject.claims.dependencies:
+        if dependency.name not in ("torch", OPTIONAL) and not dependency.name.startswith(("nvidia-", "cuda-toolkit")):
+            specs.add(spec_of(dependency))
+    return specs
+
+
+def constraints(subject: Subject) -> list[str]:
+    return [spec_of(dependency) for dependency in subject.claims.dependencies if dependency.name == OPTIONAL]
+
+
+def of_binaries(subject: Subject, torch: Subject, given: Mapping[str, str]) -> set[str]:
+    """What the compiled code of `torch`, or of an extension of it, needs. `given` has the user's specs by soname."""
+    specs = {*_system_specs(subject), *of_outside_libraries(subject, torch, given)}
+    if torch.facts.features["USE_CUDA"]:
+        specs.update(_cuda_specs(subject, torch.facts.cuda or ""))
+    return specs
+
+
+def needs(subject: Subject) -> dict[str, list[str]]:
+    """Each library that the wheel needs and does not hold, with the binaries that need it."""
+    held, found = _held(subject), dict[str, list[str]]()
+    for member, binary in subject.artifact.binaries.items():
+        for name in map(posixpath.basename, binary.needed):
+            if name not in held:
+                found.setdefault(name, []).append(member)
+    return found
+
+
+def _held(subject: Subject) -> set[str]:
+    binaries = subject.artifact.binaries
+    return {*map(posixpath.basename, binaries), *(binary.soname for binary in binaries.values() if binary.soname)}
+
+
+def check_given(given: Mapping[str, str], subjects: Sequence[Subject]) -> None:
+    """The user's specs by soname. One that cannot be read would make the whole channel unreadable."""
+    needed = {name for subject in subjects for name in needs(subject)}
+    for name, spec in given.items():
+        if name not in needed:
+            raise unknown("library outside the wheels", name, needed)
+        if not _SPEC.fullmatch(spec):
+            raise UsageError(f"{spec!r} is not a conda package with its versions", "Write it like 'foo >=1.2,<2'.")
+
+
+def of_outside_libraries(subject: Subject, torch: Subject, given: Mapping[str, str]) -> set[str]:
+    """Only a Linux wheel can leave a site's libraries outside."""
+    specs, nameless = set[str](), []
+    if subject.facts.system != "linux":
+        return specs
+    of_torch = _held(torch)
+    for name, users in needs(subject).items():
+        if name in given:
+            specs.add(given[name])
+        elif name in of_torch or _is_supplied(name, subject):
+            continue
+        elif known := [spec for pattern, spec in _HAS_SONAME.items() if fnmatchcase(name, pattern)]:
+            specs.update(known)
+        elif any(loading_checks.is_used(subject, user) for user in users):
+            nameless.append(name)
+    if nameless:
+        raise UsageError(
+            f"{subject.artifact.path.name} leaves {', '.join(nameless)} outside, for which no conda package is known",
+            f"Name the package that has it, as in --depends '{nameless[0]}=NAME >=VERSION'. Or bundle the library.",
+        )
+    return specs
+
+
+def _is_supplied(name: str, subject: Subject) -> bool:
+    """By the system, by a requirement that the package has anyway, or by nobody because it is optional."""
+    if suppliers.is_baseline(name, "linux") or nvidia.is_driver(name) or suppliers.is_nvidia(name):
+        return True
+    if suppliers.is_optional(name) or name.startswith("libpython3"):
+        return True
+    return suppliers.from_pypi(name, subject.claims.dependencies) is not None
+
+
+def _cuda_specs(subject: Subject, cuda: str) -> Iterator[str]:
+    """By the libraries that are loaded: NVIDIA's wheels and conda's packages are named and split differently."""
+    major = cuda.partition(".")[0]
+    yield f"__cuda >={major}"
+    if subject.facts.system != "linux":  # A Windows wheel holds its CUDA libraries.
+        return
+    if not major.isdigit() or int(major) < 12:
+        raise UsageError(f"conda-forge has no separate packages for CUDA {cuda}", "Build with CUDA 12 or later.")
+    yield f"cuda-version >={cuda},<{int(major) + 1}"
+    stated = {dependency.name: dependency.versions for dependency in subject.claims.dependencies}
+    opened = ["libnvrtc.so"] if subject.artifact.is_torch else []
+    for name in (*needs(subject), *opened):
+        if features.is_cupti(name) and (bounds := nvidia.cupti_range(name)):
+            yield f"cuda-cupti >={bounds[0]},<{bounds[1]}"
+        elif library := nvidia.library_for(name):
+            # cuda-version holds the parts of the toolkit together.
+            versions = "" if library.abi else stated.get(library.distribution(int(major)), "")
+            yield spec_of(Dependency(library.conda, _widened(library, versions, subject)))
+
+
+def _widened(library: nvidia.Library, versions: str, subject: Subject) -> str:
+    """For an exact pin, every release that can stand in for it. PyTorch refuses an older cuDNN than its own.
+
+    A range of cuDNN is widened too, because conda-forge skips some of its minor releases.
+    """
+    operators = "==|>=" if library.name == "cudnn" else "=="
+    pin = re.search(rf"(?:{operators})(\d+)\.(\d+)", versions)
+    if not pin:
+        return versions
+    major, minor = int(pin[1]), int(pin[2])
+    archs = (arch for code in subject.facts.gpu_code.values() for arch in code.sass)
+    old_gpus = any(numbers(arch.rstrip("af")) < _CUDNN_OLDEST_GPU for arch in archs)
+    if major == 0:  # Before its release 1, a library may change its interface in any minor release.
+        below = f"0.{minor + 1}"
+    elif library.name == "cudnn" and old_gpus:
+        below = dotted(min(max((major, minor + 1), _CUDNN_FOR_NEWER_GPUS), (major + 1,)))
+    else:
+        below = str(major + 1)
+    return f">={major}.{minor},<{below}"
+
+
+def _system_specs(subject: Subject) -> Iterator[str]:
+    claims, floor = subject.claims, subject.facts.system_floor
+    if claims.system == "linux":
+        yield f"__glibc >={floor.get('GLIBC', '2.17')}"
+        needed = numbers(floor.get("GLIBCXX", "3.4"))
+        yield f"libstdcxx >={next((gcc for version, gcc in _GCC.items() if needed <= version), max(_GCC.values()))}"
+        yield "libgcc"
+    elif claims.system == "darwin":
+        yield f"__osx >={dotted(max(claims.macos or (), numbers(floor.get('macOS', '11'))))}"
+    else:
+        yield from ("ucrt", "vc14_runtime")
+
+
+def warn_if_unsolvable(specs: Sequence[str], subdir: str) -> None:
+    """The package is right all the same: its users may have another channel for what conda-forge lacks."""
+    try:
+        conda.solve([spec for spec in specs if not spec.startswith("__")], subdir)
+    except KilnError as problem:
+        console.warn(f"a trial solve of the package's dependencies failed: {problem.message}")

@@ -1,0 +1,246 @@
+import asyncio
+import dataclasses
+import json
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+import rattler
+import zstandard
+from msgspec.structs import replace
+from package import samples
+from package.samples import edited
+from packaging.tags import Tag
+from rattler.exceptions import SolverError
+from support import artifacts
+from support import small_wheels as small
+
+from torchkiln import api
+from torchkiln.audit.examine import examine
+from torchkiln.audit.findings import Code, Policy
+from torchkiln.core import process
+from torchkiln.inspect import artifact
+from torchkiln.model import nvidia
+from torchkiln.wheel import conda_depends, conda_package, elf
+
+pytestmark = pytest.mark.linux
+
+
+def records_of(name, channel="dist/conda"):
+    listed = json.loads(Path(channel, "linux-64/repodata.json").read_text())["packages.conda"]
+    return [record for record in listed.values() if record["name"] == name]
+
+
+def for_python_3_10(opened):
+    """The miniature's module does not depend on the version of Python."""
+    (module,) = opened.torch.glob("_C.*.so")
+    module.rename(opened.torch / "_C.cpython-310-x86_64-linux-gnu.so")
+    opened.tags = [Tag("cp310", "cp310", opened.tags[0].platform)]
+    opened.edit_metadata(r"\nRequires-Python: .*", "")
+
+
+def test_the_last_build_installs_with_its_extension(kiln, last_build, tmp_path):
+    samples.extension(last_build)
+    made = json.loads(kiln("package", "--as=conda", "--offline", "--format=json").out)
+    assert [one["name"] for one in made["packages"]] == ["libtorch", "pytorch", "torchvision"]
+    assert made["path"] == made["packages"][1]["path"]
+    kiln("audit", "--strict", *(one["path"] for one in made["packages"]))
+
+    samples.micromamba(tmp_path, "pytorch", "torchvision", f"python={samples.PYTHON}")
+    assert process.run([tmp_path / "env/bin/torchvision-answer"]).stdout == "42\n"
+    (library,) = tmp_path.glob("env/lib/python3.??/site-packages/torch/lib/libtorch_cpu.so")
+    assert library.resolve() == (tmp_path / "env/lib/libtorch_cpu.so").resolve()
+    assert (library.parents[1] / "include/ATen/Registry.h").samefile(tmp_path / "env/include/ATen/Registry.h")
+    owners = [path.name for path in tmp_path.glob("env/conda-meta/*.json") if '"lib/libgomp.so.1"' in path.read_text()]
+    assert not any("torch" in name for name in owners)
+    kiln("audit", "--strict", "env")
+
+
+def test_conda_forges_torchvision_is_solved_with_our_torch(kiln, last_build, tmp_path):
+    """It cannot be imported, as the miniature has few of torch's symbols."""
+    kiln("package", "--as=conda")
+    plan = json.loads(samples.micromamba(tmp_path, "pytorch", "torchvision", "--dry-run", "--json"))
+    ours = {one["name"]: one["url"].startswith("file:") for one in plan["actions"]["LINK"]}
+    assert (ours["libtorch"], ours["pytorch"], ours["torchvision"]) == (True, True, False)
+
+
+def test_pythons_share_a_libtorch_only_if_their_libraries_are_the_same(kiln, last_build, tmp_path):
+    other = edited(last_build, tmp_path / "other", for_python_3_10)
+    assert len(kiln("package", last_build, other, "--as=conda").out.splitlines()) == 2
+    (libtorch,) = records_of("libtorch")
+    pin = f"libtorch ==2.7.0 {libtorch['build']}"
+    assert [pin in record["depends"] for record in records_of("pytorch")] == [True, True]
+
+    def rebuilt(opened):
+        small.write(opened.torch, {"include/ATen/New.h": ""})
+
+    other = edited(other, tmp_path / "rebuilt", rebuilt)
+    assert "gets a libtorch of its own" in kiln("package", last_build, other, "--as=conda").err
+    assert len(records_of("libtorch")) == 2
+    # Once nothing needs the old one, a solver must not find it.
+    path = api.package(api.load(), edited(last_build, tmp_path / "rebuilt", rebuilt), "conda")
+    assert path.name.startswith(f"pytorch-2.7.0-cpu_py{small.PYTHON[2:]}_") and path.is_file()
+    (remaining,) = records_of("libtorch")
+    assert remaining["build"] != libtorch["build"]
+
+
+def test_a_symbol_that_one_half_needs_of_the_other_is_still_audited(kiln, last_build, tmp_path):
+    def spoil(opened):
+        code = 'void lost(void) __asm__("_ZN2at4lostEv"); void use(void) { lost(); }'
+        small.library(opened.lib / "libtorch_python.so", code, opened.lib / "libtorch_cpu.so")
+
+    assert "undefined-symbol" in kiln("package", edited(last_build, tmp_path, spoil), "--as=conda", status=1).err
+    assert not list(Path("dist").rglob("*.conda"))
+
+
+def test_an_extension_needs_its_torch_and_no_wheel_may_be_there_twice(kiln, last_build, tmp_path):
+    extension = samples.extension(last_build)
+    later = samples.as_version(last_build, tmp_path / "later", "2.7.1+cpu")
+    assert "is an extension for torch==2.7.0+cpu" in kiln("package", later, extension, "--as=conda", status=2).err
+    copy = shutil.copy(last_build, tmp_path)
+    assert "two of the wheels would be" in kiln("package", last_build, copy, "--as=conda", status=2).err
+    assert not list(Path("dist").rglob("*.conda"))
+
+
+def test_the_old_abi_keeps_conda_forges_extensions_away(kiln, tmp_path):
+    tree = artifacts.linux(tmp_path / "tree")
+    artifacts.relink(
+        tree, "libc10.so", code='void f(void) __asm__("_ZN3c105ErrorC1ENS_14SourceLocationESs"); void f(void) {}'
+    )
+    assert "old C++ ABI" in kiln("package", artifacts.wheel(tree), "--as=conda").err
+    assert not records_of("libtorch")
+    with pytest.raises(SolverError, match="libtorch"):
+        asyncio.run(
+            rattler.solve(
+                [(tmp_path / "dist/conda").as_uri(), "conda-forge"],
+                ["pytorch", "torchvision=0.21"],
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+        )
+
+
+def test_a_macos_wheel_is_one_package_whose_build_starts_with_cpu(kiln, tmp_path):
+    wheel = artifacts.wheel(artifacts.macos(tmp_path / "tree"), "macosx_14_0_arm64", python="cp311-none")
+    done = kiln("package", wheel, "--as=conda")
+    assert "only a Linux build is split" in done.err
+    assert done.out.startswith("dist/conda/osx-arm64/pytorch-2.6.0-cpu_py311_")
+
+
+def leaving_outside(wheel, folder, soname):
+    """As repair leaves a wheel with ``bundle = false``."""
+    library = small.library(folder / "site" / soname)
+
+    def link(opened):
+        for words in (("--add-needed", soname), ("--force-rpath", "--set-rpath", f"$ORIGIN:{library.parent}")):
+            process.run([elf._patchelf(), *words, opened.lib / "libtorch_cpu.so"])
+        opened.tags = [Tag(small.PYTHON, small.PYTHON, "linux_x86_64")]
+
+    return edited(wheel, folder, link)
+
+
+@pytest.mark.slow
+def test_a_library_outside_the_wheel_comes_from_conda_forge(kiln, last_build, tmp_path):
+    done = kiln("package", leaving_outside(last_build, tmp_path, "libnuma.so.1"), "--as=conda")
+    assert "0 errors, 0 warnings" in done.err and "libnuma" in records_of("libtorch")[0]["depends"]
+    samples.micromamba(tmp_path, "pytorch")
+    code = "import torch; print(open('/proc/self/maps').read())"
+    assert f"{tmp_path}/env/lib/libnuma.so" in process.run([tmp_path / "env/bin/python", "-I", "-c", code]).stdout
+
+
+def test_an_unknown_library_needs_its_package_named(kiln, last_build, tmp_path):
+    command = ("package", leaving_outside(last_build, tmp_path, "libacme.so.2"), "--as=conda", "--offline")
+    assert "--depends 'libacme.so.2=" in kiln(*command, status=2).err
+    assert "Did you mean libacme.so.2" in kiln(*command, "--depends=libacme.so=acme", status=2).err
+    assert "not a conda" in kiln(*command, "--depends=libacme.so.2=acme >=>2", status=2).err
+    kiln(*command, "--depends=libacme.so.2=acme >=2.1")
+    assert "acme >=2.1" in records_of("libtorch")[0]["depends"]
+
+
+@pytest.mark.parametrize(("driver", "backend"), [("12.6", "cuda126"), ("", "cpu")])
+def test_a_solver_picks_the_backend_and_the_package_imports(kiln, wheels, tmp_path, monkeypatch, driver, backend):
+    for wheel in wheels.values():
+        kiln("package", wheel, "--as=conda", "--out=channel")
+    monkeypatch.setenv("CONDA_OVERRIDE_CUDA", driver)
+    virtual = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
+    channels = [(tmp_path / "channel").as_uri(), "conda-forge"]
+    records = asyncio.run(rattler.solve(channels, ["pytorch"], virtual_packages=virtual))
+    (ours,) = (record for record in records if record.name.normalized == "pytorch")
+    assert str(ours.build).startswith(f"{backend}_")
+    assert ("cuda-cupti >=12,<13" in ours.depends) == bool(driver)
+    asyncio.run(rattler.install(records, tmp_path / "env", show_progress=False))
+    code = "import torch; print(torch.call('sum_up_to', 4), torch._C._cupti_version() > 0)"
+    assert process.run([tmp_path / "env/bin/python", "-I", "-c", code]).stdout == f"10.0 {bool(driver)}\n"
+
+
+def test_a_channel_without_that_triton_cannot_demote_the_cuda_package(kiln, wheels, tmp_path):
+    wheel = edited(wheels["cuda"], tmp_path, lambda opened: opened.edit_metadata("triton==[0-9.]+", "triton==0.0.1"))
+    kiln("package", wheel, "--as=conda", "--out=channel")
+    (ours,) = records_of("pytorch", "channel")
+    assert ours["constrains"] == ["triton ==0.0.1"]
+    assert not any("triton" in spec for spec in ours["depends"])
+
+
+def info_of(package):
+    with zipfile.ZipFile(package) as archive:
+        (name,) = (name for name in archive.namelist() if name.startswith("info-"))
+        with tarfile.open(fileobj=zstandard.open(archive.open(name)), mode="r|") as members:
+            return {member.name: members.extractfile(member).read() for member in members}
+
+
+def test_a_conda_package_has_the_wheels_licences_and_leaves_no_thread(kiln, wheels):
+    threads = psutil.Process().num_threads()
+    info = info_of(kiln("package", wheels["cpu"], "--as=conda").out.strip())
+    assert psutil.Process().num_threads() <= threads
+    licence = json.loads(info["info/index.json"])["license"]
+    assert "GPL-3.0-only WITH GCC-exception-3.1" in licence.split(" AND ")
+    assert json.loads(info["info/about.json"])["license"] == licence
+    assert {"info/licenses/LICENSE", "info/licenses/bundled/libgomp/GPL-3.0-only.txt"} <= info.keys()
+
+
+@pytest.fixture(scope="module")
+def subject(wheels):
+    return examine(artifact.read(wheels["cuda"]), Policy())
+
+
+def with_facts(subject, **changes):
+    return dataclasses.replace(subject, facts=replace(subject.facts, **changes))
+
+
+@pytest.mark.parametrize(
+    ("local", "start"),
+    [
+        ("+cu126", "cuda126"),
+        ("", "cuda126"),
+        ("+cu126.acme1.quick", "cuda126_acme1_quick"),
+        ("+a", "cuda126_a"),
+    ],
+)
+def test_the_local_version_reaches_the_build_string(subject, local, start):
+    assert conda_package.flavour(with_facts(subject, version=f"2.7.0{local}")) == start
+
+
+@pytest.mark.parametrize(
+    ("soname", "stated", "arch", "expected"),
+    [
+        ("libcudnn.so.9", "==9.24.0.43", "7.5", ">=9.24,<10"),
+        ("libcudnn.so.9", "==9.10.2.21", "6.1", ">=9.10,<9.11"),
+        ("libcudnn.so.9", "<9.6,>=9.5", "9.0", ">=9.5,<10"),
+        ("libcudnn.so.9", "<9.6,>=9.5", "6.1", ">=9.5,<9.11"),
+        ("libnvshmem_host.so.3", "==3.4.5", "9.0a", ">=3.4,<4"),
+        ("libcusparseLt.so.0", "==0.8.1", "9.0", ">=0.8,<0.9"),
+        ("libnccl.so.2", "<3,>=2.28", "9.0", "<3,>=2.28"),
+    ],
+)
+def test_nvidias_exact_pins_become_ranges(subject, soname, stated, arch, expected):
+    subject = with_facts(subject, gpu_code={"libtorch_cuda.so": Code({arch: 1}, {})})
+    assert conda_depends._widened(nvidia.library_for(soname), stated, subject) == expected
+
+
+def test_dependencies_that_do_not_solve_get_a_warning(capsys):
+    conda_depends.warn_if_unsolvable(["__cuda >=12", "nccl >=2.28,<3"], "linux-64")
+    assert capsys.readouterr().err == ""
+    conda_depends.warn_if_unsolvable(["nccl >=99"], "linux-64")
+    assert "nccl >=99" in capsys.readouterr().err
