@@ -39,7 +39,6 @@ _HAS_SONAME = {
     "libmkl_*.so.2": "mkl >=2022,<2026",
     "libmpi.so.12": "mpich >=4,<5",
     "libmpi.so.40": "openmpi >=4,<6",
-    "libmpi_cxx.so.40": "openmpi >=4,<5",
     "libnuma.so.1": "libnuma",
     "libomp.so": "llvm-openmp",
     "libopenblas.so.0": "libopenblas",
