@@ -79,7 +79,7 @@ def released(folder):
 def test_what_passed_is_published_and_the_notes_list_the_rest(jobs, built, step, tmp_path, monkeypatch):
     assert all(text in (jobs / "summary").read_text() for text in ("continues in the next", "4 passed", "@link-0"))
     step("gather")
-    assert released(tmp_path) == ["", ".conda", ".json", ".whl", ".zip"]
+    assert released(tmp_path) == ["", ".conda", ".conda", ".json", ".whl", ".zip"]
     miniature.Project(tmp_path / "release").run("sha256sum", "--check", "SHA256SUMS")
     write(tmp_path, {"bin/gh": f'#!/bin/sh\nexec {sys.executable} {actions.__file__} gh "$@"\n'})
     (tmp_path / "bin/gh").chmod(0o755)
@@ -88,7 +88,7 @@ def test_what_passed_is_published_and_the_notes_list_the_rest(jobs, built, step,
     step("publish", tag="v1")
     (tmp_path / "release/late.whl").touch()
     step("publish", tag="v1")
-    assert len(list((tmp_path / "releases/v1").iterdir())) == 6
+    assert len(list((tmp_path / "releases/v1").iterdir())) == 7
     notes = (tmp_path / "notes.md").read_text()
     assert "`linux-cpu`: torch 2.7.0+cpu from the submodule at" in notes
     assert "`win-cuda`: it was not built" in notes
@@ -104,7 +104,7 @@ def test_a_file_that_is_too_large_holds_no_other_back(built, step, tmp_path):
     (archive,) = built.glob("libtorch/*.zip")
     os.truncate(archive, verdicts.ASSET_BYTES)
     step("gather")
-    assert released(tmp_path) == ["", ".conda", ".json", ".whl"]
+    assert released(tmp_path) == ["", ".conda", ".conda", ".json", ".whl"]
     assert f"`{archive.name}` of `linux-cpu`: it is 2.1 GB" in (tmp_path / "summary").read_text()
 
 

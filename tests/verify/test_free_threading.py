@@ -44,5 +44,6 @@ def test_a_free_threaded_wheel_has_extensions_and_a_conda_package(kiln, tmp_path
     torch = artifacts.wheel(tree, python="cp313-cp313t")
     assert extension._target_of(api.load(tmp_path), torch, None, None).python == ("3.13t",)
     kiln("package", torch, "--as=conda", "--out=channel")
-    (ours,) = json.loads((tmp_path / "channel/linux-64/repodata.json").read_text())["packages.conda"].values()
+    listed = json.loads((tmp_path / "channel/linux-64/repodata.json").read_text())["packages.conda"].values()
+    (ours,) = (one for one in listed if one["name"] == "pytorch")
     assert {"python 3.13.*", "python_abi 3.13.* *_cp313t"} <= set(ours["depends"])
