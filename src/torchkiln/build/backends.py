@@ -14,7 +14,7 @@ from pyproject_hooks import BuildBackendHookCaller
 
 from torchkiln.build import no_network
 from torchkiln.build.workspace import Workspace
-from torchkiln.cache import folders, venvs
+from torchkiln.cache import folders, rules, venvs
 from torchkiln.core import files, process
 from torchkiln.core.tables import read_toml
 from torchkiln.errors import KilnError
@@ -34,6 +34,12 @@ sysconfig.get_config_vars()["EXT_SUFFIX"] = os.environ["{_SUFFIX}"]
 del sys.argv[0]
 sys.path[0] = os.path.dirname(sys.argv[0])
 runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+# NNPACK is told that six lies in the environment's own folder.
+_BRING_SIX = """
+import os, six, sysconfig
+link = os.path.join(sysconfig.get_path("purelib"), "six.py")
+os.path.exists(link) or os.symlink(six.__file__, link)
 """
 Settings = Mapping[str, str | list[str]]
 
@@ -66,7 +72,16 @@ def uses_scikit_build(source: Path) -> bool:
 def requirements(source: Path) -> list[str]:
     """What the build's environment holds. NNPACK would download six while it configures."""
     listed = [line for line in _build_system(source).get("requires", []) if not _TOOLS.match(line)]
+    if rules.machines_tools():
+        return [*of_any_version(uses_scikit_build(source)), *listed]
     return [*(tables().backend if uses_scikit_build(source) else _SETUPTOOLS), *listed, "six"]
+
+
+def of_any_version(scikit_build: bool) -> list[str]:
+    """What a machine must have for a back end. Our pins do not hold for it; the tree's own limits do."""
+    if scikit_build:
+        return ["scikit-build-core>=1.0", "numpy", "pyyaml", "typing-extensions", "six"]
+    return ["setuptools", "wheel", "numpy", "pyyaml", "typing-extensions", "six"]
 
 
 def run_logged(command: process.Command, cwd: Path, env: Mapping[str, str], log: Path) -> None:
@@ -94,7 +109,9 @@ def call_backend(
 
 
 def ensure_venv(workspace: Workspace, python: Path) -> None:
-    venvs.ensure(workspace.venv, python, requirements(workspace.source))
+    interpreter = venvs.ensure(workspace.venv, python, requirements(workspace.source))
+    if rules.machines_tools():
+        process.run([interpreter, "-I", "-B", "-c", _BRING_SIX])
 
 
 def include_dir(python: Path) -> tuple[Path, str]:
@@ -179,7 +196,7 @@ class _Setuptools:
         install = [env["CMAKE_EXECUTABLE"], "--install", str(workspace.build)]
         run_logged(install, workspace.root, env, log.with_name("install.log"))
         shutil.copytree(workspace.source, tree, symlinks=True, dirs_exist_ok=True)
-        _forestall_nccl(tree)
+        forestall_nccl(tree)
         for earlier in (path for kind in ("bdist", "lib", "temp") for path in workspace.build.glob(f"{kind}.*-*")):
             folders.remove_tree(earlier)
         _link_folder(tree / "build", workspace.build)
@@ -193,7 +210,7 @@ def _staging(workspace: Workspace) -> Path:
     return workspace.root / "stage"
 
 
-def _forestall_nccl(tree: Path) -> None:
+def forestall_nccl(tree: Path) -> None:
     """Even for a CPU build, 2.7 reads a pin that tarballs lack, and then clones NCCL unless its folder exists."""
     (tree / "third_party" / "nccl").mkdir(parents=True, exist_ok=True)
     for pin in (tree / ".ci/docker/ci_commit_pins" / name for name in ("nccl-cu11.txt", "nccl-cu12.txt")):

@@ -1,6 +1,7 @@
 """Configure the tree, and read back what CMake settled on."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,10 +12,12 @@ from torchkiln.build import backends, repeat
 from torchkiln.build.launchers import write_launchers
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import console, files
+from torchkiln.errors import KilnError
 from torchkiln.model.targets import IF_AVAILABLE
 from torchkiln.model.toolchains import tables
 from torchkiln.plan import Plan
 from torchkiln.plan.cmake_options import ARCH_LIST
+from torchkiln.toolchain import failures
 from torchkiln.toolchain.install import Toolchain
 
 _VARIABLES = "torchkiln-variables.txt"
@@ -85,6 +88,18 @@ def settings_for(
     return Settings(defines=defines, env=env, python=str(python))
 
 
+def _name_outputs(database: Path) -> None:
+    """Before 3.26, CMake does not say there which object a command makes."""
+    content = database.read_bytes() if database.is_file() else b""
+    if not content or b'"output":' in content:
+        return
+    entries = msgspec.json.decode(content, type=list[dict[str, str]])
+    for entry in entries:
+        words = shlex.split(entry["command"].rpartition(" -o ")[2])
+        entry["output"] = words[0]
+    files.write_if_changed(database, msgspec.json.encode(entries))
+
+
 def configure(
     workspace: Workspace, settings: Settings, inputs: str, env: Mapping[str, str]
 ) -> tuple[dict[str, str], str]:
@@ -103,8 +118,14 @@ def configure(
         state.cached, state.configured = files.digest(settings), ""
         workspace.save()
         with workspace.timed("configure"):
-            backends.of(workspace.source).configure(workspace, settings.defines, env, log)
+            try:
+                backends.of(workspace.source).configure(workspace, settings.defines, env, log)
+            except KilnError as problem:
+                if advice := failures.for_installed_copies(settings.defines, problem.message):
+                    problem.remedy = f"{advice} The full log is {log}."
+                raise
             state.configured = inputs
+    _name_outputs(build / "compile_commands.json")
     lines = (build / _VARIABLES).read_text("utf-8", "replace").splitlines()
     variables = {name: value for name, _, value in (line.partition("=") for line in lines)}
     return variables, log.read_text("utf-8", "replace")

@@ -1,4 +1,4 @@
-"""Whether the network may be used, and which lock decides the packages. Every download and install obeys both."""
+"""Whether the network may be used, and what decides the packages. Every download and install obeys these rules."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +17,7 @@ FETCH_REMEDY = (
 
 _offline: ContextVar[bool] = ContextVar("offline", default=False)
 _lock: ContextVar[Lock | None] = ContextVar("lock", default=None)
+_machines_tools: ContextVar[bool] = ContextVar("machines_tools", default=False)
 
 
 class Absent(KilnError):
@@ -40,6 +41,20 @@ def offline() -> bool:
 
 def lock() -> Lock | None:
     return _lock.get()
+
+
+def machines_tools() -> bool:
+    """Whether Python, its packages and patchelf are the machine's."""
+    return _machines_tools.get()
+
+
+@contextmanager
+def taking_machines_tools(taken: bool) -> Iterator[None]:
+    before = _machines_tools.set(taken)
+    try:
+        yield
+    finally:
+        _machines_tools.reset(before)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from torchkiln.cache import download, holds, manifest, pypi, rules
+from torchkiln.cache import download, holds, installed, manifest, pypi, rules
 from torchkiln.core import ambient, console, files, process
 from torchkiln.errors import KilnError
 from torchkiln.model.versions import Python, numbers
@@ -22,6 +22,8 @@ def find_python(version: str) -> Path:
     """A CPython of `version`, such as ``3.12``, or ``3.13t`` for a free-threaded one. uv fetches one that is absent."""
     if found := installed_python(version):
         return found
+    if rules.machines_tools():
+        raise KilnError(f"Python {version} is not installed", f"Debian's package is python{version}-dev.")
     if rules.offline():
         raise rules.Absent([f"Python {version}"])
     console.step(f"Fetching Python {version}")
@@ -62,6 +64,8 @@ def create(venv: Path, python: Path) -> Path:
     holds.hold()
     shutil.rmtree(venv, ignore_errors=True)
     pypi.uv("venv", "--no-project", "--python", python, venv)
+    if rules.machines_tools():
+        installed.of(python).lend_to(python_in(venv))
     return python_in(venv)
 
 
@@ -69,8 +73,12 @@ def install(python: Path, arguments: Sequence[str | Path]) -> None:
     """``pip install`` into the environment of `python`.
 
     Offline or under a lock, only fetched wheels are used, and uv holds each that it takes to its checksum.
+    An environment that has the machine's packages gets only the files among `arguments`.
     """
     holds.hold()
+    if rules.machines_tools() and installed.are_lent_to(python):
+        _install_beside_the_machines(python, arguments)
+        return
     if not (rules.lock() or rules.offline()):
         pypi.uv("pip", "install", "--python", python, *arguments, remedy=pypi.INDEX_REMEDY)
         return
@@ -81,6 +89,14 @@ def install(python: Path, arguments: Sequence[str | Path]) -> None:
         page = scratch / "wheels.html"
         page.write_text("".join(links), "utf-8")
         _install_files(python, "--find-links", page, *arguments)
+
+
+def _install_beside_the_machines(python: Path, arguments: Sequence[str | Path]) -> None:
+    wheels = [word for word in arguments if isinstance(word, Path)]
+    requirements = [word for word in arguments if isinstance(word, str) and not word.startswith("-")]
+    installed.of(python).require(requirements)
+    if wheels:
+        _install_files(python, "--no-deps", *wheels)
 
 
 def _install_files(python: Path, *arguments: str | Path) -> None:
@@ -96,6 +112,8 @@ def ensure(venv: Path, python: Path, requirements: Sequence[str]) -> Path:
     """
     wheels = wheels_for(python, requirements)
     key = files.digest(venv.absolute(), python, requirements, wheels and list(map(files.sha256, wheels)))
+    if rules.machines_tools():
+        key = files.digest(key, installed.of(python))
     fault = manifest.fault(venv, key, remember=True)
     if fault or not python_in(venv).exists():
         if venv.is_dir() and fault:
@@ -115,7 +133,10 @@ def wheels_for(python: Path, requirements: Sequence[str]) -> list[Path] | None:
     """The files that `ensure` installs, fetched and verified.
 
     None if uv must fetch for itself: it can build a package that has no wheel, and it knows more kinds of login.
+    None, too, if the packages are the machine's.
     """
+    if rules.machines_tools():
+        return None
     try:
         return pypi.obtain(pypi.Wanted(python, tuple(requirements)))
     except KilnError:

@@ -13,12 +13,12 @@ from torchkiln.commands.context import in_context
 from torchkiln.core import ambient, files, resources
 from torchkiln.core.units import format_size
 from torchkiln.errors import KilnError
-from torchkiln.inputs import needs
+from torchkiln.inputs import machine, needs, obtain
 from torchkiln.model.context import Context
 from torchkiln.plan import Plan, Run
 from torchkiln.plan.device import Need
 from torchkiln.source import mirror
-from torchkiln.toolchain import environment, hosts, install, supplied, toolkits
+from torchkiln.toolchain import environment, hosts, install, toolkits
 
 
 def _damage(plan: Plan, run: Run) -> Iterator[tuple[str, str]]:
@@ -64,9 +64,10 @@ def doctor(ctx: Context, plan: Plan, run: Run = Run()) -> list[Need]:
     of_environment = plan.toolchain.site.warnings
     return [
         host,
-        *map(_python, plan.target.python),
+        *(_python(version, plan) for version in plan.target.python),
         _source(plan),
         *_toolchain(ctx, plan),
+        *_without_downloads(ctx, plan),
         *(Need("damage", "warning", fault, remedy) for fault, remedy in _damage(plan, run)),
         *plan.device.needs(plan.target, cross=plan.toolchain.cross),
         *_machine(ctx, plan, run),
@@ -99,8 +100,10 @@ def _blocker(folder: Path) -> Path | None:
     return None if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK) else nearest
 
 
-def _python(version: str) -> Need:
+def _python(version: str, plan: Plan) -> Need:
     name, python = f"Python {version}", venvs.installed_python(version)
+    if python is None and plan.toolchain.site.tools:
+        return Need(name, "missing", "not installed", f"Debian's package is python{version}-dev.")
     if python is None:
         return Need(name, "will be fetched", "by uv")
     return _tried(name, partial(_with_headers, python))
@@ -124,13 +127,33 @@ def _source(plan: Plan) -> Need:
     return Need("source", "ok" if described.present else "will be fetched", f"{patches}, from {where}")
 
 
+def _of_the_machine(plan: Plan) -> machine.Searches:
+    if not plan.toolchain.site.tools:
+        return machine.components(plan)
+    return {**machine.components(plan), **machine.python_packages(plan, machine.expected_requirements(plan))}
+
+
+def _without_downloads(ctx: Context, plan: Plan) -> Iterator[Need]:
+    """What a build with ``--offline`` and an empty cache would lack. Any other takes the pinned tools."""
+    if not obtain.may_take_machines_tools(plan):
+        return
+    for name, search in _of_the_machine(obtain.with_machines_tools(ctx, plan)).items():
+        if name not in plan.toolchain.site.components:
+            need = _tried(f"machine's {name}", search)
+            if need.status == "missing":
+                need = Need(
+                    need.name, "warning", f"only a build with no downloads needs it: {need.detail}", need.remedy
+                )
+            yield need
+
+
 def _toolchain(ctx: Context, plan: Plan) -> Iterator[Need]:
     target, spec, toolkit = plan.target, plan.toolchain, None
     env = environment.inherited(ctx.env)
     for name, folder in install.places(spec, target).items():
         yield Need(name, "ok" if folder.is_dir() else "will be fetched", ", ".join(spec.summary()[name]))
-    for name in spec.site.components:
-        yield _tried(name, partial(supplied.find, name, spec, target, plan.options, env))
+    for name, search in _of_the_machine(plan).items():
+        yield _tried(name, search)
     if spec.cuda_home:
         own = toolkit = toolkits.read_toolkit(spec.cuda_home)
         yield Need("toolkit", "ok", f"CUDA {own.version} in {own.home}")

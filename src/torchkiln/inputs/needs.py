@@ -13,7 +13,7 @@ from pyproject_hooks import BuildBackendHookCaller
 from torchkiln import source
 from torchkiln.build import backends, no_network
 from torchkiln.build.extension import planned
-from torchkiln.cache import conda, pypi, venvs
+from torchkiln.cache import conda, pypi, rules, venvs
 from torchkiln.cache.pypi import Wanted
 from torchkiln.core import ambient, console, files, process, temporary
 from torchkiln.errors import KilnError
@@ -36,7 +36,10 @@ def requirements_of(plan: Plan, tree: source.Tree) -> Sequence[str]:
     kept = pypi.choice_file(tree.record.sha256, plan.version, plan.extra_requirements)
     with suppress(FileNotFoundError, msgspec.DecodeError):
         return msgspec.json.decode(kept.read_bytes(), type=list[str])
-    with temporary.folder(files.cache_dir() / "venvs", "metadata") as work:
+    with (
+        rules.taking_machines_tools(bool(plan.toolchain.site.tools)),
+        temporary.folder(files.cache_dir() / "venvs", "metadata") as work,
+    ):
         python = venvs.ensure(work / "venv", venvs.find_python(plan.target.python[0]), backends.requirements(tree.path))
         try:
             metadata = _metadata(plan, tree.path, python, work).read_bytes()
@@ -60,6 +63,8 @@ def _metadata(plan: Plan, tree: Path, python: Path, work: Path) -> Path:
         # With `egg_info` it does not, but it writes into its tree.
         assert plan.source.origin is not None
         copy = source.prepare(plan.source.origin, plan.target, work / "src").path
+        backends.forestall_nccl(copy)
+        env |= {"USE_SYSTEM_LIBS": "1", "USE_SYSTEM_NCCL": "1"}  # Or it would look for submodules, and clone NCCL.
         process.run([python, "setup.py", "egg_info", "--egg-base", work], cwd=copy, env=env)
         return next(work.glob("*.egg-info/PKG-INFO"))
 
@@ -89,8 +94,11 @@ def python_packages(one: Wanted, upgrade: bool = False) -> pypi.Packages:
 
 def conda_to_build(plan: Plan) -> list[Conda]:
     toolchains = [one for spec in (plan.toolchain, *planned.toolchains(plan)) for one in _conda_of(spec)]
-    repair = (Conda(label, specs) for label, specs in repair_tools(plan.target).items())
-    return [*dict.fromkeys(toolchains), *repair]
+    return [*dict.fromkeys(toolchains), *(() if plan.toolchain.site.tools else _conda_to_repair(plan))]
+
+
+def _conda_to_repair(plan: Plan) -> list[Conda]:
+    return [Conda(label, specs) for label, specs in repair_tools(plan.target).items()]
 
 
 def conda_afterwards(plan: Plan) -> list[Conda]:
@@ -98,6 +106,8 @@ def conda_afterwards(plan: Plan) -> list[Conda]:
     target, toolkit, found = plan.target, plan.toolchain.packages.get("toolkit"), []
     if plan.toolchain.cross:
         return [Conda(*one) for version in target.python for one in emulation.environments(version)]
+    if plan.toolchain.site.tools:
+        found += _conda_to_repair(plan)
     if target.cuda and toolkit:
         found.append(Conda("toolkit", toolkit_specs(target.cuda, target.platform.system)))
         # Where the build takes CUPTI from elsewhere, conda-forge may not have it.
@@ -108,7 +118,8 @@ def conda_afterwards(plan: Plan) -> list[Conda]:
 
 def python_to_build(plan: Plan, tree: Path) -> dict[str, Wanted]:
     requirements = tuple(backends.requirements(tree))
-    wanted = {f"build-{version}": Wanted(venvs.find_python(version), requirements) for version in plan.target.python}
+    pythons = () if plan.toolchain.site.tools else plan.target.python
+    wanted = {f"build-{version}": Wanted(venvs.find_python(version), requirements) for version in pythons}
     for number, spec in enumerate((plan.toolchain, *planned.toolchains(plan))):
         wanted |= {f"{name}-{number}" if number else name: one for name, one in _wheels_of(plan, spec).items()}
     return wanted

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from torchkiln import plan as planning
 from torchkiln import source
 from torchkiln.cache import conda, pypi, rules, venvs
-from torchkiln.core import files, temporary
-from torchkiln.inputs import locking, needs
+from torchkiln.core import console, files, temporary
+from torchkiln.inputs import locking, machine, needs
 from torchkiln.model.context import Context
 from torchkiln.model.sections import Suite
 from torchkiln.plan import Plan, Run
@@ -24,7 +24,35 @@ def for_build(ctx: Context, plan: Plan, run: Run) -> Iterator[Plan]:
     """Yield the plan with its source. The block obeys the run's `locked` and `offline`."""
     lock = locking.read_lock(ctx, plan.target.name) if run.locked else None
     with rules.obeying(offline=run.offline, lock=lock):
-        yield with_source(ctx, plan, lambda plan: [] if run.stop_after == "source" else _conda_for_build(plan))
+        plan = with_source(ctx, plan, lambda plan: [] if run.stop_after == "source" else _conda_for_build(plan))
+        if run.stop_after != "source" and _has_only_the_machines_tools(plan):
+            console.info("The cache lacks the pinned CMake, ninja and ccache, so this machine's tools are used")
+            plan = with_machines_tools(ctx, plan)
+        with rules.taking_machines_tools(bool(plan.toolchain.site.tools)):
+            yield plan
+
+
+def may_take_machines_tools(plan: Plan) -> bool:
+    """Whether the plan asks for the machine's toolchain, and does not say whose tools."""
+    table = plan.target.toolchain
+    return table.default == "system" and table.tools is None
+
+
+def _has_only_the_machines_tools(plan: Plan) -> bool:
+    if rules.lock() or not rules.offline() or not may_take_machines_tools(plan):
+        return False
+    try:
+        conda.ensure("tools", plan.toolchain.packages["tools"].specs)
+    except rules.Absent:
+        return True
+    return False
+
+
+def with_machines_tools(ctx: Context, plan: Plan) -> Plan:
+    target = ctx.config.target(plan.target.name)
+    target = replace(target, toolchain=replace(target.toolchain, tools="system"))
+    fetched = plan.source if plan.source.settled else None
+    return planning.make(plan.device, target, ctx.config.host(), plan.overrides, fetched)
 
 
 def before_compiling(plan: Plan, run: Run, tree: source.Tree) -> None:
@@ -35,7 +63,10 @@ def before_compiling(plan: Plan, run: Run, tree: source.Tree) -> None:
     wanted = needs.python_to_build(plan, tree.path)
     locking.check_packages(needs.conda_to_build(plan), wanted.values())
     extensions = plan.overrides.extensions and run.makes_wheels
-    if rules.lock() or rules.offline():
+    if plan.toolchain.site.tools:
+        machine.check(plan, tree, probes=run.makes_wheels and not plan.toolchain.cross)
+        wheels = wheel_steps(wanted) if rules.lock() or rules.offline() else []
+    elif rules.lock() or rules.offline():
         wheels = wheel_steps(wanted)
         if extensions:
             wheels.append(partial(wheels_afterwards, plan, tree, {}))

@@ -16,7 +16,7 @@ _ONE_OR_MORE = str | list[str]
 
 def schema() -> dict[str, Any]:
     # The file may say more, or less, than the finished target holds.
-    site = _table("Toolchain", _kinds(SiteToolchain) | {"variables": _ONE_OR_MORE, "roots": _ONE_OR_MORE})
+    site = _table("Toolchain", _kinds(SiteToolchain) | dict.fromkeys(("variables", "roots", "packages"), _ONE_OR_MORE))
     written = {"extends": str, "platform": str, "python": _ONE_OR_MORE, "arch": _ONE_OR_MORE}
     kinds = {name: kind for name, kind in _kinds(Target).items() if name not in targets.COMPUTED}
     target = _table("Target", kinds | written | {"toolchain": Supplier | site})

@@ -39,6 +39,9 @@ _NEED_CUDA = {
     "USE_NVSHMEM",
 }
 _COMPILERS = frozenset(("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER"))
+_LISTS = ("variables", "roots", "packages")
+# A name with a version and a build. A channel or an address would lead round the mirror and the lock.
+_PACKAGE = re.compile(r"[a-z0-9_][a-z0-9_.-]*([ =<>][\w .*,|<>=!+]+)?", re.ASCII)
 _CASELESS_VALUES = ("backend", "cupti", "platform", "blas", "extends")
 _SWITCH_VALUES = {"ON": ("on", "1", "true", "yes", "y"), "OFF": ("off", "0", "false", "no", "n")}
 
@@ -56,6 +59,10 @@ class SiteToolchain(Table, frozen=True, kw_only=True):
     blas: str | None = None
     mpi: str | None = None
     """No MPI is pinned, so ``USE_MPI`` always takes the site's."""
+    tools: Supplier | None = None
+    """CMake, ninja, ccache, patchelf, libuv and the Python packages of the build. `default` does not reach these."""
+    packages: tuple[str, ...] = ()
+    """More packages of conda-forge, in which CMake may find libraries and headers."""
     variables: tuple[str, ...] = ()
     """The environment variables that reach the build, such as those that modules set."""
     roots: tuple[str, ...] = ()
@@ -74,7 +81,7 @@ class SiteToolchain(Table, frozen=True, kw_only=True):
         if supplier not in get_args(Supplier):
             raise unknown("toolchain", supplier, get_args(Supplier))
         if supplier == "conda":
-            return replace(self, default=supplier, **{name: None for name in COMPONENTS if name != "mpi"})
+            return replace(self, default=supplier, tools=None, **{name: None for name in COMPONENTS if name != "mpi"})
         return replace(self, default=supplier, **{name: None for name in COMPONENTS if self.where(name) == "conda"})
 
 
@@ -83,7 +90,7 @@ def _normal_toolchain(value: object, where: str) -> dict[str, Any]:
     table = plain_keys({"default": value} if isinstance(value, str) else convert(value, dict[str, Any], where), where)
     for key in table.keys() - set(SiteToolchain.__struct_fields__):
         raise unknown(f"key in {where}:", key, SiteToolchain.__struct_fields__)
-    table |= {key: [one] for key, one in table.items() if key in ("variables", "roots") and isinstance(one, str)}
+    table |= {key: [one] for key, one in table.items() if key in _LISTS and isinstance(one, str)}
     table |= _words(table)
     site = convert(table, SiteToolchain, where)
     for folder in (
@@ -94,6 +101,9 @@ def _normal_toolchain(value: object, where: str) -> dict[str, Any]:
             raise UsageError(f"{where}: {folder!r} is not an absolute path", 'Write "system", "/opt/name" or "$NAME".')
     if site.mpi == "conda":
         raise UsageError(f"{where}: no MPI is pinned", 'Write mpi = "system", or the folder that holds bin/mpicxx.')
+    for package in site.packages:
+        if not _PACKAGE.fullmatch(package):
+            raise UsageError(f"{where}: {package!r} is not a package of conda-forge", 'Write "eigen" or "eigen=3.4".')
     for name in site.variables:
         if not re.fullmatch(r"[A-Za-z_]\w*", name) or _RESERVED.fullmatch(name):
             raise UsageError(f"{where}: {name!r} cannot be passed to a build", "Give options as the target's flags.")
@@ -101,7 +111,7 @@ def _normal_toolchain(value: object, where: str) -> dict[str, Any]:
 
 
 def _words(table: Mapping[str, Any]) -> dict[str, str]:
-    spelled = {key: str(table[key]).strip().lower() for key in ("default", *COMPONENTS) if key in table}
+    spelled = {key: str(table[key]).strip().lower() for key in ("default", "tools", *COMPONENTS) if key in table}
     return {key: word for key, word in spelled.items() if word in get_args(Supplier)}
 
 

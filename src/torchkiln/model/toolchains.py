@@ -19,6 +19,7 @@ class Component(Table, frozen=True, kw_only=True):
     wheels: tuple[str, ...] = ()
     foreign: bool = False
     linked: bool = False
+    with_tools: bool = False
     path: tuple[str, ...] = ()
     library_dirs: tuple[str, ...] = ()
     defines: dict[str, str] = {}
@@ -52,6 +53,15 @@ class SiteLibrary(Table, frozen=True, kw_only=True):
     version: tuple[str, ...] = ()
     variable: str | None = None
     """The environment variable that by custom names its folder."""
+    oldest: str | None = None
+    debian: str | None = None
+    """Debian's package."""
+
+
+class Program(Table, frozen=True, kw_only=True):
+    oldest: str
+    below: str | None = None
+    debian: str
 
 
 class HostTool(Table, frozen=True, kw_only=True):
@@ -75,6 +85,8 @@ class Tables(Table, frozen=True, kw_only=True):
     makes_target: dict[str, str] = {}
     components: tuple[Component, ...]
     site: dict[str, SiteLibrary] = {}
+    programs: dict[str, Program] = {}
+    debian_python: dict[str, str] = {}
     host_tools: dict[str, HostTool] = {}
 
 

@@ -1,7 +1,7 @@
 """The first real error in a build's output, and whether the machine or the code is to blame."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from torchkiln.errors import DiskFull, KilnError
@@ -21,6 +21,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|not enough space on the disk|Disk full\?")
 _CACHE_BROKEN = re.compile(r"^ccache: error", re.MULTILINE)
+_NOT_FOUND = re.compile(r"(not|n't) (be )?(find|found)|NOTFOUND|unable to (find|locate)|is missing", re.IGNORECASE)
 _CONTEXT_LINES = 12
 _LINE_LENGTH = 400
 
@@ -66,6 +67,24 @@ def first_error(output: str) -> str:
             break
         shown.append(line[:_LINE_LENGTH])
     return "\n".join(shown).rstrip()
+
+
+def for_installed_copies(options: Mapping[str, str], error: str) -> str | None:
+    """The remedy, if CMake's `error` may mean that an option such as ``USE_SYSTEM_ONNX`` found nothing."""
+    asked = [name for name, value in options.items() if name.startswith("USE_SYSTEM_") and value == "ON"]
+    if not asked or not _NOT_FOUND.search(" ".join(error.split())):
+        return None
+    named = [name for name in asked if name.split("_")[2].lower() in error.lower()]
+    if not named and "USE_SYSTEM_LIBS" not in asked:
+        return None
+    return where_to_install(named[0] if named else "USE_SYSTEM_LIBS")
+
+
+def where_to_install(option: str) -> str:
+    return (
+        f"{option}=ON needs a copy where the toolchain looks. Add its conda-forge package to toolchain.packages of "
+        "the target or its folder to toolchain.roots, or use --toolchain system to search /usr."
+    )
 
 
 def explain(what: str, output: str, log: Path) -> KilnError:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.cache import conda
+from torchkiln.cache import conda, installed, venvs
 from torchkiln.core import files
 from torchkiln.errors import KilnError
 from torchkiln.model import architectures, gpus, nvidia
@@ -17,6 +17,7 @@ from torchkiln.toolchain import cxx_runtime, hosts, identity, library_wheels, su
 from torchkiln.toolchain.spec import ToolchainSpec
 
 _LINKER_FLAGS = tuple(f"CMAKE_{kind}_LINKER_FLAGS" for kind in ("EXE", "MODULE", "SHARED"))
+_SHAPE_A_WHEEL = ("numpy", "pyyaml", "scikit-build-core", "setuptools", "wheel")
 _OLDEST_RUNTIME = "{oldest_runtime}/lib/libstdc++.so.6"
 
 
@@ -101,6 +102,18 @@ def _install(spec: ToolchainSpec, target: Target) -> tuple[dict[str, Path], dict
     return folders, dict(sorted(versions.items())), checksums
 
 
+def _machines_python(target: Target) -> tuple[list[Path], dict[str, str]]:
+    """The folders of its packages, and the versions of those that shape a wheel."""
+    folders: list[Path] = []
+    versions: dict[str, str] = {}
+    for version in target.python:
+        packages = installed.of(venvs.find_python(version))
+        folders += packages.folders
+        for name in filter(packages.versions.__contains__, _SHAPE_A_WHEEL):
+            versions[f"python{version}-{name}"] = packages.versions[name]
+    return folders, versions
+
+
 def _toolkit(spec: ToolchainSpec, target: Target, words: Mapping[str, str]) -> toolkits.Toolkit:
     home = spec.cuda_home or Path(words["toolkit"])
     if lines := spec.wheels.get("toolkit_wheels"):
@@ -125,6 +138,11 @@ def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], bas
     folders, versions, checksums = _install(spec, target)
     if spec.site.is_used:
         folders["site"] = site.lay_out()
+    python_folders: list[Path] = []
+    if spec.site.tools:
+        folders["tools"] = folders["site"]
+        python_folders, python_versions = _machines_python(target)
+        versions |= python_versions
     words = {name: folder.as_posix() for name, folder in folders.items()} | site.words
     words |= {name: fill(word, words) for name, word in spec.words.items()}
     for component in spec.components:
@@ -160,7 +178,7 @@ def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], bas
         checksums=dict(sorted(row for packages in checksums.values() for row in packages.items())),
         used=site.used,
         outside=site.outside,
-        roots=(*folders.values(), *site.roots) if target.platform.system == "linux" else (),
+        roots=(*folders.values(), *site.roots, *python_folders) if target.platform.system == "linux" else (),
         is_of_site=spec.site.is_used,
         compilers=identity.of_compilers({**defines, **options}, env, spec.site.variables, checksums, msvc=msvc),
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from torchkiln.core import ambient
 from torchkiln.errors import UsageError
@@ -19,6 +20,7 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _CUSTOMARY = {"compiler": "CXX", "cuda": "CUDA_HOME", "mpi": "MPI_HOME"}
 # Upstream's own options name a component as well as the target's table does.
 _OPTIONS = {"compiler": "CMAKE_CXX_COMPILER", "cudnn": "CUDNN_ROOT", "nccl": "NCCL_ROOT", "mpi": "MPI_HOME"}
+_PROGRAMS = ("cmake", "ninja", "ccache", "patchelf")
 # Older toolkits cannot read the headers of GCC 14, which is pinned for Arm.
 OLDEST_FOR_NEWER_GCC = (12, 6)
 
@@ -26,6 +28,8 @@ OLDEST_FOR_NEWER_GCC = (12, 6)
 class Site(msgspec.Struct, frozen=True, kw_only=True):
     components: dict[str, str] = {}
     """``system`` or a path, for each component of this build that is the site's. The toolkit is kept apart."""
+    tools: tuple[str, ...] = ()
+    """Those of `components` that are the site's because its tools are. Python's packages then are too."""
     c_compiler: str | None = None
     """If it is named. Otherwise it is the one that goes with the C++ compiler."""
     variables: dict[str, str] = {}
@@ -36,6 +40,10 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_used(self) -> bool:
         return bool(self.components or self.variables or self.roots)
+
+    def with_tools(self, names: Iterable[str]) -> "Site":
+        added = dict.fromkeys(names, SYSTEM)
+        return replace(self, components=self.components | added, tools=(*self.tools, *added))
 
     def libraries(self, target: Target) -> dict[str, str]:
         """The component for each row of ``[site]`` in ``data/toolchains.toml`` that is needed."""
@@ -118,7 +126,7 @@ def choose(target: Target, options: Mapping[str, str], *, cross: bool) -> Site:
     written, c_compiler = _components(target, options, cross=cross)
     toolkit = _as_written("cuda", target, table) if target.cuda else ""
     places = (*written.values(), c_compiler or "", toolkit, *table.roots)
-    return Site(
+    site = Site(
         components={name: _expanded(where) for name, where in written.items()},
         c_compiler=c_compiler and _expanded(c_compiler),
         variables={name: env[name] for name in table.variables if env.get(name)},
@@ -126,6 +134,7 @@ def choose(target: Target, options: Mapping[str, str], *, cross: bool) -> Site:
         bundle=table.bundle,
         warnings=tuple(_warnings(places, table.variables)),
     )
+    return site.with_tools(_PROGRAMS) if table.tools == SYSTEM else site
 
 
 def _components(target: Target, options: Mapping[str, str], *, cross: bool) -> tuple[dict[str, str], str | None]:
@@ -164,7 +173,8 @@ def _warnings(places: Iterable[str], passed: Iterable[str]) -> Iterator[str]:
 
 def _refuse_elsewhere(target: Target) -> None:
     table = target.toolchain
-    if table.default == SYSTEM or not table.bundle or {table.where(name) for name in (*_OPTIONS, "blas")} != {"conda"}:
+    places = {table.where(name) for name in (*_OPTIONS, "blas")}
+    if SYSTEM in (table.default, table.tools) or not table.bundle or places != {"conda"}:
         raise UsageError(
             f"{target.name} is not a Linux target, and only those can take a site's compiler and libraries",
             "Leave the toolchain as it is. The machine's own toolkit can be had with --cuda-home.",

@@ -13,6 +13,8 @@ from torchkiln.model.versions import Python
 from torchkiln.toolchain import site as sites
 
 NEWER_GCC = "14"
+# A second copy of these would be linked or bundled in place of the compiler's.
+_RUNTIMES = ("!_openmp_mutex", "!libgcc", "!libgomp", "!libstdcxx")
 
 
 class Packages(msgspec.Struct, frozen=True):
@@ -61,6 +63,18 @@ def _settings_of(library: Component, options: Mapping[str, str]) -> Component:
     return Component(name=library.name, defines=defines, env=library.env)
 
 
+def _added(target: Target) -> list[Component]:
+    """The target's own packages. CMake searches them first, so that they can replace a pinned library's."""
+    packages = target.toolchain.packages
+    return [Component(name="packages", packages=(*packages, *_RUNTIMES), linked=True)] if packages else []
+
+
+def _asks_for_errors(options: Mapping[str, str], site: sites.Site) -> bool:
+    """Whether it is the user who wants warnings to be errors."""
+    flags = " ".join([*options.values(), *site.variables.values()]).split()
+    return options.get("WERROR", "OFF") != "OFF" or "-Werror" in flags
+
+
 def pinned_gcc(target: Target, *, cross: bool) -> str:
     """From 2.12 on, Arm's CMake stops if its test of SVE fails, as it does with GCC 11."""
     is_arm = target.platform.name == "linux-aarch64"
@@ -91,11 +105,15 @@ def choose(
         "own_toolkit": cuda_home is not None,
         "openmp": options.get("USE_OPENMP") != "OFF",
         "site": site.is_used,
+        "own_tools": bool(site.tools),
+        "lenient": "compiler" in site.components and not _asks_for_errors(options, site),
         **{f"pinned_{name}": target.toolchain.default == "conda" and target.toolchain.bundle for name in libraries},
         **{f"own_{name}": name in site.components for name in ("compiler", "blas", "mpi")},
     }
-    supplied = site.libraries(target)
-    chosen = (one for one in tables().components if one.applies(facts, options))
+    chosen = [*_added(target), *(one for one in tables().components if one.applies(facts, options))]
+    if site.tools:
+        site = site.with_tools(one.name for one in chosen if one.with_tools)
+    supplied = [*site.libraries(target), *site.tools]
     components = (*(_settings_of(one, options) if one.name in supplied else one for one in chosen), site.passing())
     words = {
         "machine": platform.machine,

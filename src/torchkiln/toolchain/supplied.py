@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -19,7 +19,7 @@ from torchkiln.model.record import UsedRecord
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import tables
 from torchkiln.model.versions import numbers
-from torchkiln.toolchain import site, toolkits
+from torchkiln.toolchain import programs, site, toolkits
 from torchkiln.toolchain.site import SYSTEM, Site
 from torchkiln.toolchain.spec import ToolchainSpec
 
@@ -40,7 +40,9 @@ class Found(msgspec.Struct, frozen=True, kw_only=True):
     words: dict[str, str] = {}
     roots: tuple[Path, ...] = ()
     links: tuple[tuple[str, Path], ...] = ()
-    """The files to put in ``include`` and ``lib`` of the site's folder."""
+    """The files to put in ``bin``, ``include`` and ``lib`` of the site's folder."""
+    scripts: dict[str, str] = {}
+    """More files for that folder, by their text."""
     outside: tuple[Path, ...] = ()
     """Patterns for the libraries that are never bundled."""
 
@@ -65,7 +67,15 @@ class Search:
             raise KilnError(f"the site's {component} is to be in {where}, which is not set", "Load its module first.")
         if component == "compiler":
             return self._compiler(where, openmp)
+        if component in tables().programs:
+            return self._tool(component)
         return self._mpi(where) if component == "mpi" else self._library(component, where)
+
+    def _tool(self, name: str) -> Found:
+        path, version = programs.find(name, self._target.release, self._env)
+        if script := programs.adapter(name, path, version):
+            return Found(name=name, version=version, path=path, scripts={f"bin/{name}": script})
+        return Found(name=name, version=version, path=path, links=((f"bin/{name}", path),))
 
     def _listed(self, *variables: str) -> list[Path]:
         return [Path(folder) for name in variables for folder in self._env.get(name, "").split(os.pathsep) if folder]
@@ -80,6 +90,8 @@ class Search:
         remedy = f"Install it or load its module, or name its folder as toolchain.{component} of the target."
         if names == (f"{self._machine}-linux-gnu-g++",):
             remedy += f" Debian's package is g++-{self._machine}-linux-gnu."
+        elif "g++" in names:
+            remedy += " Debian's package is g++."
         raise KilnError(f"the site's {component} is not found: there is no program {' or '.join(names)}", remedy)
 
     def _ask(self, *command: str | Path, cwd: Path | None = None) -> str:
@@ -178,11 +190,16 @@ class Search:
         folders += [one / folder for one in prefixes for folder in (f"lib/{triple}", "lib64", "lib/intel64", "lib")]
         header = next((folder / row.headers[0] for folder in includes if (folder / row.headers[0]).is_file()), None)
         main = self._shared(row.libraries[0], folders)
+        remedy = f'Install its development files, or set toolchain.{component} to its folder or to "conda".'
+        if component in self._site.tools:
+            remedy = "Install its development files, or turn off the feature that uses it."
+        if row.debian:
+            remedy += f" Debian's package is {row.debian}."
         if header is None or main is None:
             lacking = row.headers[0] if header is None else f"lib{row.libraries[0]}.so for {self._machine}"
             raise KilnError(
                 f"the site's {name} is not found: there is no {lacking} under {', '.join(map(str, prefixes))}",
-                f'Install its development files, or set toolchain.{component} to its folder or to "conda".',
+                remedy,
             )
         # Debian links a header to the folder of one implementation, while those beside the link may be another's.
         home = header.resolve().parent if header.resolve().name == header.name else header.parent
@@ -190,9 +207,13 @@ class Search:
         siblings = (path for pattern in row.libraries for path in main.path.parent.glob(f"lib{pattern}.so*"))
         stems = {path.name.removeprefix("lib").partition(".so")[0] for path in siblings}
         own = {stem: found for stem in sorted(stems) if (found := self._shared(stem, [main.path.parent]))}
+        nested = [path for folder in headers if folder.is_dir() for path in sorted(folder.rglob("*version.h"))]
+        version = _version(_text([*headers, *nested]), row.version) or nvidia.soname_version(main.path.resolve().name)
+        if row.oldest and version and numbers(version) < numbers(row.oldest):
+            raise KilnError(f"the site's {name} is {version}, and the build needs {row.oldest} or later", remedy)
         return Found(
             name=name,
-            version=_version(_text(headers), row.version) or nvidia.soname_version(main.path.resolve().name),
+            version=version,
             path=main.path,
             libraries=tuple(host_libraries.with_dependencies([main], self._folders)),
             links=(
@@ -212,20 +233,24 @@ def _version(code: str, macros: Sequence[str]) -> str | None:
     return ".".join(value[1] for value in values if value) or None
 
 
-def _link_folder(found: Iterable[Found], identity: str) -> Path:
+def _link_folder(found: Collection[Found], identity: str) -> Path:
     """A folder with links to the site's headers and libraries, and to nothing else.
 
     Given ``/usr/include`` itself, a compiler would take all of the machine's headers before its own.
     """
     links = sorted(link for one in found for link in one.links)
+    scripts = sorted(script for one in found for script in one.scripts.items())
 
     def fill(folder: Path) -> None:
-        for name in ("include", "lib"):
+        for name in ("bin", "include", "lib"):
             (folder / name).mkdir()
         for name, path in dict(links).items():
             (folder / name).symlink_to(path)
+        for name, text in scripts:
+            files.write_script(folder / name, text)
 
-    return folders.made_once(files.cache_dir() / "toolchains" / f"site-{files.digest(identity, links)[:12]}", fill)
+    digest = files.digest(identity, links, *scripts)
+    return folders.made_once(files.cache_dir() / "toolchains" / f"site-{digest[:12]}", fill)
 
 
 def find(

@@ -10,8 +10,8 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 from elftools.elf.sections import SymbolTableSection
 
-from torchkiln.cache import conda
-from torchkiln.core import process
+from torchkiln.cache import conda, rules
+from torchkiln.core import ambient, process
 from torchkiln.inspect.facts import Binary
 
 TOOL = "patchelf", ("patchelf=0.19",)
@@ -25,6 +25,8 @@ class OlderSymbol(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _patchelf() -> Path:
+    if rules.machines_tools():
+        return Path(ambient.which("patchelf") or "patchelf")
     return conda.ensure(*TOOL).path / "bin" / "patchelf"
 
 
