@@ -1,12 +1,15 @@
-"""ccache, with shared storage and a distcc farm behind it."""
+"""ccache, with shared storage and a farm behind it."""
 
 import re
 from collections import Counter
 from pathlib import Path
 
+from torchkiln.build import farm
 from torchkiln.build.workspace import Workspace
+from torchkiln.cache import relay
 from torchkiln.core import ambient, files
 from torchkiln.errors import KilnError
+from torchkiln.model import stores
 from torchkiln.model.sections import CacheSettings
 
 _STATISTICS = "ccache-statistics.log"
@@ -37,10 +40,19 @@ def environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]
         "CCACHE_TEMPDIR": str(scratch(workspace)),
     }
     if settings.remote:
-        attribute = " read-only=true" if settings.read_only else ""
-        env["CCACHE_REMOTE_STORAGE"] = " ".join(url + attribute for url in settings.remote.split())
+        remote = stores.parse(settings.remote)
+        env["CCACHE_REMOTE_STORAGE"] = " ".join(_for_ccache(store, settings.read_only) for store in remote)
         env["CCACHE_RESHARE"] = "1"
     return env
+
+
+def _for_ccache(store: stores.Store, read_only: bool) -> str:
+    if read_only:
+        others = (setting for setting in store.settings if setting[0] != "read-only")
+        store = stores.Store(store.url, (*others, ("read-only", "true")))
+    if store.scheme in stores.RELAYED:
+        store = relay.standing_in_for(store, ambient.env())
+    return store.for_ccache()
 
 
 def compile_environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]:
@@ -58,7 +70,9 @@ def compile_environment(settings: CacheSettings, workspace: Workspace) -> dict[s
 
 
 def farm_slots(settings: CacheSettings) -> int:
-    """How many compiles the distcc hosts take at once. ``HOST/8`` takes eight; the default is four."""
+    """How many compiles the farm takes at once. Of distcc's hosts, ``HOST/8`` takes eight; the default is four."""
+    if settings.scheduler:
+        return farm.slots(settings.scheduler)
     hosts = [word for word in (settings.distcc_hosts or "").split() if not word.startswith("-")]
     return sum(int(limit[1]) if (limit := re.search(r"/(\d{1,4})\b", host)) else 4 for host in hosts)
 

@@ -9,9 +9,10 @@ from dataclasses import replace
 import msgspec
 
 from torchkiln import unity
-from torchkiln.build import compiler_cache, no_network, ordering, prefixes, repeat
+from torchkiln.build import compiler_cache, farm, no_network, ordering, prefixes, repeat
 from torchkiln.build.ninja import Ninja, Outcome
 from torchkiln.build.workspace import Workspace
+from torchkiln.cache import relay
 from torchkiln.core import console, files, progress, resources, secrets, shards
 from torchkiln.core.units import format_duration
 from torchkiln.errors import BudgetSpent
@@ -99,9 +100,14 @@ def rebuild_warning(built: set[str], kept: set[str], before: Mapping[str, str], 
 
 
 def with_launchers(cache: CacheSettings, workspace: Workspace, env: Mapping[str, str]) -> dict[str, str]:
-    """`env` for ninja's compiles, with the programs that stand between ccache and the compilers."""
+    """`env` for ninja's compiles, with the programs that stand between ccache and the compilers.
+
+    With a scheduler, sccache runs from here on, until `farm.leave` or the end of this process.
+    """
     extra = compiler_cache.compile_environment(cache, workspace)
-    if not cache.distcc_hosts and (launcher := prefixes.for_gcc(workspace, env)):
+    if cache.scheduler:
+        extra |= farm.join(cache.scheduler, workspace, env)
+    elif not cache.distcc_hosts and (launcher := prefixes.for_gcc(workspace, env)):
         extra["CCACHE_PREFIX"] = str(launcher)
     if launcher := prefixes.for_nvcc(workspace, env, extra.get("CCACHE_PREFIX", "")):
         extra["CCACHE_PREFIX"] = str(launcher)
@@ -118,6 +124,35 @@ def compile_objects(
     deadline: float | None,
 ) -> Counter[str]:
     """Returns the number of `objects` compiled and the cache's statistics, or raises BatchesChanged."""
+    try:
+        counts = _compile(plan, run, cache, workspace, ninja, settings, deadline)
+    except BatchesChanged as changed:
+        changed.counts += _leave_farm(workspace)
+        raise
+    except BaseException:
+        farm.leave(workspace)
+        raise
+    return counts + _leave_farm(workspace)
+
+
+def _leave_farm(workspace: Workspace) -> Counter[str]:
+    counts = farm.leave(workspace)
+    if counts.total():
+        console.info(f"The farm: {counts['remote']} compiles ran remotely, {counts['fell_back']} fell back to here")
+    if counts["fell_back"]:
+        console.info(f"{workspace.logs / 'farm.log'} has sccache's reasons")
+    return counts
+
+
+def _compile(
+    plan: Plan,
+    run: Run,
+    cache: CacheSettings,
+    workspace: Workspace,
+    ninja: Ninja,
+    settings: Mapping[str, str],
+    deadline: float | None,
+) -> Counter[str]:
     weights, jobs = objects(ninja), job_count(plan, run, cache)
     ninja = replace(ninja, env=with_launchers(cache, workspace, ninja.env))
     repeat.generate(workspace, ninja, weights, jobs, deadline)
@@ -164,6 +199,8 @@ def compile_objects(
     counts = _counts(workspace, compiled)
     if counts["remote_errors"]:
         console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
+    for fault in relay.faults():
+        console.warn(f"the remote cache could not always be used: {fault}")
     console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
     if (steps := prefixes.nvcc_statistics(workspace))["hits"]:
         console.info(f"nvcc's steps for those: {steps['hits']} from the cache, {steps['misses']} run")

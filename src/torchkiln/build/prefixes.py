@@ -14,7 +14,7 @@ from pathlib import Path
 
 from torchkiln.build import compiler_cache, launchers
 from torchkiln.build.ninja import cached_value
-from torchkiln.build.scripts import nvcc_step
+from torchkiln.build.scripts import nvcc_step, remote
 from torchkiln.build.workspace import Workspace
 from torchkiln.cache import folders
 from torchkiln.core import files, process
@@ -32,8 +32,19 @@ _FOLDER = "nvcc-steps"
 _STEPS = ("cudafe++", "cicc", "ptxas")
 _PROFILE = "_HERE_ = {home}\n{original}\nCICC_PATH = {ours}\nPATH += {ours}:\n"
 _FOR_NVCC = """#!/bin/sh
-if [ "$1" -ef {nvcc} ]; then shift; exec {link} "$@"; fi
-exec {others} "$@"
+[ "$1" -ef {nvcc} ] || exec {others} "$@"
+shift
+[ -z "${farm}" ] || for word do
+  shift
+  case $word in -ccbin=*) export TORCHKILN_HOST_COMPILER="${{word#*=}}"; word=-ccbin={host};; esac
+  set -- "$@" "$word"
+done
+exec {link} "$@"
+"""
+# With a farm, nvcc calls this for its host compiler.
+_FOR_THE_HOST = f"""#!/bin/sh
+case " $* " in *" -c "*) exec {remote.LAUNCHER} "$TORCHKILN_HOST_COMPILER" "$@";; esac
+exec "$TORCHKILN_HOST_COMPILER" "$@"
 """
 
 
@@ -93,7 +104,9 @@ def for_nvcc(workspace: Workspace, env: Mapping[str, str], others: str) -> Path 
         command = (sys.executable, "-I", "-S", step, ccache, identity, program, folder / name)
         files.write_script(folder / name, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     link = shlex.quote(str(folder / "nvcc"))
-    return files.write_script(folder / "launcher", _FOR_NVCC.format(nvcc=shlex.quote(nvcc), link=link, others=others))
+    host = shlex.quote(str(files.write_script(folder / "host" / "g++", _FOR_THE_HOST)))
+    script = _FOR_NVCC.format(nvcc=shlex.quote(nvcc), link=link, others=others, farm=remote.SETTINGS, host=host)
+    return files.write_script(folder / "launcher", script)
 
 
 def nvcc_statistics(workspace: Workspace) -> Counter[str]:

@@ -1,6 +1,7 @@
 """One download, through requests: logins, proxies, redirects and retries are its work."""
 
 import ssl
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
@@ -43,19 +44,24 @@ class _Patient(urllib3.Retry):
 class _SystemCertificates(HTTPAdapter):
     """Company mirrors are signed by authorities that only the system knows."""
 
+    @cached_property
+    def _context(self) -> ssl.SSLContext:
+        """Connections are kept for the next request only if it has the same one."""
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        return host, {**pool, "ssl_context": truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+        return host, {**pool, "ssl_context": self._context}
 
 
-def _session(attempts: int) -> requests.Session:
+def session(attempts: int) -> requests.Session:
     retry = _Patient(attempts - 1, backoff_factor=0.5, status_forcelist=_BUSY, raise_on_status=False)
-    session = requests.Session()
-    session.headers.update({"User-Agent": f"torchkiln/{__version__}", "Accept-Encoding": "identity"})
-    session.mount("http://", HTTPAdapter(max_retries=retry))
-    session.mount("https://", _SystemCertificates(max_retries=retry))
-    session.mount("file://", FileAdapter())
-    return session
+    made = requests.Session()
+    made.headers.update({"User-Agent": f"torchkiln/{__version__}", "Accept-Encoding": "identity"})
+    made.mount("http://", HTTPAdapter(max_retries=retry))
+    made.mount("https://", _SystemCertificates(max_retries=retry))
+    made.mount("file://", FileAdapter())
+    return made
 
 
 def save(address: str, path: Path, attempts: int, timeout: float) -> str:
@@ -66,10 +72,10 @@ def save(address: str, path: Path, attempts: int, timeout: float) -> str:
             HTTPBasicAuth(*map(unquote_to_bytes, (parts.username, parts.password or ""))) if parts.username else None
         )
         plain = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-        with _session(attempts) as session:
+        with session(attempts) as client:
             # urllib3 retries until a reply begins. One that breaks off is begun again here.
             for _ in range(attempts):
-                with session.get(plain, auth=login, stream=True, timeout=timeout) as reply:
+                with client.get(plain, auth=login, stream=True, timeout=timeout) as reply:
                     if not reply.ok:
                         raise Failed(f"HTTP {reply.status_code} {reply.reason}", reply.status_code)
                     try:

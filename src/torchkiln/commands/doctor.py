@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from torchkiln.build import backends, compiling, guard, workspace
-from torchkiln.cache import conda, manifest, venvs
+from torchkiln.build import backends, compiling, farm, guard, workspace
+from torchkiln.cache import conda, manifest, relay, venvs
 from torchkiln.commands.build import build_dir_of, check_machine, out_of
 from torchkiln.commands.context import in_context
 from torchkiln.core import ambient, files, resources
 from torchkiln.core.units import format_size
 from torchkiln.errors import KilnError
 from torchkiln.inputs import machine, needs, obtain
+from torchkiln.model import stores
 from torchkiln.model.context import Context
 from torchkiln.plan import Plan, Run
 from torchkiln.plan.device import Need
@@ -68,6 +69,7 @@ def doctor(ctx: Context, plan: Plan, run: Run = Run()) -> list[Need]:
         _source(plan),
         *_toolchain(ctx, plan),
         *_without_downloads(ctx, plan),
+        *_other_machines(ctx),
         *(Need("damage", "warning", fault, remedy) for fault, remedy in _damage(plan, run)),
         *plan.device.needs(plan.target, cross=plan.toolchain.cross),
         *_machine(ctx, plan, run),
@@ -161,6 +163,22 @@ def _toolchain(ctx: Context, plan: Plan) -> Iterator[Need]:
             yield _tried("CUPTI", lambda: toolkits.find_cupti(own, target.cupti, target.platform).library)
     if target.platform.system != "linux":
         yield _tried("SDK", lambda: " ".join(*hosts.prepare(target, toolkit, env).versions.items()))
+
+
+def _other_machines(ctx: Context) -> Iterator[Need]:
+    for store in stores.parse(ctx.cache.remote or ""):
+        try:
+            relay.check(store, ctx.env)
+        except KilnError as problem:
+            yield Need("remote cache", "missing", problem.message, problem.remedy or "")
+    if ctx.cache.scheduler:
+        yield _tried("sccache", farm.sccache)
+        try:
+            status = farm.status(ctx.cache.scheduler)
+            detail = f"{status.num_servers} workers with {status.num_cpus} cores"
+            yield Need("farm", "ok" if status.num_servers else "warning", detail)
+        except KilnError as problem:
+            yield Need("farm", "warning", problem.message, problem.remedy or "")
     if ctx.cache.distcc_hosts:
         found = ambient.which("distcc")
         yield Need("distcc", "ok", found) if found else Need("distcc", "missing", "not on PATH", "Install distcc.")

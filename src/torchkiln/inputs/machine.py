@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 
 from torchkiln import source
 from torchkiln.build import backends
+from torchkiln.build.extension import planned
 from torchkiln.cache import installed, venvs
 from torchkiln.core import ambient
 from torchkiln.errors import KilnError
@@ -58,9 +59,12 @@ def refuse_if_lacking(searches: Searches) -> None:
 
 
 def check(plan: Plan, tree: source.Tree, *, probes: bool) -> None:
-    """With `probes`, what the finished wheel imports must be there too."""
+    """With `probes`, what the finished wheel imports and its extensions need must be there too."""
     tools = {name: search for name, search in components(plan).items() if name in plan.toolchain.site.tools}
-    refuse_if_lacking({**tools, **python_packages(plan, backends.requirements(tree.path))})
+    requirements = backends.requirements(tree.path)
+    if probes:
+        requirements += planned.requirements(plan)
+    refuse_if_lacking({**tools, **python_packages(plan, requirements)})
     if not probes:
         return
     libraries = [line for line in plan.requirements if line not in plan.extra_requirements]

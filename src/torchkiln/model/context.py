@@ -8,10 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from torchkiln.errors import UsageError
+from torchkiln.model import stores
 from torchkiln.model.config import Config
 from torchkiln.model.sections import CacheSettings
-
-_SCHEMES = ("file", "http", "redis", "redis+unix")
 
 
 class Context(msgspec.Struct, frozen=True):
@@ -38,14 +37,16 @@ def _with_environment(settings: CacheSettings, ambient: Mapping[str, str]) -> Ca
         remote=ambient.get("TORCHKILN_REMOTE_CACHE") or settings.remote,
         read_only=read_only not in ("0", "false", "no", "off") if read_only else settings.read_only,
         distcc_hosts=ambient.get("TORCHKILN_DISTCC_HOSTS") or settings.distcc_hosts,
+        scheduler=ambient.get("TORCHKILN_SCHEDULER") or settings.scheduler,
     )
     if not re.fullmatch(r"\d+(\.\d+)? ?([kMGT]i?B?)?", settings.max_size):
         raise UsageError(f"the cache's max_size {settings.max_size!r} is not a size", 'Write it as "20G".')
-    for url in (settings.remote or "").split():
-        if url.partition(":")[0] not in _SCHEMES:
-            # The address is not repeated: it may hold a password.
-            raise UsageError(
-                "the remote cache's address is not one that ccache can use",
-                "Write redis://HOST:PORT, http://HOST/PATH or file:/FOLDER.",
-            )
+    stores.parse(settings.remote or "")
+    if settings.scheduler and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", settings.scheduler):
+        raise UsageError(
+            "the scheduler's address is not a plain HTTP address",
+            "Write https://HOST:PORT, and give its token as TORCHKILN_SCHEDULER_TOKEN.",
+        )
+    if settings.scheduler and settings.distcc_hosts:
+        raise UsageError("both a scheduler and distcc hosts are set", "A build uses one farm. Leave the other out.")
     return settings

@@ -27,6 +27,8 @@ class CacheSettings(Table, frozen=True, kw_only=True):
     remote: str | None = None
     read_only: bool = False
     distcc_hosts: str | None = None
+    scheduler: str | None = None
+    """The address of an sccache-dist scheduler."""
 
 
 class CiSettings(Table, frozen=True, kw_only=True):

@@ -17,6 +17,8 @@ from itertools import pairwise
 from pathlib import Path
 
 _COMMAND = "TORCHKILN_NVCC_STEP"
+# As in remote.py.
+_FARM, _REMOTE = "TORCHKILN_FARM", "torchkiln-remote"
 # With several architectures, nvcc puts theirs into the names of its files.
 _ARCHITECTURE = re.compile(r"\.(compute|sm)_\d+[a-z]?(?=\.)")
 _GENERATED_CODE = (".c", ".cpp", ".gpu")
@@ -47,7 +49,8 @@ def _stamps(arguments: list[str]) -> list[int | None]:
 
 def _run_and_pack(tool: str, arguments: list[str], archive: str) -> int:
     before = _stamps(arguments)
-    status = subprocess.call([tool, *arguments])
+    launcher = [_REMOTE] if _FARM in os.environ else []
+    status = subprocess.call([*launcher, tool, *arguments])
     if status < 0:  # In nvcc's own words, by which a build knows that memory ran out.
         sys.stderr.write(f"{Path(tool).name} died due to signal {-status}\n")
     if status:
