@@ -14,6 +14,7 @@ from torchkiln.model import targets
 from torchkiln.model.targets import IF_AVAILABLE, switch
 from torchkiln.model.toolchains import tables
 from torchkiln.plan.cmake_options import ATTENTION
+from torchkiln.toolchain import failures
 
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|#[^\n]*', re.DOTALL)
 _ARGUMENT = r'(?:"(?:[^"\\]|\\.)*"|[^\s()"]+)'
@@ -177,14 +178,19 @@ def differences(
     ]
 
 
+def _wants_a_copy(difference: Difference) -> bool:
+    return difference.name.startswith("USE_SYSTEM_") and difference.asked == "ON"
+
+
 def enforce(found: list[Difference]) -> dict[str, str]:
     """Stop unless every difference is an optional feature, and return those with their reasons."""
     if refused := [difference for difference in found if difference.asked != IF_AVAILABLE]:
         first = refused[0].name
         advice = "--cupti off" if first == "LIBKINETO_NOCUPTI" else f"--set {first}={refused[0].effective}"
+        supply = f"{failures.where_to_install(first)} Or" if _wants_a_copy(refused[0]) else "Supply what is missing, or"
         raise KilnError(
             f"CMake did not obey {', '.join(difference.name for difference in refused)}\n"
             + console.table(("option", "asked", "effective", "reason"), refused, "  "),
-            f"Supply what is missing, or ask for what is possible, such as {advice}. Nothing was compiled.",
+            f"{supply} ask for what is possible, such as {advice}. Nothing was compiled.",
         )
     return {difference.name: difference.reason for difference in found}

@@ -209,6 +209,7 @@ class Build:
     def _record(self, finished: list[Finished]) -> record.BuildRecord:
         target, state = self.plan.target, self.workspace.state
         counts = self.counts + self.batches.compiled
+        of_farm = ("remote", "fell_back") if self.cache.scheduler else ()
         settled = finished[0].effective | dict.fromkeys(finished[0].left_out, "OFF")
         return record.BuildRecord(
             torchkiln=__version__,
@@ -232,7 +233,7 @@ class Build:
             timings=dict(state.timings),
             peak_memory_bytes=state.peak_memory_bytes,
             objects_compiled=counts["objects"],
-            cache={name: counts[name] for name in ("hits", "misses")},
+            cache={name: counts[name] for name in ("hits", "misses", *of_farm)},
             batches=self.batches.counts(),
             wheels=tuple(done.wheel for done in finished),
             site=self.toolchain.used,
