@@ -6,19 +6,20 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from torchkiln.build import backends, compiling, guard, workspace
-from torchkiln.cache import conda, manifest, venvs
+from torchkiln.build import backends, compiling, farm, guard, workspace
+from torchkiln.cache import conda, manifest, relay, venvs
 from torchkiln.commands.build import build_dir_of, check_machine, out_of
 from torchkiln.commands.context import in_context
 from torchkiln.core import ambient, files, resources
 from torchkiln.core.units import format_size
 from torchkiln.errors import KilnError
-from torchkiln.inputs import needs
+from torchkiln.inputs import machine, needs, obtain
+from torchkiln.model import stores
 from torchkiln.model.context import Context
 from torchkiln.plan import Plan, Run
 from torchkiln.plan.device import Need
 from torchkiln.source import mirror
-from torchkiln.toolchain import environment, hosts, install, supplied, toolkits
+from torchkiln.toolchain import environment, hosts, install, toolkits
 
 
 def _damage(plan: Plan, run: Run) -> Iterator[tuple[str, str]]:
@@ -64,9 +65,11 @@ def doctor(ctx: Context, plan: Plan, run: Run = Run()) -> list[Need]:
     of_environment = plan.toolchain.site.warnings
     return [
         host,
-        *map(_python, plan.target.python),
+        *(_python(version, plan) for version in plan.target.python),
         _source(plan),
         *_toolchain(ctx, plan),
+        *_without_downloads(ctx, plan),
+        *_other_machines(ctx),
         *(Need("damage", "warning", fault, remedy) for fault, remedy in _damage(plan, run)),
         *plan.device.needs(plan.target, cross=plan.toolchain.cross),
         *_machine(ctx, plan, run),
@@ -99,8 +102,10 @@ def _blocker(folder: Path) -> Path | None:
     return None if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK) else nearest
 
 
-def _python(version: str) -> Need:
+def _python(version: str, plan: Plan) -> Need:
     name, python = f"Python {version}", venvs.installed_python(version)
+    if python is None and plan.toolchain.site.tools:
+        return Need(name, "missing", "not installed", f"Debian's package is python{version}-dev.")
     if python is None:
         return Need(name, "will be fetched", "by uv")
     return _tried(name, partial(_with_headers, python))
@@ -124,13 +129,33 @@ def _source(plan: Plan) -> Need:
     return Need("source", "ok" if described.present else "will be fetched", f"{patches}, from {where}")
 
 
+def _of_the_machine(plan: Plan) -> machine.Searches:
+    if not plan.toolchain.site.tools:
+        return machine.components(plan)
+    return {**machine.components(plan), **machine.python_packages(plan, machine.expected_requirements(plan))}
+
+
+def _without_downloads(ctx: Context, plan: Plan) -> Iterator[Need]:
+    """What a build with ``--offline`` and an empty cache would lack. Any other takes the pinned tools."""
+    if not obtain.may_take_machines_tools(plan):
+        return
+    for name, search in _of_the_machine(obtain.with_machines_tools(ctx, plan)).items():
+        if name not in plan.toolchain.site.components:
+            need = _tried(f"machine's {name}", search)
+            if need.status == "missing":
+                need = Need(
+                    need.name, "warning", f"only a build with no downloads needs it: {need.detail}", need.remedy
+                )
+            yield need
+
+
 def _toolchain(ctx: Context, plan: Plan) -> Iterator[Need]:
     target, spec, toolkit = plan.target, plan.toolchain, None
     env = environment.inherited(ctx.env)
     for name, folder in install.places(spec, target).items():
         yield Need(name, "ok" if folder.is_dir() else "will be fetched", ", ".join(spec.summary()[name]))
-    for name in spec.site.components:
-        yield _tried(name, partial(supplied.find, name, spec, target, plan.options, env))
+    for name, search in _of_the_machine(plan).items():
+        yield _tried(name, search)
     if spec.cuda_home:
         own = toolkit = toolkits.read_toolkit(spec.cuda_home)
         yield Need("toolkit", "ok", f"CUDA {own.version} in {own.home}")
@@ -138,6 +163,22 @@ def _toolchain(ctx: Context, plan: Plan) -> Iterator[Need]:
             yield _tried("CUPTI", lambda: toolkits.find_cupti(own, target.cupti, target.platform).library)
     if target.platform.system != "linux":
         yield _tried("SDK", lambda: " ".join(*hosts.prepare(target, toolkit, env).versions.items()))
+
+
+def _other_machines(ctx: Context) -> Iterator[Need]:
+    for store in stores.parse(ctx.cache.remote or ""):
+        try:
+            relay.check(store, ctx.env)
+        except KilnError as problem:
+            yield Need("remote cache", "missing", problem.message, problem.remedy or "")
+    if ctx.cache.scheduler:
+        yield _tried("sccache", farm.sccache)
+        try:
+            status = farm.status(ctx.cache.scheduler)
+            detail = f"{status.num_servers} workers with {status.num_cpus} cores"
+            yield Need("farm", "ok" if status.num_servers else "warning", detail)
+        except KilnError as problem:
+            yield Need("farm", "warning", problem.message, problem.remedy or "")
     if ctx.cache.distcc_hosts:
         found = ambient.which("distcc")
         yield Need("distcc", "ok", found) if found else Need("distcc", "missing", "not on PATH", "Install distcc.")
