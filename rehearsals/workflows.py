@@ -126,7 +126,8 @@ def _of_a_tag(folder: Path, pythons: list[str]) -> dict[str, bool]:
     sums = [line.split() for line in files.read_text(release / "SHA256SUMS").splitlines()]
     console.info(notes + "\n".join(name for _, name in sums))
     return {
-        "the release has all its files": kinds == sorted(["", ".json", ".zip", *[".conda", ".whl"] * len(pythons)]),
+        "the release has all its files": kinds
+        == sorted(["", ".json", ".zip", ".conda", *[".conda", ".whl"] * len(pythons)]),
         "the checksums are true": all(files.sha256(release / name) == digest for digest, name in sums),
         "the link job reused the shards' objects": built.cache["hits"] > built.cache["misses"],
         "the notes name the source": f"from the submodule at `{built.source.commit}`" in notes,

@@ -16,7 +16,7 @@ from torchkiln.commands.fix import FixResult, fix
 from torchkiln.commands.install import InstallResult, install, unpin
 from torchkiln.commands.lock import lock, read_lock
 from torchkiln.commands.matrix import matrix
-from torchkiln.commands.package import index, package
+from torchkiln.commands.package import Packaged, index, package, package_all
 from torchkiln.commands.patches import check_patches, refresh_patches
 from torchkiln.commands.plan import ReleaseInfo, plan, plans_for_this_machine, releases, targets
 from torchkiln.commands.probe import ProbeResult, probe
@@ -42,6 +42,7 @@ __all__ = [
     "Lock",
     "Need",
     "Overrides",
+    "Packaged",
     "Plan",
     "ProbeResult",
     "ReleaseInfo",
@@ -68,6 +69,7 @@ __all__ = [
     "matrix",
     "merge_results",
     "package",
+    "package_all",
     "plan",
     "plans_for_this_machine",
     "probe",

@@ -20,7 +20,7 @@ from support import small_wheels as small
 
 from torchkiln import api
 from torchkiln.audit.examine import examine
-from torchkiln.audit.findings import Code, Policy
+from torchkiln.audit.findings import Policy
 from torchkiln.core import process
 from torchkiln.inspect import artifact
 from torchkiln.model import nvidia
@@ -235,7 +235,7 @@ def test_the_local_version_reaches_the_build_string(subject, local, start):
     ],
 )
 def test_nvidias_exact_pins_become_ranges(subject, soname, stated, arch, expected):
-    subject = with_facts(subject, gpu_code={"libtorch_cuda.so": Code({arch: 1}, {})})
+    subject = with_facts(subject, gpu_code={"libtorch_cuda.so": {"sass": {arch: 1}}})
     assert conda_depends._widened(nvidia.library_for(soname), stated, subject) == expected
 
 

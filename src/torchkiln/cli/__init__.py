@@ -39,7 +39,7 @@ COMMANDS = {
     "diff": Command("say what changed between two artifacts", "old/torch-*.whl new/torch-*.whl"),
     "probe": Command("use a wheel as its consumers would", "torch-*.whl --require-device cuda"),
     "test": Command("run upstream's tests against a wheel", "torch-*.whl --suite core --shard 1/4"),
-    "package": Command("turn a wheel into a conda package or a libtorch archive", "torch-*.whl --as conda"),
+    "package": Command("turn wheels into conda packages, a module or a libtorch archive", "torch-*.whl --as conda"),
     "index": Command("write a static package index over built wheels", "dist --out public"),
     "patches": Command("check or refresh the patch series", "check linux-cpu --release 2.14"),
     "batches": Command("prove which sources may be compiled together", "BUILD_DIR --only 'aten/*'"),

@@ -6,7 +6,7 @@ from typing import get_args
 
 from torchkiln import api
 from torchkiln.cli import add_format
-from torchkiln.commands.package import Form, package_all
+from torchkiln.commands.package import Form
 from torchkiln.core import console, files
 
 
@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    made = package_all(
+    made = api.package_all(
         api.load(),
         arguments.artifacts,
         arguments.form,

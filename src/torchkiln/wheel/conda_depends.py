@@ -172,7 +172,7 @@ def _widened(library: nvidia.Library, versions: str, subject: Subject) -> str:
     if not pin:
         return versions
     major, minor = int(pin[1]), int(pin[2])
-    archs = (arch for code in subject.facts.gpu_code.values() for arch in code.sass)
+    archs = (arch for code in subject.facts.gpu_code.values() for arch in code.get("sass", ()))
     old_gpus = any(numbers(arch.rstrip("af")) < _CUDNN_OLDEST_GPU for arch in archs)
     if major == 0:  # Before its release 1, a library may change its interface in any minor release.
         below = f"0.{minor + 1}"

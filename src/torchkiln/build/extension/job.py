@@ -168,7 +168,9 @@ def _run_back_end(job: Job, workspace: Workspace, env: Mapping[str, str], log: P
 
 
 def _labelled(public: str, torch: Version) -> Version:
-    """The local version decides which index a wheel goes into."""
+    """The local version decides which index a wheel goes into. Beside a nightly, each day has its own version."""
+    if torch.dev is not None and not Version(public).is_devrelease:
+        public += f".dev{torch.dev}"
     return Version(f"{public}+{torch.local}" if torch.local else public)
 
 
