@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from packaging.version import Version
 
-from torchkiln.audit import gpu_support
 from torchkiln.audit.subject import Subject
 from torchkiln.core import console, files
+from torchkiln.devices import vendors
 from torchkiln.errors import UsageError
 from torchkiln.model import gpus
 from torchkiln.model.gpus import Arch
@@ -76,16 +76,15 @@ def joined(wheels: Sequence[Path]) -> Description:
 
 def _architectures(torch: Subject) -> list[Arch]:
     """Those to announce. An installer takes 8.0 to stand for every later 8.x, so each of those must be served."""
-    kernels = gpu_support.main_code(torch.artifact)
-    facts = torch.facts
+    support = {row.capability: row.support for row in torch.facts.gpus}
+    built = [name for name, code in vendors.architectures(torch).items() if "machine code" in code]
     served = []
-    for arch in sorted(gpu_support.built_for(kernels)[0]):
+    for arch in gpus.parse_archs(built):
         implied = [gpus.gpu_for(arch)]
         for gpu in gpus.known_gpus():
             if gpu.number[0] == arch.major and gpu.number > arch.capability and gpu.machine is None:
                 implied.append(gpu)
-        rows = [gpu_support.row_for(kernels, gpu, facts.cuda, facts.machine) for gpu in implied]
-        if all(row.support == "machine code" for row in rows):
+        if all(support.get(gpu.capability, "machine code") == "machine code" for gpu in implied):
             served.append(Arch(*arch.capability))
         else:
             console.warn(f"{torch.artifact.path} is not offered for {arch}: later {arch.major}.x GPUs would get it too")
