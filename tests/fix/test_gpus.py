@@ -8,6 +8,7 @@ from support import artifacts, nvidia_smi, offload, stacks
 from support.small_wheels import library, write
 from support.stacks import CUDA_12_6, CUDA_13
 
+from torchkiln.core import files
 from torchkiln.devices.cuda import vendor
 from torchkiln.model import gpus
 
@@ -222,3 +223,10 @@ def test_intels_owners_get_upstreams_index_when_they_ask(torch, venv, steps, sys
 @pytest.mark.parametrize(("name", "said"), [("RX 6601", "Did you mean RX 6"), ("gfx9999", "unknown AMD GPU")])
 def test_an_unknown_amd_gpu(kiln, name, said):
     assert said in kiln("fix", ".", f"--gpu={name}", status=2).err
+
+
+def test_a_driver_that_does_not_answer_is_named(torch, venv, kiln, tmp_path, monkeypatch):
+    files.write_script(tmp_path / "bin/nvidia-smi", "#!/bin/sh\necho 'Driver/library version mismatch'; exit 18\n")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    said = kiln("fix", venv(torch(cuda="13.0", sass=CUDA_13))).err
+    assert "not judged" in said and "version mismatch" in said

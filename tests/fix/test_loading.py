@@ -143,3 +143,14 @@ def test_each_library_has_its_own_gpu_answer(torch, venv, clean, kiln, tmp_path)
     said = kiln("audit", env, "--gpu=t4", "--gpu=rtx5090").out
     assert "YES: serve 1.0: it runs as machine code\n      for other GPUs only: hopper.so" in said
     assert "MAYBE: serve 1.0: in scan.so, there is machine code for 7.5 8.0 9.0" in said
+
+
+@pytest.mark.parametrize(("symbol", "severities"), [("aoti_torch_here", []), ("aoti_torch_gone", ["error"])])
+def test_a_package_that_finds_torchs_stable_interface_by_itself(torch, venv, judged, tmp_path, symbol, severities):
+    core = library(tmp_path / "libc10.so", "void aoti_torch_here(void) {}")
+    bridge = library(tmp_path / "bridge.so", f"void {symbol}(void); void use(void) {{ {symbol}(); }}")
+    # The number stands for RTLD_GLOBAL, which the real package names only in its compiled code.
+    init = OPEN + "ctypes.CDLL(torch.__path__[0] + '/lib/libc10.so', 0x100)\nload('bridge.so')"
+    wheel = stacks.pack(tmp_path, {"ops/__init__.py": init.encode(), "ops/bridge.so": bridge.read_bytes()}, "ops-1.0")
+    env = venv(torch(files={"torch/lib/libc10.so": core.read_bytes()}), wheel)
+    assert [severity for severity, _ in judged(env, "ops")] == severities

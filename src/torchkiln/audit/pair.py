@@ -11,7 +11,7 @@ from torchkiln.audit import loading_checks, packaging_checks
 from torchkiln.audit.findings import Severity
 from torchkiln.audit.libraries import Choice, Libraries, word_of
 from torchkiln.audit.subject import Subject
-from torchkiln.inspect import binaries, loader, suppliers
+from torchkiln.inspect import binaries, loader, suppliers, symbol_names
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.linking import Undefined
 from torchkiln.inspect.loader import Edge
@@ -68,9 +68,21 @@ class Pair:
         claims = msgspec.structs.replace(self.torch.claims, dependencies=dependencies)
         opened = [self._site + member for member in self.libraries.members]
         loading = loader.simulate_after_import(self.together, claims, opened, shares=False)
-        if loading.undefined and b"RTLD_GLOBAL" in self.python:
+        if loading.undefined and (b"RTLD_GLOBAL" in self.python or self._binds_late):
             return loader.simulate_after_import(self.together, claims, opened, shares=True)
         return loading
+
+    @property
+    def _binds_late(self) -> bool:
+        """Whether it works without torch, and reaches one that it meets through the stable C interface alone.
+
+        Such a package, as NVIDIA's cuda-core is, makes torch's symbols global from its compiled code.
+        """
+        held = self.extension.artifact.binaries.values()
+        links_it = any(binaries.is_of_torch(name) for one in held for name in one.needed)
+        requires_it = any(one.name == "torch" for one in self.extension.claims.dependencies)
+        wanted = (symbol for one in held for symbol in one.undefined if symbol_names.of_torch(symbol))
+        return not links_it and not requires_it and all(symbol.startswith(symbol_names.STABLE) for symbol in wanted)
 
     @cached_property
     def unmet(self) -> list[Edge]:

@@ -6,6 +6,7 @@ It runs in an environment whose path never changes, so that no build command doe
 import os
 import re
 import shutil
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -110,7 +111,8 @@ def call_backend(
 
     python = str(venvs.python_in(workspace.venv))
     hooks = BuildBackendHookCaller(str(tree), name_of(tree), runner=run, python_executable=python)
-    return out / hooks.build_wheel(str(out), settings)
+    with warnings.catch_warnings(action="ignore"):  # The back end's warnings are for the tree's authors.
+        return out / hooks.build_wheel(str(out), settings)
 
 
 def ensure_venv(workspace: Workspace, python: Path) -> None:

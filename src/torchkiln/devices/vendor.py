@@ -18,6 +18,8 @@ class Fitted(NamedTuple):
     cards: Sequence[Card] = ()
     problem: str | None = None
     """Why there are none."""
+    is_silent: bool = False
+    """Whether a driver is installed, and fails to say which there are."""
 
 
 class Offer(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from torchkiln.audit.findings import Answer, Card
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
+from torchkiln.core import console
 from torchkiln.devices.amd.vendor import Amd
 from torchkiln.devices.cuda.vendor import Nvidia
 from torchkiln.devices.intel import Intel
@@ -38,7 +39,11 @@ def named(words: Sequence[str]) -> tuple[Card, ...]:
 
 
 def fitted() -> tuple[Card, ...]:
-    return tuple(card for vendor in ALL for card in vendor.fitted().cards)
+    found = {vendor.name: vendor.fitted() for vendor in ALL}
+    for name, one in found.items():
+        if one.is_silent:
+            console.warn(f"{name}'s GPUs are not judged, as its driver does not name them ({one.problem}); give --gpu")
+    return tuple(card for one in found.values() for card in one.cards)
 
 
 def _native() -> tuple[Card, ...]:

@@ -7,6 +7,8 @@ from typing import BinaryIO, NamedTuple
 # A member of a namespace or a class, or its virtual table or type information; not of the C++ runtime's namespaces.
 _CXX = rb"_Z(?:T[VIT])?N[KRO]{0,2}\d{1,4}(?!\d|__cxxabi|__gnu_)"
 _TORCH_C = rb"aoti_torch_|torch_[a-z]|THP[A-Z]|_Z\d+THP"
+STABLE = (b"aoti_torch_", b"torch_")
+"""How the functions of torch's stable C interface start."""
 #: Each of NVIDIA's libraries, by its name in ``data/nvidia.toml``, and how its functions start.
 NVIDIA = {
     "cudart": rb"cuda[A-Z]",

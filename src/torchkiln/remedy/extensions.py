@@ -16,7 +16,6 @@ from torchkiln.model.versions import numbers, series_of
 from torchkiln.remedy import torches
 from torchkiln.remedy.stack import Stack
 
-_STABLE_ABI = (b"aoti_torch_", b"torch_")
 # Before the listed releases, their numbers ran in step with torch's.
 _IN_STEP = {"torchaudio": "{major}.{minor}.{patch}", "torchvision": "0.{later}.{patch}"}
 
@@ -53,7 +52,7 @@ def outlives(extension: Subject, torch: Subject, offer: Offer) -> bool:
     if series_of(offer.release) == series_of(release_of(torch)):
         return True
     wanted = (symbol for one in extension.artifact.binaries.values() for symbol in one.undefined)
-    is_stable = all(symbol.startswith(_STABLE_ABI) for symbol in wanted if symbol_names.of_torch(symbol))
+    is_stable = all(symbol.startswith(symbol_names.STABLE) for symbol in wanted if symbol_names.of_torch(symbol))
     return is_stable and admits(extension, offer.release)
 
 

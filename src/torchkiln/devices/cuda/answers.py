@@ -183,5 +183,6 @@ def rows(package: Subject, libraries: Libraries) -> tuple[GpuRow, ...]:
     for gpu in gpus.known_gpus():
         one = answer(package, libraries, card_for(gpu))
         note = "" if re.search("there is machine code for|for other GPUs only", one.note) else one.note
+        note = re.sub(r"^in \S+, (?=.*needs an aarch64)", "", note)  # That holds for the whole package.
         found.append(GpuRow(gpu.capability, gpu.generation, gpu.names[:3], one.support, note))
     return tuple(found)

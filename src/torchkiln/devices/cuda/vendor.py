@@ -33,7 +33,7 @@ class Nvidia(Vendor):
         release = re.search(r"\bR(\d+)\b", files.text_to_search(JETSON_RELEASE))
         jetpack = gpus.jetpack_toolkit(release[1]) if release else None
         cards = [answers.card_for(gpu, is_here=True, driver=here.driver, jetpack=jetpack) for gpu in here.gpus]
-        return Fitted(cards, here.problem)
+        return Fitted(cards, here.problem, here.is_silent)
 
     def is_for(self, package: Subject) -> bool:
         return bool(answers.main_code(package.artifact) or package.facts.features.get("USE_CUDA"))
