@@ -17,11 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import measure
-from torchkiln.cache import download, folders
+from torchkiln.cache import conda, download, folders
 from torchkiln.cli import positive
 from torchkiln.core import console, process
 from torchkiln.core.units import format_size
-from torchkiln.toolchain import conda
 
 LIMIT_SECONDS_PER_GB = 2
 _MAGICS = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")

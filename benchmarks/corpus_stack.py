@@ -7,9 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchkiln.cache import venvs
+from torchkiln.cache import conda, venvs
 from torchkiln.core import ambient, process
-from torchkiln.toolchain import conda
 
 TORCH = ("torch==2.14.1", "numpy")
 # They are installed without their requirements, of which vLLM has hundreds. Each has the modules that show whether

@@ -142,7 +142,8 @@ def test_a_spoilt_archive_is_read_or_refused(samples, kind, edits):
 @given(padding=st.lists(st.integers(0, 5000), min_size=1, max_size=4), cut=st.integers(1, 500))
 def test_fat_binaries_are_counted_whatever_lies_between(samples, padding, cut):
     data = samples["elf"].read_bytes()
-    start = data.index(b"\x50\xed\x55\xba")
+    magic = b"\x50\xed\x55\xba"
+    start = data.index(magic, data.index(magic) + 1)  # The first is nvlink's.
     one = data[start : start + 16 + int.from_bytes(data[start + 8 : start + 16], "little")]
     section = b"".join(bytes(gap) + one for gap in padding)
     (group,) = fatbin.read(io.BytesIO(section), 0, len(section))

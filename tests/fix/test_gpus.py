@@ -76,7 +76,7 @@ def test_a_build_keeps_a_release_that_has_no_download(torch, extension, venv, st
 
 def test_a_downgrade_is_called_one(torch, venv, steps):
     ((kind, command, why), _) = steps(venv(torch(cuda="13.0", sass=CUDA_13)), "--gpu=k80")
-    assert (kind, "--release 2.7.1 --cuda 11.8" in command, "DOWNGRADE to 2.7.1" in why) == ("build", True, True)
+    assert (kind, "--release 2.8.0 --cuda 11.8" in command, "DOWNGRADE to 2.8.0" in why) == ("build", True, True)
 
 
 def test_only_the_extension_at_fault_is_built(torch, extension, venv, steps):

@@ -202,7 +202,7 @@ def _set_for_project(
     for name, source in sources.items():
         table.setdefault("sources", tomlkit.table())[name] = _inline(source)
     if table is not document and not table:
-        del document["tool"]["uv"]  # type: ignore[union-attr]
+        document.setdefault("tool", {}).pop("uv")
     _write_or_delete(path, tomlkit.dumps(document).rstrip("\n") + "\n")
     return taken
 

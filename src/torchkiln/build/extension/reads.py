@@ -43,6 +43,7 @@ def finish(folder: Path, accounted_for: Iterable[Path]) -> str:
     (folder / _LOG).unlink()
     skipped = tuple(os.fsencode(f"{place.resolve()}/") for place in (*accounted_for, *_NOT_FILES))
     paths = {path: opened for path, opened in paths.items() if not _is_under(path, skipped)}
+    paths.pop(os.fsencode(tempfile.gettempdir()), None)  # nvcc lists it, and every program changes it.
     found = _digest_of(paths)
     for path, opened in paths.items():
         if _was_overtaken(path, opened, stamps[path]):

@@ -162,6 +162,7 @@ def _compressed(data: Bytes, start: int, end: int) -> tuple[list[GpuCode], int]:
     if sizes[-1] > MAX_BYTES:
         raise Damaged(f"a compressed offload bundle is over the limit of {MAX_BYTES >> 30} GiB")
     packed = data[first : min(last, first + _ENOUGH_TO_INFLATE)]
+    read: Callable[[int], bytes]
     try:
         if method == _ZLIB:
             read = io.BytesIO(zlib.decompressobj().decompress(packed, _LONGEST_LIST)).read

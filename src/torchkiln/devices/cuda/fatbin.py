@@ -1,9 +1,10 @@
-"""CUDA fat binaries. Only headers are read, and they are plain even where the images are compressed."""
+"""CUDA fat binaries. Their headers are plain even where the images are compressed, and say nearly all."""
 
 import struct
 from collections import Counter
 from typing import BinaryIO
 
+import zstandard
 from msgspec.structs import replace
 
 from torchkiln.core.archives import Damaged
@@ -84,4 +85,10 @@ def _has_kernels(stream: BinaryIO, start: int, size: int) -> bool:
     """When nvcc links, it adds machine code that holds no function, and never has PTX."""
     stream.seek(start)
     image = stream.read(size)
-    return not image.startswith(b"\x7fELF") or b".text." in image
+    if image.startswith(zstandard.FRAME_HEADER):
+        try:
+            image = zstandard.ZstdDecompressor().stream_reader(image).read(_WINDOW)
+        except zstandard.ZstdError:
+            return True
+    # LZ4 leaves the first bytes as they are, and so the first section of code by its name.
+    return b"\x7fELF" not in image[:8] or b"text" in image or len(image) > _LARGEST_STUB

@@ -12,7 +12,7 @@ from torchkiln.devices.cuda.fatbin import CodeGroup
 from torchkiln.devices.vendor import Offer, release_of, releases_for
 from torchkiln.model import architectures, gpus, nvidia, releases
 from torchkiln.model.releases import Release
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import dotted, numbers
 
 _TARGETS = {"linux-x86_64": "linux-cuda", "linux-aarch64": "linux-aarch64-cuda", "windows-x86_64": "win-cuda"}
 _OTHER_TRITONS = ("triton-rocm", "pytorch-triton-rocm", "triton-xpu", "pytorch-triton-xpu")
@@ -77,7 +77,10 @@ def _takes_servers_libraries(card: NvidiaCard, toolkit: str) -> bool:
 
 def _downloads(release: Release, platform: str, cards: Sequence[NvidiaCard]) -> Iterator[Offer]:
     cuda = release.row.cuda
-    for toolkit in dict.fromkeys((cuda.pypi, *reversed(cuda.official))):
+    own = gpus.parse_archs(card.target for card in cards)
+    published = dict.fromkeys((cuda.pypi, *reversed(cuda.official)))
+    # A toolkit that does not know a GPU may have code that runs on it, but cannot compile for it at run time.
+    for toolkit in sorted(published, key=lambda one: not architectures.known_to(one).issuperset(own)):
         archs = gpus.parse_archs(releases.toolkits().official_code(platform, toolkit, release.version))
         code = [CodeGroup(1, archs, ())]
         has_code = all(answers.support(code, card.gpu, toolkit, None)[0] in SERVED for card in cards)
@@ -112,7 +115,8 @@ def _builds(release: Release, platform: str, cards: Sequence[NvidiaCard]) -> Ite
     if not all(architectures.is_made_for(cuda, arch) for arch in archs):
         return
     jetpack = next(filter(None, map(_jetpack, cards)), None)
-    usual = (cuda.default, *reversed(cuda.official), cuda.lowest, *reversed(releases.toolkits().published))
+    oldest = max(cuda.lowest, dotted(_OLDEST_PACKAGED), key=numbers)
+    usual = (cuda.default, *reversed(cuda.official), oldest, *reversed(releases.toolkits().published))
     for toolkit in dict.fromkeys([jetpack] if jetpack else usual):
         is_packaged = numbers(toolkit) >= _OLDEST_PACKAGED
         if not cuda.allows(toolkit) or not architectures.known_to(toolkit).issuperset(archs):
