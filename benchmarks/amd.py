@@ -50,6 +50,9 @@ def _bundles(tools: Path, library: Path) -> Iterator[Path]:
         starts = [page for page in range(start, end, _PAGE) if data[page : page + 24].startswith(_MAGICS)]
         with tempfile.TemporaryDirectory() as scratch:
             for first, last in zip(starts, [*starts[1:], end], strict=True):
+                if data[first : first + 4] == b"CCOB":  # It refuses padding after these, which state their size.
+                    width = 8 if data[first + 4] >= 3 else 4
+                    last = first + int.from_bytes(data[first + 8 : first + 8 + width], "little")
                 Path(scratch, "bundle").write_bytes(data[first:last])
                 yield Path(scratch, "bundle")
 
