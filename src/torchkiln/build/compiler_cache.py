@@ -6,7 +6,6 @@ from pathlib import Path
 
 from torchkiln.build import farm
 from torchkiln.build.workspace import Workspace
-from torchkiln.cache import relay
 from torchkiln.core import ambient, files
 from torchkiln.errors import KilnError
 from torchkiln.model import stores
@@ -51,6 +50,8 @@ def _for_ccache(store: stores.Store, read_only: bool) -> str:
         others = (setting for setting in store.settings if setting[0] != "read-only")
         store = stores.Store(store.url, (*others, ("read-only", "true")))
     if store.scheme in stores.RELAYED:
+        from torchkiln.cache import relay  # requests is slow to import.
+
         store = relay.standing_in_for(store, ambient.env())
     return store.for_ccache()
 
@@ -74,6 +75,15 @@ def farm_slots(settings: CacheSettings) -> int:
         return farm.slots(settings.scheduler)
     hosts = [word for word in (settings.distcc_hosts or "").split() if not word.startswith("-")]
     return sum(int(limit[1]) if (limit := re.search(r"/(\d{1,4})\b", host)) else 4 for host in hosts)
+
+
+def faults(settings: CacheSettings) -> list[str]:
+    """Why a store behind HTTPS or S3 could not be used."""
+    if not settings.remote:
+        return []
+    from torchkiln.cache import relay
+
+    return relay.faults()
 
 
 def counting(workspace: Workspace) -> dict[str, str]:

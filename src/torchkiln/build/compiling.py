@@ -12,7 +12,6 @@ from torchkiln import unity
 from torchkiln.build import compiler_cache, farm, no_network, ordering, prefixes, repeat
 from torchkiln.build.ninja import Ninja, Outcome
 from torchkiln.build.workspace import Workspace
-from torchkiln.cache import relay
 from torchkiln.core import console, files, progress, resources, secrets, shards
 from torchkiln.core.units import format_duration
 from torchkiln.errors import BudgetSpent
@@ -199,7 +198,7 @@ def _compile(
     counts = _counts(workspace, compiled)
     if counts["remote_errors"]:
         console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
-    for fault in relay.faults():
+    for fault in compiler_cache.faults(cache):
         console.warn(f"the remote cache could not always be used: {fault}")
     console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
     if (steps := prefixes.nvcc_statistics(workspace))["hits"]:

@@ -12,11 +12,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
-import requests
 
 from torchkiln.build.scripts import remote
 from torchkiln.build.workspace import Workspace
-from torchkiln.cache import folders, http
+from torchkiln.cache import folders
 from torchkiln.core import ambient, console, files, process, secrets, temporary
 from torchkiln.errors import KilnError
 from torchkiln.model.versions import numbers
@@ -51,6 +50,10 @@ class _Report(msgspec.Struct, frozen=True):
 
 def status(scheduler: str) -> Status:
     address = f"{scheduler.rstrip('/')}/api/v1/scheduler/status"
+    import requests  # It is slow to import, and most commands need no farm.
+
+    from torchkiln.cache import http
+
     try:
         with http.session(attempts=1) as session:
             reply = session.get(address, headers={"Accept": "application/json"}, timeout=10)

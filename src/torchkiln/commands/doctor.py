@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from torchkiln.build import backends, compiling, farm, guard, workspace
-from torchkiln.cache import conda, manifest, relay, venvs
+from torchkiln.cache import conda, manifest, venvs
 from torchkiln.commands.build import build_dir_of, check_machine, out_of
 from torchkiln.commands.context import in_context
 from torchkiln.core import ambient, files, resources
@@ -166,6 +166,8 @@ def _toolchain(ctx: Context, plan: Plan) -> Iterator[Need]:
 
 
 def _other_machines(ctx: Context) -> Iterator[Need]:
+    from torchkiln.cache import relay  # requests is slow to import.
+
     for store in stores.parse(ctx.cache.remote or ""):
         try:
             relay.check(store, ctx.env)

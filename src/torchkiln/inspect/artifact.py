@@ -239,6 +239,8 @@ def read(path: Path, *, extension: bool = False) -> Artifact:
         else:
             root, entries = trees.locate(path, gpu_code=extension)
             reader.with_includes = trees.environment(path) is None  # Only a packager can mend a lost header.
+            if root is None and not (path / trees.CONDA_INDEX).is_file():  # No record lists other libraries' hashes.
+                reader.scratch = None
             for entry in archives.limited(entries):
                 reader.take(entry)
     is_known = artifact.is_torch or (extension and (artifact.uses_torch or artifact.gpu_code))
