@@ -28,7 +28,7 @@ FAULTS = {
     "another release of torchvision": lambda env: install(env, "torchvision==0.25.0"),
     "NCCL for CUDA 12 over torch's": lambda env: install(env, "nvidia-nccl-cu12==2.27.5"),
     "an older cuDNN": lambda env: install(env, "nvidia-cudnn-cu13==9.13.0.50"),
-    "a library of NVIDIA's deleted": lambda env: (env / SITE / "nvidia/cu13/lib/libcupti.so.13").unlink(),
+    "a library of NVIDIA's deleted": lambda env: (env / SITE / "nvidia/cusparselt/lib/libcusparseLt.so.0").unlink(),
     "an extension cut short": cut_short,
     "a requirement uninstalled": lambda env: pypi.uv("pip", "uninstall", "--python", env, "sympy"),
 }

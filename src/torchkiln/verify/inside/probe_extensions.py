@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import importlib
 import os
+import re
 import sys
 import traceback
+from collections import Counter
 from typing import Any
 
 import torch
@@ -21,6 +23,12 @@ def _loader_error(library: str) -> str:
     except OSError as problem:
         return str(problem) if library in str(problem) else f"{library}: {problem}"
     return ""
+
+
+def _without_variants(libraries: set[str]) -> list[str]:
+    """Names that differ only in their numbers are for different releases, and the package chooses among them."""
+    kinds = Counter(re.sub(r"\d+", "", library) for library in libraries)
+    return sorted(library for library in libraries if kinds[re.sub(r"\d+", "", library)] == 1)
 
 
 def imports(settings: Settings) -> str:
@@ -42,7 +50,7 @@ def imports(settings: Settings) -> str:
         traceback.print_exc()
         failure = f"{type(problem).__name__}: {problem}"
     # A package that loads nothing until it is used would otherwise pass whatever it was built for.
-    tried = list(opened) or ([] if failure else sorted(own))
+    tried = list(opened) or ([] if failure else _without_variants(own))
     if failure := next(filter(None, map(_loader_error, tried)), failure):
         raise Wrong(f"{settings['name']} {settings['version']} does not load with torch {torch.__version__}: {failure}")
     return ", ".join([f"{settings['name']} {settings['version']} loads", *_use(settings)])
