@@ -154,3 +154,10 @@ def test_a_package_that_finds_torchs_stable_interface_by_itself(torch, venv, jud
     wheel = stacks.pack(tmp_path, {"ops/__init__.py": init.encode(), "ops/bridge.so": bridge.read_bytes()}, "ops-1.0")
     env = venv(torch(files={"torch/lib/libc10.so": core.read_bytes()}), wheel)
     assert [severity for severity, _ in judged(env, "ops")] == severities
+
+
+def test_fix_names_the_damaged_file(torch, venv, package, kiln):
+    env = venv(torch(), package("load('base.so')", base=HERE))
+    damaged = env / stacks.SITE / "ops/base.so"
+    damaged.write_bytes(damaged.read_bytes()[:2000])
+    assert "ops/base.so: the file is damaged" in kiln("fix", env, status=1).out

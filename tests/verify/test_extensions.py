@@ -50,16 +50,20 @@ def test_each_extension_is_imported_and_the_loader_s_error_is_shown(kiln, tmp_pa
     library(tmp_path, "libsox.so", "")
     optional = ("sound/sox.so", library(tmp_path, "sox.so", "", "libc10.so", "libsox.so"))
     misleading = HIDING.format("raise RuntimeError('operator nms does not exist')")
+    stale = library(tmp_path, "old.so", "int gone(void); int op(void) { return gone(); }", "libc10.so")
+    for_each_release = dict.fromkeys(("choosing/for_torch24.so", "choosing/for_torch25.so"), stale)
     given = [
         extension("sound", "of_this_release", misleading, optional),
         extension("misleading", "of_another_release", misleading, requires="Requires-Dist: torch==8.0.0\n"),
         extension("silent", "of_another_release", HIDING.format("pass")),
         extension("lazy", "of_another_release", ""),
+        wheel(tmp_path, "choosing", {"choosing/__init__.py": "", **for_each_release}),
         wheel(tmp_path, "unrelated", {"unrelated.py": "raise ImportError"}),
     ]
     report = json.loads(kiln("probe", *given, torch, "--only=import,pip-check", "--format=json", status=1).out)
     verdicts = {one["name"]: (one["status"], one["detail"]) for one in report["subjects"][0]["probes"]}
     assert verdicts.pop("import")[0] == verdicts.pop("import sound")[0] == "passed"
+    assert verdicts.pop("import choosing")[0] == "passed"
     assert "torch==8.0.0" in verdicts.pop("pip-check")[1]
     assert verdicts.keys() == {"import misleading", "import silent", "import lazy"}
     for status, detail in verdicts.values():

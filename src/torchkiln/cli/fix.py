@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     done = api.fix(api.load(), arguments.environment, gpus=arguments.gpu, apply=arguments.apply)
     if arguments.format == "json":
-        faults = [fault.message for fault in done.faults]
+        faults = [report.stated(fault) for fault in done.faults]
         stated = {"environment": done.environment, "gpus": done.gpus, "passed": done.passed, "faults": faults}
         console.print_json({"schema": 1, **stated, "steps": done.steps, "left": done.left})
     else:

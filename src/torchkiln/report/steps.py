@@ -18,6 +18,12 @@ def blocks(steps: Sequence[Step], title: str = "What to do") -> Iterator[Block]:
         yield Notice(f"step {number}", "", step.why, verbatim=process.quote(step.command))
 
 
+def stated(fault: Finding) -> str:
+    """Some messages speak of "it" or "the file", which the audit's report names beneath them."""
+    is_unnamed = fault.file and fault.message.startswith(("it ", "its ", "the file "))
+    return f"{fault.file}: {fault.message}" if is_unnamed else fault.message
+
+
 def of_fix(
     environment: Path, gpus: Sequence[str], faults: Sequence[Finding], steps: Sequence[Step], left: Sequence[Step]
 ) -> list[Block]:
@@ -29,7 +35,7 @@ def of_fix(
     if left != steps:
         return list(blocks(left, f"What is left for you to do for {environment}"))
     found: list[Block] = [Heading(f"What is wrong with {environment}", tone="bad")]
-    found += (Notice("fault", "bad", fault.message) for fault in faults[:_SHOWN_FAULTS])
+    found += (Notice("fault", "bad", stated(fault)) for fault in faults[:_SHOWN_FAULTS])
     if rest := faults[_SHOWN_FAULTS:]:
         found.append(Paragraph(f"  and {len(rest)} more; `torchkiln audit` lists them"))
     found += blocks(steps)
