@@ -1,6 +1,7 @@
 """The command line. Each command is a module with ``add_arguments(parser)`` and ``run(arguments) -> int``."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -104,6 +105,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     secrets.learn(*words)
+    gc.set_threshold(100_000)  # An audit keeps millions of names, and would spend an eighth of its time scanning them.
     try:
         with signals.handled():
             return _run(words)

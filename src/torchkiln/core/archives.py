@@ -63,7 +63,8 @@ class Entry(NamedTuple):
 def is_inside(name: str) -> bool:
     """Whether the relative path `name` stays inside its folder, and out of git's, on every system."""
     portable = name.replace("\\", "/").lower()
-    return not _OUTSIDE.search(portable) and not {"", ".git"} & set(portable.split("/"))
+    enclosed = f"/{portable}/"
+    return "//" not in enclosed and "/.git/" not in enclosed and not _OUTSIDE.search(portable)
 
 
 def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:

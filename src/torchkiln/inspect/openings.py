@@ -5,6 +5,7 @@ The code that runs at import is followed: the top level of each imported module,
 
 import ast
 import posixpath
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,10 @@ from typing import Literal, NamedTuple
 from torchkiln.inspect.sources import Module
 
 _MAX_MODULES = 300
+# An import inside a block, a call or a guard at the top level, or a word of the ways to open a library.
+_MAY_OPEN = re.compile(
+    rb"\n[ \t]+(?:from \S+ )?import |\n[\w.]+(?: = [\w.]+)?\(|\ntry:|[Ll]oad\w*\(|DLL|dll|import_module|\.so\b"
+)
 
 How = Literal["always", "sometimes", "guarded"]
 """``sometimes``: under a condition. ``guarded``: where a failure is caught."""
@@ -49,6 +54,7 @@ class _Walk:
         self.loaded: set[tuple[str, How]] = set()
         self.functions: dict[str, dict[ast.FunctionDef, str]] = defaultdict(dict)
         self.calls: set[tuple[str, How]] = set()
+        self.parsed: dict[str, list[ast.stmt]] = {}
 
     def load(self, path: str, how: How) -> None:
         """Import the module at `path`, which has no ending, and the packages above it."""
@@ -56,8 +62,16 @@ class _Walk:
             for name in (f"{path}.py", f"{path}/__init__.py"):
                 if name in self.modules and (name, how) not in self.loaded and len(self.loaded) < _MAX_MODULES:
                     self.loaded.add((name, how))
-                    self._add(self.modules[name].statements(), name, how)
+                    self._add(self._statements(name), name, how)
             path = posixpath.dirname(path)
+
+    def _statements(self, name: str) -> list[ast.stmt]:
+        """Parsing is slow, and of most modules only the imports can lead to a library."""
+        if name not in self.parsed:
+            module = self.modules[name]
+            is_plain = not name.endswith("/__init__.py") and not _MAY_OPEN.search(b"\n" + module.content)
+            self.parsed[name] = module.import_statements() if is_plain else module.statements()
+        return self.parsed[name]
 
     def finish(self) -> None:
         entered: set[tuple[ast.AST, How]] = set()

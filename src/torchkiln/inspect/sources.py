@@ -12,6 +12,7 @@ from isal import isal_zlib
 from torchkiln.inspect.site_packages import text_of
 
 MAX_BYTES = 2**23
+_WHOLE_IMPORT = re.compile(rb"\n((?:from \S+ )?import (?:\([^)]*\)|(?:\\\r?\n|[^\n])*))")
 _IMPORT = re.compile(rb"\n(?:from (\.*[\w.]*) import\b|import ([\w.]+))")
 _DIRECTIVE = re.compile(
     rb"\n[ \t]*+#[ \t]*+(?:include[ \t]*[<\"]([\w./+-]+)"
@@ -39,11 +40,11 @@ class Module:
 
     def statements(self) -> list[ast.stmt]:
         """Those of its top level; none if it is not Python."""
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(self.content).body
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return []
+        return _parsed(self.content)
+
+    def import_statements(self) -> list[ast.stmt]:
+        """Those of its top level, at a small part of the cost of all."""
+        return [node for text in _WHOLE_IMPORT.findall(b"\n" + self.content) for node in _parsed(text)]
 
     @property
     def is_whole(self) -> bool:
@@ -57,6 +58,14 @@ class Module:
             else isinstance(node, ast.Import) and any(alias.name == name for alias in node.names)
             for node in self.statements()
         )
+
+
+def _parsed(source: bytes) -> list[ast.stmt]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
 
 
 def includes(content: bytes) -> Iterator[str]:
