@@ -17,6 +17,7 @@ def valkey(port, *options):
     return servers.serving(port, program, "--bind", "127.0.0.1", "--port", port, "--save", "", *options)
 
 
+@pytest.mark.slow
 def test_four_shards_leave_nothing_to_compile_and_the_wheel_is_the_same(project, tmp_path, tmp_path_factory):
     port = servers.free_port()
 

@@ -43,6 +43,7 @@ def test_cuda_code_that_only_the_host_compiles_is_part_of_the_key(project, tmp_p
         assert marker.encode() in compiled.read_bytes()
 
 
+@pytest.mark.slow
 def test_one_more_architecture_runs_only_its_own_steps_in_any_folder_with_a_remote_store(project, tmp_path):
     project.torchkiln("build", "linux-cuda", "--stop-after=source")
     source = project.tree / "aten/src/ATen/native/cuda/Fill.cu"

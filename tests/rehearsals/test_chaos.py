@@ -15,6 +15,7 @@ def ready():
         yield arena.Arena(folder)
 
 
+@pytest.mark.slow
 def test_a_few_seeded_rounds_and_one_that_must_fail(ready, monkeypatch):
     for seed, kind in enumerate(("signal", "power-cut", "damage")):
         outcome, story = chaos.play(ready, seed, [kind])

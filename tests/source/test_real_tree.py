@@ -29,6 +29,7 @@ def test_the_mirror_has_the_nvtx_header_that_the_profiler_includes():
     assert (tree / "third_party/NVTX/c/include" / header).is_file()
 
 
+@pytest.mark.slow
 def test_it_configures_as_asked_and_knows_every_targets_options(kiln, tmp_path):
     root = tmp_path / "work"
     build = ("build", "linux-cpu", "--source=mirror", "--build-dir", root)

@@ -26,6 +26,7 @@ def stand_in(tmp_path, monkeypatch):
 
 
 @pytest.mark.linux
+@pytest.mark.slow
 def test_a_real_torch_passes_and_gpu_probes_never_pass_without_one(kiln, tmp_path):
     python = conda.ensure("torch", ["pytorch 2.* cpu_generic*", "python=3.12", "numpy"]).path / "bin/python"
     verdicts = probe(kiln, python, "--only=import,after-numpy,libraries,cpu-kernels,numpy,training,cuda-kernel,mps")
