@@ -18,7 +18,7 @@ import psutil
 from torchkiln.core import process, secrets
 from torchkiln.core.process import Child
 
-_STATUS = "[%f/%t] "
+STATUS = "[%f/%t] "
 _STEP = re.compile(r"\[\d+/\d+\] (?:Building \w+ object (.+)|.*)")
 _KEPT_LINES = 2000
 
@@ -50,7 +50,7 @@ class Ninja:
         return cls(Path(cached_value(build, "CMAKE_MAKE_PROGRAM")), build, env)
 
     def _query(self, *arguments: str) -> str:
-        env = {**self.env, "NINJA_STATUS": _STATUS}
+        env = {**self.env, "NINJA_STATUS": STATUS}
         return process.run([self.program, *arguments], cwd=self.build, env=env).stdout
 
     def inputs(self, *targets: str) -> set[str]:
@@ -74,7 +74,7 @@ class Ninja:
         gauge: Callable[[int], None],
     ) -> Outcome:
         """`tick` gets each object as it is compiled, and None now and then. `gauge` gets the bytes in use."""
-        command, env = [str(self.program), *arguments], {**self.env, "NINJA_STATUS": _STATUS}
+        command, env = [str(self.program), *arguments], {**self.env, "NINJA_STATUS": STATUS}
         with (
             log.open("a", encoding="utf-8") as stream,
             Child(command, cwd=self.build, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child,

@@ -7,7 +7,7 @@ from torchkiln import api
 from torchkiln.cli import add_format, options, positive
 from torchkiln.commands.build import out_of
 from torchkiln.commands.plan import forecast, lacking_here
-from torchkiln.core import console, units
+from torchkiln.core import console
 from torchkiln.inputs.locking import before_planning
 from torchkiln.report import plan as plan_report
 
@@ -17,13 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("target", metavar="TARGET", help="one that `torchkiln targets` lists, such as linux-cpu")
     options.add_target_options(parser)
     add("--jobs", type=positive, metavar="N", help="how many run at once; default: what the cores and the memory allow")
-    add(
-        "--time-budget",
-        type=units.parse_duration,
-        metavar="5h30m",
-        help="stop after this long with status 75; the same command continues",
-    )
-    add("--shard", type=units.parse_shard, metavar="K/N", help="compile one slice into the compiler cache")
+    options.add_budget_and_shard(parser)
     add("--stop-after", type=str.lower, choices=("source", "configure", "generate"), help="end early, with no wheel")
     add("--no-batch", dest="batch", action="store_false", help="compile file by file")
     add("--unproved-batches", action="store_true", help="use unity groups that no compiler has proved")

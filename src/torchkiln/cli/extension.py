@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from torchkiln import api
-from torchkiln.cli import add_format, positive
+from torchkiln.cli import add_format, options, positive
 from torchkiln.commands.extension import carry_out
 from torchkiln.commands.extension_plan import plan_extension
-from torchkiln.core import console, files, units
+from torchkiln.core import console, files
 from torchkiln.model import extensions
 from torchkiln.plan.cmake_options import parse_assignments
 from torchkiln.report import extension as report
@@ -39,13 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for the wheel; default: beside a torch that was built here, or dist/extensions",
     )
     add("--offline", action="store_true", help="use only what `torchkiln fetch --with` put in the cache")
-    add(
-        "--time-budget",
-        type=units.parse_duration,
-        metavar="5h30m",
-        help="stop after this long with status 75; the same command continues",
-    )
-    add("--shard", type=units.parse_shard, metavar="K/N", help="compile one slice into the compiler cache")
+    options.add_budget_and_shard(parser)
     add("--dry-run", action="store_true", help="show the plan; download and write nothing")
     add_format(parser)
 

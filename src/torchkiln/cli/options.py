@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from torchkiln import api
+from torchkiln.core import units
 from torchkiln.model import targets
 from torchkiln.model.targets import Supplier
 from torchkiln.plan import Profile
@@ -49,6 +50,17 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         help="also build these: torchvision,flash-attn",
     )
     add("--build-dir", type=Path, metavar="DIR", help="where the build works; default: a folder in the cache")
+
+
+def add_budget_and_shard(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--time-budget",
+        type=units.parse_duration,
+        metavar="5h30m",
+        help="stop after this long with status 75; the same command continues",
+    )
+    add("--shard", type=units.parse_shard, metavar="K/N", help="compile one slice into the compiler cache")
 
 
 def overrides(arguments: argparse.Namespace) -> api.Overrides:

@@ -18,7 +18,6 @@ from torchkiln.toolchain import toolkits
 from torchkiln.toolchain.install import Toolchain
 
 FOLDER = "tools"
-_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
 # The preprocessor always runs, so a header that has appeared is found, and each one that is read is noted.
 _BY_CODE = ("direct_mode=false", "depend_mode=false")
 
@@ -49,7 +48,7 @@ def write(
         "left_to_others": _left_to_others(workspace.source, shard),
         "nothing": str(folder / "nothing"),
     }
-    for suffix in _SUFFIXES:
+    for suffix in extension_compiler.SUFFIXES:
         files.write_if_changed(folder / f"nothing{suffix}", "")
     if target.platform.system == "linux":
         env |= {"LDSHARED": shlex.join([env["CC"], "-shared"]), "LDCXXSHARED": shlex.join([env["CXX"], "-shared"])}
@@ -97,7 +96,7 @@ def _left_to_others(tree: Path, shard: Shard | None) -> list[str]:
     """
     if shard is None:
         return []
-    sources = sorted(path for path in tree.resolve().rglob("*") if path.suffix in _SUFFIXES)
+    sources = sorted(path for path in tree.resolve().rglob("*") if path.suffix in extension_compiler.SUFFIXES)
     return [str(path) for number, path in enumerate(sources) if number % shard.total != shard.number - 1]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
-from torchkiln.build import backends, compiler_cache, ledger, no_network, provenance
+from torchkiln.build import backends, compiler_cache, ledger, ninja, no_network, provenance
 from torchkiln.build.extension import compilers, reads, setting, watching
 from torchkiln.build.extension.against import Torch
 from torchkiln.build.extension.source import TORCH, Source
@@ -185,7 +185,7 @@ def _environment(job: Job, workspace: Workspace, python: Path, torch: Path) -> d
     # Python's own header comes first, and the folders of the site and of --set stay.
     searched = (backends.header_env(python), job.variables, chain.env)
     headers = os.pathsep.join(one["CPATH"] for one in searched if one.get("CPATH"))
-    env |= {"NINJA_STATUS": "[%f/%t] ", "PYTORCH_VERSION": str(job.torch.version)}
+    env |= {"NINJA_STATUS": ninja.STATUS, "PYTORCH_VERSION": str(job.torch.version)}
     # Or a setup.py would take the commit of whatever repository lies above the build folder for its own.
     env["GIT_CEILING_DIRECTORIES"] = str(workspace.root)
     # Python would take an edited module's old bytecode if the file had kept its size and its time.

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 NVCC = "nvcc"
+SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
 _ARCHITECTURE = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
 # The jobs are counted for one thread each, and the host compiler is the toolchain's.
 _OURS_TO_CHOOSE = ("-t", "--threads", "-ccbin", "--compiler-bindir")
@@ -54,7 +55,7 @@ def _as_settled(word: str, settings: dict[str, Any]) -> str:
     for real, link in settings["links"].items():
         if re.match(rf"(-I|-isystem=?)?{re.escape(real)}(/|$)", word):
             return word.replace(real, link, 1)
-    if word.endswith((".c", ".cc", ".cpp", ".cxx", ".cu")) and os.path.realpath(word) in settings["left_to_others"]:
+    if word.endswith(SUFFIXES) and os.path.realpath(word) in settings["left_to_others"]:
         return str(Path(settings["nothing"]).with_suffix(Path(word).suffix))
     return word
 
