@@ -11,7 +11,7 @@ import msgspec
 from torchkiln.build import compiler_cache, compiling
 from torchkiln.build.ninja import Ninja
 from torchkiln.build.workspace import Workspace
-from torchkiln.core import console, files, secrets
+from torchkiln.core import console, files, secrets, twins
 from torchkiln.errors import UsageError
 from torchkiln.model.sections import CacheSettings
 from torchkiln.plan import Plan, Run
@@ -102,6 +102,7 @@ class Batches:
         if outcome.status and self.run.stop_after:
             compiling.stop_if_cut_short(outcome, self.run)
             raise failures.explain("the generators", outcome.failure, log)
+        twins.set_apart(twins.side_by_side(workspace.build))
         return not outcome.status
 
     def _holding(self, ninja: Ninja, links: dict[str, survey.Link], candidates: list[Proof]) -> list[Proof]:

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from torchkiln.cache import folders
-from torchkiln.core import console, files
+from torchkiln.core import console, files, twins
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model.record import PatchRecord, SourceRecord
 from torchkiln.model.targets import Target
@@ -136,6 +136,7 @@ def _synchronise(origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest
         _remove(dest, dropped)
         for name in stale:
             _write(dest, name, changes.get(name) or origin.path / name, wanted[name])
+        twins.set_apart(twins.among(dest, {name: seen.sha256 for name, seen in wanted.items()}))
     unchanged = {name: present[name] for name in wanted.keys() - set(stale)}
     for name, seen in unchanged.items():
         if seen.executable != wanted[name].executable and stat.S_ISREG(seen.mode) and name not in edits:
