@@ -2,7 +2,6 @@
 
 import os
 import re
-import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -15,13 +14,11 @@ from zlib_ng import zlib_ng
 from torchkiln.build.ninja import Ninja
 from torchkiln.core import ambient, files, stopping
 from torchkiln.errors import KilnError
+from torchkiln.inspect import ninja
 
-_DEPS_HEADER = len(b"# ninjadeps\n") + 4
-_NOT_A_PATH = 1 << 31
 # A power cut can empty a file this young and leave its status, and a coarse clock can hide a second write to it.
 _YOUNG_NS = 120 * 10**9
 _CMAKE_SETTING = re.compile(r"^CMAKE_\w+:(?!INTERNAL|STATIC)\w+=(.+)", re.MULTILINE)
-_WORDS_OF_STEPS = re.compile(r"^  (?:FLAGS|LINK_FLAGS|COMMAND) = (.+)", re.MULTILINE)
 _PATH = re.compile(r"(?:\b[A-Z]:)?/[^\s;,=\"]+")
 _LIBRARY = re.compile(r"\.(so|dylib|dll)(\.|$)", re.IGNORECASE)
 
@@ -112,27 +109,16 @@ def differing(before: Mapping[str, Entry], now: Mapping[str, Entry]) -> set[str]
     return {name for name, entry in before.items() if name not in now or not entry.holds_the_same(now[name])}
 
 
-def _headers(deps: bytes) -> Iterator[str]:
-    """The paths in ``.ninja_deps``. ``ninja -t deps`` would repeat each for every object, in over 100 MB of text."""
-    offset = _DEPS_HEADER
-    while offset + 4 <= len(deps):
-        (size,) = struct.unpack_from("=I", deps, offset)
-        if not size & _NOT_A_PATH:
-            yield deps[offset + 4 : offset + size].rstrip(b"\0").decode(errors="replace")
-        offset += 4 + (size & ~_NOT_A_PATH)
-
-
 def read_by_compiles(build: Path) -> set[str]:
     """The absolute path of each object in `build`, of its source and of its headers."""
-    log = build / ".ninja_deps"
-    return {os.path.normpath(build / name) for name in _headers(log.read_bytes() if log.is_file() else b"")}
+    return {os.path.normpath(build / name) for name in ninja.ever_read(build)}
 
 
 def words_of_steps(build: Path) -> str:
     """The flags of the compiles and the links, and the commands of the generators."""
-    manifest = build / "build.ninja"
-    text = manifest.read_text("utf-8", "replace") if manifest.is_file() else ""
-    return "\n".join(set(_WORDS_OF_STEPS.findall(text)))
+    return "\n".join(
+        {step.variable(name) for step in ninja.steps(build) for name in ("FLAGS", "LINK_FLAGS", "COMMAND")}
+    )
 
 
 def outside_inputs(build: Path, root: Path) -> set[str]:
@@ -142,7 +128,7 @@ def outside_inputs(build: Path, root: Path) -> set[str]:
         for value in _CMAKE_SETTING.findall((build / "CMakeCache.txt").read_text("utf-8", "replace")):
             names.update(_PATH.findall(value), [value])  # Flags name files too.
         names.update(_PATH.findall(words_of_steps(build)))
-        names.update(_headers((build / ".ninja_deps").read_bytes()))
+        names.update(ninja.ever_read(build))
         if not stopping.requested.is_set():
             names.update(Ninja.of(build, ambient.env()).inputs("all", "build.ninja"))
     paths = {Path(name if Path(name).is_absolute() else os.path.normpath(build / name)) for name in names}

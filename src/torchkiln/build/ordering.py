@@ -10,11 +10,9 @@ from typing import NamedTuple
 
 from torchkiln.build.ninja import Ninja
 from torchkiln.core import files, process
+from torchkiln.inspect import ninja as ninja_files
 
 EXPLICIT_ONLY = "CMAKE_ADD_CUSTOM_COMMAND_DEPENDS_EXPLICIT_ONLY"
-_PATHS = r"(?:[^:$\n]|\$.)+"
-_STEP = re.compile(rf"^build ({_PATHS}): (\w+).*(?:\n  COMMAND = (.*))?", re.MULTILINE)
-_NINJA_WORD = re.compile(r"(?:[^ $]|\$.)+")
 _SHELL_WORD = re.compile(r'"([^"]+)"|((?:\\ |[^\s"=;])+)')
 MANIFEST = "torchkiln-schedule.ninja"
 GOAL = "torchkiln_goal"
@@ -30,11 +28,6 @@ class Race(NamedTuple):
     """A file that the command names and another step makes, which ninja may not have run yet."""
 
 
-def _outputs(written: str) -> list[str]:
-    words = (word for word in _NINJA_WORD.findall(written) if word != "|" and not word.startswith("${"))
-    return [os.path.normpath(re.sub(r"\$(.)", r"\1", word)) for word in words]
-
-
 def _named(command: str, build: Path) -> set[str]:
     """What each word of a command would be called in the manifest, if it were a file."""
     words = [quoted or bare.replace("\\ ", " ") for quoted, bare in _SHELL_WORD.findall(command)]
@@ -45,8 +38,8 @@ def _named(command: str, build: Path) -> set[str]:
 
 def races(ninja: Ninja) -> list[Race]:
     """Ask ninja what it would build for each generated file alone, and compare that with the file's command."""
-    manifest = (ninja.build / "build.ninja").read_text("utf-8", "replace")
-    steps = [(_outputs(outputs), command) for outputs, rule, command in _STEP.findall(manifest) if rule != "phony"]
+    running = (step for step in ninja_files.steps(ninja.build) if step.rule != "phony")
+    steps = [(step.outputs, step.variable("COMMAND")) for step in running]
     made = {name for outputs, _ in steps for name in outputs}
     needed = set(map(os.path.normpath, ninja.inputs()))
     found = []

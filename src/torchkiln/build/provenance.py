@@ -3,14 +3,14 @@
 import os
 import re
 import shlex
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
 from torchkiln.build.ninja import Ninja
 from torchkiln.core import process
+from torchkiln.inspect import ninja as ninja_files
 from torchkiln.model.sbom import Component, purl
 from torchkiln.plan import Plan
 from torchkiln.source import Tree, git, mirror
@@ -18,11 +18,6 @@ from torchkiln.toolchain.install import Toolchain
 from torchkiln.wheel.spec import Provenance, RepairSpec
 
 _GITHUB = re.compile(r"(?:https://|git@)github\.com[/:]([\w.-]+/[\w.-]+?)(?:\.git)?/?")
-_LINK_STEP = re.compile(
-    r"(?m)^build ((?:\$.|[^ :$])+).*: \w+_(?:SHARED_LIBRARY|MODULE_LIBRARY|EXECUTABLE)_LINKER.*((?:\n .*)*)"
-)
-_DEPS_HEADER = 16
-_DEPS_RECORD = 1 << 31
 _SCRIPT_BYTES = 4096
 
 
@@ -87,14 +82,14 @@ def _archives(pieces: Sequence[mirror.Piece]) -> dict[str, tuple[Component, ...]
     return {folder: tuple(archives.values()) for folder, archives in found.items()}
 
 
-def after_compiling(spec: RepairSpec, ninja: Ninja) -> RepairSpec:
-    """`spec` with the files that the build read."""
+def after_compiling(spec: RepairSpec, ninja: Ninja, not_linked: Collection[str] = ()) -> RepairSpec:
+    """`spec` with the files that the build read. `not_linked` are the libraries that it copied from a base."""
     assert spec.provenance is not None
     inputs, build = ninja.inputs(), ninja.build
-    read = {Path(os.path.normpath(build / name)) for name in inputs | _included(build / ".ninja_deps", inputs)}
+    read = {Path(os.path.normpath(build / name)) for name in inputs | ninja_files.read_for(build, inputs)}
     archives = {
         found.resolve()
-        for words, folders in _link_lines(build, inputs)
+        for words, folders in _link_lines(build, inputs.difference(not_linked))
         for word in words
         for found in _static(word, [*folders, *spec.library_dirs], build)
     }
@@ -114,31 +109,14 @@ def of_compiler(chain: Toolchain) -> tuple[Path, ...]:
     return tuple(found.resolve() for word in ("-lgcc", "-lstdc++") for found in _static(word, folders, own))
 
 
-def _included(log: Path, objects: set[str]) -> set[str]:
-    """The files that the compiler opened for `objects`. ``ninja -t deps`` would print gigabytes to say so."""
-    data = log.read_bytes() if log.is_file() else b""
-    paths, latest, at = list[str](), dict[int, slice](), _DEPS_HEADER
-    while at + 4 <= len(data):
-        (size,) = struct.unpack_from("=I", data, at)
-        start, at = at + 4, at + 4 + (size & ~_DEPS_RECORD)
-        if at > len(data):
-            break
-        if size & _DEPS_RECORD:  # The object's number, its time, and the numbers of its files.
-            latest[struct.unpack_from("=I", data, start)[0]] = slice(start + 12, at)
-        else:  # The next number's path, padding and a checksum.
-            paths.append(os.fsdecode(data[start : at - 4].rstrip(b"\0")))
-    numbers = set[int]().union(*(memoryview(data)[span].cast("I") for n, span in latest.items() if paths[n] in objects))
-    return {paths[number] for number in numbers}
-
-
 def _link_lines(build: Path, inputs: set[str]) -> Iterator[tuple[list[str], list[Path]]]:
     """The words of each link step, with those that the compiler adds, and the folders that it searches."""
     facts = "".join(path.read_text("utf-8", "replace") for path in build.glob("CMakeFiles/*/CMakeCXXCompiler.cmake"))
     implicit = {kind: listed.split(";") for kind, listed in re.findall(r'IMPLICIT_LINK_(\w+) "(.+)"', facts)}
-    for output, variables in _LINK_STEP.findall((build / "build.ninja").read_text("utf-8", "replace")):
-        if re.sub(r"\$(.)", r"\1", output).replace("\\", "/") not in inputs:
+    for step in ninja_files.steps(build):
+        if step.links in (None, "STATIC_LIBRARY") or step.outputs[0].replace("\\", "/") not in inputs:
             continue
-        line = " ".join(re.findall(r"(?m)^ +LINK_(?:FLAGS|PATH|LIBRARIES) = (.*)", variables))
+        line = " ".join(map(step.variable, ("LINK_FLAGS", "LINK_PATH", "LINK_LIBRARIES")))
         line = re.sub(r"--exclude-libs[, =]\S+", "", line)  # It names archives, and links none.
         words = [part for word in shlex.split(line.replace("\\", "/")) for part in word.split(",")]
         folders = [build / re.sub("^-L(IBPATH:)?", "", word) for word in words if word.startswith("-L")]

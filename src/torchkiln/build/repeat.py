@@ -14,6 +14,7 @@ from torchkiln.build.ledger import Entry
 from torchkiln.build.ninja import Ninja
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import console, files
+from torchkiln.inspect.ninja import target_of
 from torchkiln.toolchain.install import Toolchain
 
 LOG, DEPS = ".ninja_log", ".ninja_deps"
@@ -22,7 +23,6 @@ _NOTE = "regenerating.msgpack"
 _TOOLCHAIN = "toolchain.identity"
 # Where setuptools gathers copies for the wheel.
 _PACKAGED = re.compile(r"build/(bdist|lib|temp)\.[^/]*-")
-_TARGET = re.compile(r"CMakeFiles/([^/]+)\.dir/")
 
 
 class _Before(msgspec.Struct):
@@ -104,7 +104,7 @@ def generate(workspace: Workspace, ninja: Ninja, objects: Iterable[str], jobs: i
         read, log = ledger.read_by_compiles(workspace.build), workspace.logs / "generate.log"
         console.step(f"Generating sources again; the log is {log}")
         log.unlink(missing_ok=True)
-        targets = {match[1] for name in objects if (match := _TARGET.search(name))}
+        targets = set(map(target_of, objects)) - {""}
         goals = sorted(f"cmake_object_order_depends_target_{target}" for target in targets)
         _restore_times(workspace.build, before.generated)
         with workspace.timed("compile"):

@@ -1,7 +1,7 @@
 """Headers that have the same bytes, as torchgen's for the operators without a kernel do.
 
-With ``#pragma once``, GCC takes such twins for one file if they were written in the same second, and reads only the first.
-What a compile reads, and so whether a stored proof holds, would then depend on how fast the files were written.
+With ``#pragma once``, GCC takes such twins for one file if they were written in the same second, and reads only
+the first. What a compile reads, and so whether a stored proof holds, would then depend on the machine's speed.
 """
 
 import os

@@ -7,8 +7,8 @@ from torchkiln import unity
 from torchkiln.build.workspace import Workspace
 from torchkiln.core.units import format_duration
 from torchkiln.report.document import Block, Heading, Paragraph, Table, as_markdown
+from torchkiln.inspect.ninja import target_of
 from torchkiln.toolchain import ninjalog
-from torchkiln.unity.commands import target_of
 
 _SHOWN = 15
 

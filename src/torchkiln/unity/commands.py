@@ -1,7 +1,6 @@
 """A build folder's compile_commands.json."""
 
 import os
-import re
 import shlex
 from pathlib import Path
 
@@ -9,8 +8,8 @@ import msgspec
 
 from torchkiln.core import files
 from torchkiln.errors import UsageError
+from torchkiln.inspect.ninja import target_of
 
-_TARGET = re.compile(r"CMakeFiles[/\\]([^/\\]+)\.dir[/\\]")
 _MAX_BYTES = 2**30
 
 Flags = tuple[str, ...]
@@ -50,12 +49,6 @@ class Command(msgspec.Struct, frozen=True):
             str(source) if word.strip('"').endswith(self.source.name) else word.replace(self.output, str(output))
             for word in self.words()
         ]
-
-
-def target_of(output: str) -> str:
-    """The CMake target that an object file belongs to, or an empty string."""
-    match = _TARGET.search(output)
-    return match[1] if match else ""
 
 
 def load(build_dir: Path) -> list[Command]:

@@ -1,19 +1,18 @@
 """Each target's sources as a file-by-file build would compile and link them, whatever units it has at present."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from torchkiln.errors import UsageError
+from torchkiln.inspect import ninja
 from torchkiln.unity import commands, units
 from torchkiln.unity.commands import Flags
 from torchkiln.unity.layout import SAFE_PATH
 from torchkiln.unity.pack import origin
 
 _LISTING = "torchkiln-sources.txt"
-_ARCHIVE = re.compile(r"^build .*: \w+_STATIC_LIBRARY_LINKER\S* ([^|\n]*)", re.MULTILINE)
 _SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
 
 
@@ -54,8 +53,8 @@ def _listed(build: Path) -> list[tuple[str, str, Path | None]]:
 
 def _archived(build: Path) -> set[str]:
     """A linker takes an archive's objects only as it needs them, and would take a unit whole."""
-    manifest = (build / "build.ninja").read_text("utf-8", "replace")
-    return {commands.target_of(name) for inputs in _ARCHIVE.findall(manifest) for name in inputs.split()}
+    archives = (step for step in ninja.steps(build) if step.links == "STATIC_LIBRARY")
+    return {ninja.target_of(name) for step in archives for name in step.inputs}
 
 
 def links(root: Path) -> dict[str, Link]:
