@@ -21,7 +21,7 @@ from torchkiln.core import console
 from torchkiln.errors import KilnError
 from torchkiln.unity import commands, cost, units
 
-_OUR_FLAGS = ("-DTORCH_FEWER_COPIES",)
+OUR_FLAGS = ("-DTORCH_FEWER_COPIES",)
 
 
 def draw(sizes: dict[str, float], weights: dict[str, float], count: int, chance: random.Random) -> dict[str, float]:
@@ -63,7 +63,7 @@ def interval(rows: list[dict], chance: random.Random, checks: float = 0) -> tupl
     return round(twentieths[0], 2), round(twentieths[-1], 2)
 
 
-def _cost(
+def cost_of(
     command: commands.Command, file: Path, launcher: list[Path], without: tuple[str, ...], env: dict[str, str]
 ) -> measure.Cost:
     with tempfile.TemporaryDirectory() as folder:
@@ -76,7 +76,7 @@ def _cost(
 def our_cost(command: commands.Command, launcher: list[Path], env: dict[str, str]) -> measure.Cost | None:
     """None for a batch that the compiler refuses. A build would part it and go on."""
     try:
-        return _cost(command, command.source, launcher, (), env)
+        return cost_of(command, command.source, launcher, (), env)
     except KilnError:
         if units.sources_of(command.source) == [command.source]:
             raise
@@ -84,7 +84,7 @@ def our_cost(command: commands.Command, launcher: list[Path], env: dict[str, str
     return None
 
 
-def _sample(build: configured.Build, arguments: argparse.Namespace) -> list[dict]:
+def sample(build: configured.Build, arguments: argparse.Namespace) -> list[dict]:
     chance = random.Random(arguments.seed)
     weights, listed, env = build.weights, build.commands, build.env
     members = cost.file_by_file(build.workspace.build)
@@ -94,13 +94,13 @@ def _sample(build: configured.Build, arguments: argparse.Namespace) -> list[dict
 
     build.generate(listed[name] for name in drawn)
     launcher = build.launcher()
-    without = () if arguments.equal_flags else _OUR_FLAGS
+    without = () if arguments.equal_flags else OUR_FLAGS
     with ThreadPoolExecutor(build.jobs) as pool:
         ours, theirs = {}, {}
         # The two ways take turns, so that a machine whose speed drifts favours neither.
         for name in sorted(drawn, key=lambda name: -weights[name]):
             ours[name] = pool.submit(our_cost, listed[name], launcher, env)
-            theirs[name] = [pool.submit(_cost, listed[name], file, [], without, env) for file in alone[name]]
+            theirs[name] = [pool.submit(cost_of, listed[name], file, [], without, env) for file in alone[name]]
 
     def row(name: str) -> dict:
         whole, part = (sum(members[name][file] for file in files) for files in (members[name], alone[name]))
@@ -118,19 +118,23 @@ def _sample(build: configured.Build, arguments: argparse.Namespace) -> list[dict
     return list(map(row, drawn))
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="nox -s bench -- compile", description=__doc__)
-    parser.add_argument("--target", default="linux-cpu")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--objects", type=positive, default=8, help="how many to draw; default: 8")
     parser.add_argument("--files", type=positive, default=3, help="how many of a batch to compile alone; default: 3")
     parser.add_argument("--equal-flags", action="store_true", help="give the single files our macro too")
     configured.add_arguments(parser)
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="nox -s bench -- compile", description=__doc__)
+    parser.add_argument("--target", default="linux-cpu")
+    add_arguments(parser)
     arguments = parser.parse_args(argv)
     ctx, plan = configured.plan(arguments.target, arguments)
     checks = round(configured.cost_of_proofs(ctx, plan, arguments))
     with configured.build(ctx, plan, arguments) as build:
-        rows = _sample(build, arguments)
+        rows = sample(build, arguments)
     totals = {way: round(seconds) for way, seconds in _totals(rows, checks).items()}
     speedup = round(totals["file_by_file"] / totals["batched"], 2)
     low, high = interval(rows, random.Random(arguments.seed), checks)

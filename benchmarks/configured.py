@@ -92,5 +92,11 @@ def build(ctx: api.Context, planned: api.Plan, arguments: argparse.Namespace) ->
     run = api.Run(
         build_dir=arguments.build_dir, stop_after="configure" if unproved else "generate", unproved_batches=unproved
     )
-    with workspace.opened(_run(ctx, planned, run)) as opened:
-        yield Build(opened, ctx.cache, compiling.job_count(planned, run, ctx.cache))
+    with opened(ctx, planned, run) as made:
+        yield made
+
+
+@contextmanager
+def opened(ctx: api.Context, planned: api.Plan, run: api.Run) -> Iterator[Build]:
+    with workspace.opened(_run(ctx, planned, run)) as folder:
+        yield Build(folder, ctx.cache, compiling.job_count(planned, run, ctx.cache))

@@ -8,12 +8,14 @@ from ci import form
 from torchkiln import plan as planning
 from torchkiln.core import resources
 from torchkiln.devices import backends
-from torchkiln.errors import UsageError
+from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import config, sections
 from torchkiln.model import targets as target_tables
+from torchkiln.model.base import OFFICIAL
 from torchkiln.model.releases import release
 from torchkiln.model.versions import numbers
 from torchkiln.plan.choices import parse_extensions
+from torchkiln.source import checkouts, series
 
 # For the system and GitHub's agent. A runner whose agent is starved is lost, with all that the job has compiled.
 RESERVED_BYTES = 10**9
@@ -63,7 +65,20 @@ def _chosen(of: target_tables.Target) -> dict[str, str]:
         chosen |= {"release": suitable} if suitable else {}
     if chosen["profile"] == "release" and "python" not in chosen and not of.python:
         chosen["python"] = ",".join(pythons_of(_plan(of, chosen).target.release))
+    if "arch" in chosen and _is_served_by_a_base(of, chosen):
+        chosen["base"] = OFFICIAL
     return chosen
+
+
+def _is_served_by_a_base(of: target_tables.Target, chosen: Mapping[str, str]) -> bool:
+    """Whether the official wheel's CPU libraries are those that this fork would compile."""
+    try:
+        made = _plan(of, {**chosen, "base": OFFICIAL})
+    except KilnError:
+        return False
+    version = made.target.release
+    is_upstreams = chosen["source"] == "submodule" and checkouts.holds_a_known_release(version)
+    return is_upstreams and all(entry.is_shipped for entry in series.load(version).select(made.target, "submodule"))
 
 
 def options(of: target_tables.Target) -> dict[str, str]:

@@ -35,6 +35,7 @@ def _checks(ctx: api.Context, release: str, arguments: argparse.Namespace) -> It
     plans = [api.plan(ctx, target, api.Overrides(release=release)) for target in TARGETS]
     if "pins" in arguments.only:
         yield "the Pythons", partial(facts.check_pythons, plans[0])
+        yield "the list of wheels", partial(facts.check_list_of_wheels, plans[0])
         yield "the pins of every plan", partial(pins.check, ctx, release, every_channel=arguments.all_conda)
     if "extensions" in arguments.only:
         yield "the extensions", partial(extensions.check, plans[0])

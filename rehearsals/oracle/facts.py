@@ -33,12 +33,24 @@ def check_pythons(plan: api.Plan) -> Iterator[str]:
             yield f"there is a wheel for Python {python}, which is not listed"
 
 
+def check_list_of_wheels(plan: api.Plan) -> Iterator[str]:
+    version = Version(plan.target.release)
+    served = {one.name: one.sha256 for one in index.wheels("torch") if one.version == version and "linux" in one.name}
+    ours = {name: digest for name, digest in releases.pypi_wheels().items() if name.startswith(f"torch-{version}-")}
+    for name, digest in sorted(served.items() - ours.items()):
+        yield f"wheels.txt lacks the line {digest}  {name}"
+    for name in sorted(ours.keys() - served.keys()):
+        yield f"wheels.txt has {name}, which the index does not serve"
+
+
 def check(plan: api.Plan, wheel: Wheel) -> Iterator[str]:
     subject = examine(artifact.read(wheel.root), Policy())
     yield from _features(plan, subject.facts, wheel)
     config = (wheel.torch / "share/cmake/Torch/TorchConfig.cmake").read_text("utf-8")
     if (standard := set(re.findall(r"(?:CXX_STANDARD |cxx_std_)(\d+)", config))) != {str(plan.release.row.tools.cxx)}:
         yield f"its C++ standard is {standard}, not {plan.release.row.tools.cxx}"
+    if plan.target.platform.name == "linux-aarch64" and bool(subject.facts.cuda) != plan.release.row.cuda.pypi_on_arm:
+        yield f"pypi_on_arm is wrong, as its toolkit is {subject.facts.cuda}"
     if subject.facts.cuda:
         yield from _of_cuda(plan, subject, wheel)
 

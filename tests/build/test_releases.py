@@ -68,7 +68,12 @@ def test_a_cross_build_has_the_target_s_linker_script_and_module(project, releas
 
 
 def test_an_old_gpu_builds_the_newest_release(project):
-    build(project, "2.16", "linux-cuda", "--arch=6.1")
+    tree = miniature.give_shape(project.path.with_name("tree"), "2.16")
+    # As upstream's row-wise FP8 product does, a file asks for code that this GPU cannot run. The audit would see it.
+    own = "-gencode arch=compute_89,code=sm_89 -gencode arch=compute_90a,code=sm_90a"
+    with (tree / "CMakeLists.txt").open("a") as lists:
+        lists.write(f'set_property(SOURCE aten/src/ATen/native/cuda/Fill.cu PROPERTY COMPILE_FLAGS "{own}")\n')
+    project.torchkiln("build", "linux-cuda", f"--source={tree}", "--arch=6.1")
     record = project.record("linux-cuda")
     assert (record.version, record.effective["USE_FLASH_ATTENTION"]) == ("2.16.0+cu126", "OFF")
 

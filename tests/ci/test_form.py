@@ -5,6 +5,7 @@ import re
 
 import pytest
 from support import miniature
+from support.small_wheels import write
 
 from ci import form, steps
 from torchkiln.core import resources
@@ -109,3 +110,15 @@ def test_the_jobs_fit_a_hosted_runner_unless_they_are_stated(command, monkeypatc
     assert [*jobs(arch="8.6"), *jobs(arch="6.1"), *jobs("linux-cpu")] == ["--jobs=2", "--jobs=3", "--jobs=4"]
     (tmp_path / "torchkiln.toml").write_text("[ci.linux-cuda]\njobs = 7\n")
     assert jobs() == ["--jobs=7"]
+
+
+def test_a_build_for_one_gpu_starts_from_the_official_wheel_unless_the_fork_changes_that(command, tmp_path):
+    assert "--base=official" in command(arch="P40")
+    assert "--base=official" not in command()
+    assert "--base=official" not in command("win-cuda", arch="P40")
+    (tmp_path / "torchkiln.toml").write_text("[targets.linux-cuda]\nflags.USE_MKLDNN = false\n")
+    assert "--base=official" not in command(arch="P40")
+    (tmp_path / "torchkiln.toml").unlink()
+    patch = "Add a file\n\n--- /dev/null\n+++ b/c10/own.h\n@@ -0,0 +1 @@\n+#pragma once\n"
+    write(tmp_path, {"patches/2.14/series": "own.patch\n", "patches/2.14/own.patch": patch})
+    assert "--base=official" not in command(arch="P40")

@@ -3,7 +3,7 @@ import shutil
 import sys
 
 import pytest
-from support import miniature, small_wheels
+from support import miniature, small_wheels, stand_ins
 
 from torchkiln import __version__
 from torchkiln.core import process
@@ -111,25 +111,18 @@ def test_the_lock_decides_what_a_branch_means_and_keeps_other_targets(project):
     assert list(json.loads(path.read_text())["targets"]) == ["linux-cpu", "other"]
 
 
-@pytest.fixture
-def audio(tmp_path):
-    """The variable that gives ``--with torchaudio`` a small stand-in."""
-    setup = "from setuptools import *\nsetup(name='torchaudio', ext_modules=[Extension('torchaudio._C', ['c.c'])])"
-    contents = {"setup.py": setup, "c.c": 'char used[] = "GOMP_";', "src/torchaudio/__init__.py": ""}
-    small_wheels.write(tmp_path / "audio", contents | {"version.txt": "2.7.0"})
-    for command in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message=All"], ["tag", "v2.7.0"]):
-        miniature.git(tmp_path / "audio", *command)
-    return {"TORCHKILN_TORCHAUDIO_REMOTE": str(tmp_path / "audio")}
-
-
-def test_an_extension_that_the_lock_lacks_is_refused_before_configuring(here, kiln, site, audio, monkeypatch):
-    monkeypatch.setenv(*audio.popitem())
+def test_an_extension_that_the_lock_lacks_is_refused_before_configuring(here, kiln, site, tmp_path, monkeypatch):
+    monkeypatch.setenv(*stand_ins.torchaudio(tmp_path).popitem())
     assert "or none, for torchaudio" in kiln(*LOCKED, "--with", "torchaudio", status=2).err
     assert not site.requests
 
 
 @pytest.mark.slow
-def test_a_fetched_cache_serves_every_stage_at_another_path_with_no_route(project, audio, tmp_path):
+def test_a_fetched_cache_serves_every_stage_at_another_path_with_no_route(project, tmp_path):
+    audio = stand_ins.torchaudio(tmp_path)
+    small_wheels.write(
+        project.path / miniature.SERIES.parent, {"series": "a.patch\n", "a.patch": stand_ins.TENSOR_PATCH}
+    )
     if process.run([*NO_ROUTE[:3], "true"], check=False).returncode:
         pytest.skip("this machine allows no network namespace")
     first, second = (audio | {"TORCHKILN_CACHE": str(tmp_path / name), "UV_NO_CACHE": "1"} for name in ("a", "b"))

@@ -137,6 +137,7 @@ def test_each_build_that_is_offered_plans(torch, venv, steps, kiln, version):
         if "--toolchain system" not in command:  # That one is planned on the board, with its own compiler.
             plan = json.loads(kiln(*shlex.split(command)[1:], "--dry-run", "--format=json").out)
             assert capability in " ".join(plan["arch"])
+            assert plan["base"] or gpus.gpu_for(gpus.parse_archs(capability)[0]).jetson
 
 
 def rocm_files(folder, torch_has, rocblas_has=None):

@@ -4,6 +4,7 @@ import json
 import shutil
 import tarfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -65,6 +66,20 @@ def test_conda_forges_torchvision_is_solved_with_our_torch(kiln, last_build, tmp
     plan = json.loads(samples.micromamba(tmp_path, "pytorch", "torchvision", "--dry-run", "--json"))
     ours = {one["name"]: one["url"].startswith("file:") for one in plan["actions"]["LINK"]}
     assert (ours["libtorch"], ours["pytorch"], ours["torchvision"]) == (True, True, False)
+
+
+def test_a_package_for_a_processor_level_is_solved_only_on_such_a_processor(kiln, last_build, tmp_path, monkeypatch):
+    kiln("package", samples.as_version(last_build, tmp_path, "2.7.0+cpu.x86.64.v3"), "--as=conda")
+
+    def solves_on(processor):
+        monkeypatch.setenv("CONDA_OVERRIDE_ARCHSPEC", processor)
+        virtual = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
+        channels = [(tmp_path / "dist/conda").as_uri(), "conda-forge"]
+        with suppress(SolverError):
+            return asyncio.run(rattler.solve(channels, ["pytorch"], virtual_packages=virtual))
+
+    assert solves_on("haswell")
+    assert not solves_on("nehalem")
 
 
 def test_pythons_share_a_libtorch_only_if_their_libraries_are_the_same(kiln, last_build, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from package import samples
-from support import miniature
+from support import miniature, stand_ins
 from support.small_wheels import write
 
 pytestmark = [pytest.mark.linux, pytest.mark.slow]
@@ -28,37 +28,9 @@ files = ["test_operators.py"]
 select = ["*"]
 """
 PATCHES = {
-    "acme-defaults.patch": """Ours
-
---- a/torch/__init__.py
-+++ b/torch/__init__.py
-@@ -20,2 +20,4 @@
- __version__ = version.__version__
- call = _C._call
-+VENDOR = "acme"
-+tensor = lambda values: __import__("array").array("d", values)
-""",
+    "acme-defaults.patch": stand_ins.TENSOR_PATCH,
     "fmt-12.patch": "Theirs\n\n--- /dev/null\n+++ b/NEWS\n@@ -0,0 +1 @@\n+12\n",
 }
-SETUP = """
-import torch
-from setuptools import Extension, setup
-home = torch.__path__[0]
-linked = dict(library_dirs=[home + "/lib"], libraries=["torch_cpu"])
-module = Extension("{name}._C", ["module.cpp"], [home + "/include"], **linked)
-setup(name="{name}", version="{version}", packages=["{name}"], ext_modules=[module])
-"""
-# A build tries torchaudio with this filter, on what the first patch gives for a tensor.
-FUNCTIONAL = """
-import torch
-def lfilter(signal, a, b):
-    out = [0.0]
-    for now, before in zip(signal, [0.0, *signal]):
-        out.append((b[0] * now + b[1] * before - a[1] * out[-1]) / a[0])
-    return torch.tensor(out[1:])
-"""
-# What torchkiln looks for in torchaudio, to see that its default options were obeyed.
-SHOWN = 'char shown[] = "GOMP_";'
 
 
 def blocks(language):
@@ -69,28 +41,11 @@ def blocks(language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", page)
 
 
-def stand_in(folder):
-    """A repository for torchaudio, and the variable that names it."""
-    name, version = "torchaudio", miniature.RELEASE
-    contents = {
-        "src/torchaudio/__init__.py": "",
-        "setup.py": SETUP.format(name=name, version=version),
-        "module.cpp": samples.MODULE + SHOWN,
-        f"{name}/__init__.py": "from . import functional\nfrom ._C import answer\n",
-        f"{name}/functional.py": FUNCTIONAL,
-        "version.txt": version,
-    }
-    write(folder / name, contents)
-    for command in ("init --quiet", "add .", "commit --quiet --message=All", f"tag v{version}"):
-        miniature.git(folder / name, *command.split())
-    return {f"TORCHKILN_{name.upper()}_REMOTE": str(folder / name)}
-
-
 def test_the_page_ends_with_an_environment_that_has_the_packagers_torch(project, tmp_path):
     (config,) = blocks("toml")
     write(project.path, {"torchkiln.toml": config + MORE_CONFIG, miniature.SERIES: blocks("text")[1]})
     write(project.path / miniature.SERIES.parent, PATCHES)
-    env = stand_in(tmp_path)
+    env = stand_ins.torchaudio(tmp_path)
     programs = [Path(sys.executable).parent, samples.micromamba_program().parent, os.environ["PATH"]]
     env |= {"PATH": os.pathsep.join(map(str, programs)), "MAMBA_ROOT_PREFIX": str(tmp_path / "mamba")}
     build, publish, use = blocks("sh")

@@ -39,7 +39,7 @@ def of_record(record: BuildRecord, platform: Platform | None) -> Policy:
     settled = {name: record.effective.get(name, "OFF") for name in record.requested}
     flags = {name: value if switch(value) else settled[name] for name, value in record.requested.items()}
     return Policy(
-        features=_features(flags, record.backend),
+        features=_features(flags, record.backend) | (record.base.features if record.base else {}),
         cupti=record.cupti,
         arch=gpus.parse_archs(record.arch),
         platform=platform,

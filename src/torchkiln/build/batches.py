@@ -1,7 +1,7 @@
 """Which unity groups a build uses, from its first configure to the end of its compile."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -89,7 +89,7 @@ class Batches:
             self.drop_refused()
         return found
 
-    def _generate(self, ninja: Ninja, targets: Iterable[str]) -> bool:
+    def generate(self, ninja: Ninja, targets: Iterable[str]) -> bool:
         """Make the files that the targets' sources may include. If that fails, the compile will deal with it."""
         workspace, log = self.workspace, self.workspace.logs / "generate.log"
         goals = [f"cmake_object_order_depends_target_{target}" for target in sorted(targets)]
@@ -111,15 +111,18 @@ class Batches:
             held = proofs.holding(proofs.place(candidates, links, compiler), links, compiler, self.jobs)
         return [one.proof for one in held if len(one.sources) > 1]
 
-    def choose(self, ninja: Ninja) -> bool:
-        """Use the stored proofs that hold. They rest on generated headers too, so those are made first."""
-        candidates = self._allowed(self.stored.proofs)
+    def choose(self, ninja: Ninja, needless: Collection[str]) -> bool:
+        """Use the stored proofs that hold. They rest on generated headers too, so those are made first.
+
+        `needless` are the targets that are not compiled.
+        """
+        candidates = [proof for proof in self._allowed(self.stored.proofs) if proof.target not in needless]
         links = survey.links(self.workspace.root) if candidates or self.run.stop_after else {}
         placed = proofs.place(candidates, links, Compiler(self.workspace.root, ninja.env))
         targets = {one.proof.target for one in placed if len(one.sources) > 1}
         if self.run.stop_after:
             targets = {target for target, link in links.items() if sum(bool(source.name) for source in link) > 1}
-        if targets and not self._generate(ninja, targets):
+        if targets and not self.generate(ninja, targets):
             return False
         if self.proved and self._use(self._holding(ninja, links, candidates)):
             return True
@@ -132,7 +135,9 @@ class Batches:
         """A file may have been saved between the check of a proof and the compile of its unit."""
         if not self.in_use:
             return False
-        held = self._holding(ninja, survey.links(self.workspace.root), self._allowed(self.stored.proofs))
+        targets = {proof.target for proof in self.in_use}
+        candidates = [proof for proof in self._allowed(self.stored.proofs) if proof.target in targets]
+        held = self._holding(ninja, survey.links(self.workspace.root), candidates)
         return self._use([proof for proof in self.in_use if proof in held])
 
     def counts(self) -> dict[str, int]:

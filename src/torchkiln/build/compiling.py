@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 
@@ -15,6 +16,7 @@ from torchkiln.build.workspace import Workspace
 from torchkiln.core import console, files, progress, resources, secrets, shards
 from torchkiln.core.units import format_duration
 from torchkiln.errors import BudgetSpent
+from torchkiln.inspect.ninja import target_of
 from torchkiln.model.sections import CacheSettings
 from torchkiln.plan import Plan, Run
 from torchkiln.toolchain import failures, ninjalog
@@ -113,25 +115,108 @@ def with_launchers(cache: CacheSettings, workspace: Workspace, env: Mapping[str,
     return {**env, **extra}
 
 
-def compile_objects(
-    plan: Plan,
-    run: Run,
-    cache: CacheSettings,
-    workspace: Workspace,
-    ninja: Ninja,
-    settings: Mapping[str, str],
-    deadline: float | None,
-) -> Counter[str]:
-    """Returns the number of `objects` compiled and the cache's statistics, or raises BatchesChanged."""
-    try:
-        counts = _compile(plan, run, cache, workspace, ninja, settings, deadline)
-    except BatchesChanged as changed:
-        changed.counts += _leave_farm(workspace)
-        raise
-    except BaseException:
-        farm.leave(workspace)
-        raise
-    return counts + _leave_farm(workspace)
+@dataclass(frozen=True)
+class Compile:
+    """One run's compile of a configured tree."""
+
+    plan: Plan
+    run: Run
+    cache: CacheSettings
+    workspace: Workspace
+    deadline: float | None
+    needless: Collection[str]
+    """The CMake targets whose objects a base makes needless."""
+
+    def all(self, ninja: Ninja, settings: Mapping[str, str]) -> Counter[str]:
+        """Return the number of `objects` compiled and the cache's statistics, or raise BatchesChanged."""
+        try:
+            counts = self._compile(ninja, settings)
+        except BatchesChanged as changed:
+            changed.counts += _leave_farm(self.workspace)
+            raise
+        except BaseException:
+            farm.leave(self.workspace)
+            raise
+        return counts + _leave_farm(self.workspace)
+
+    def _is_real(self, name: str) -> bool:
+        return target_of(name) not in self.needless
+
+    def _compile(self, ninja: Ninja, settings: Mapping[str, str]) -> Counter[str]:
+        workspace, jobs = self.workspace, job_count(self.plan, self.run, self.cache)
+        weights = {name: weight for name, weight in objects(ninja).items() if self._is_real(name)}
+        ninja = replace(ninja, env=with_launchers(self.cache, workspace, ninja.env))
+        repeat.generate(workspace, ninja, weights, jobs, self.deadline)
+        pending = self._schedule(ninja, weights)
+        built = weights.keys() & ninjalog.durations(ninja.build).keys()
+        if warning := rebuild_warning(built, built - pending, workspace.state.compiled_with, settings):
+            console.warn(warning)
+        workspace.state.compiled_with = dict(settings)
+        workspace.save()
+
+        log = _new_log(workspace)
+        console.step(f"Compiling {len(pending)} of {len(weights)} objects, {jobs} at a time; the log is {log}")
+        compiled = self._run_ninja(ninja, jobs, log, Progress({name: weights.get(name, 1) for name in pending}))
+        counts = _counts(workspace, compiled)
+        if counts["remote_errors"]:
+            console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
+        for fault in compiler_cache.faults(self.cache):
+            console.warn(f"the remote cache could not always be used: {fault}")
+        console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
+        if (steps := prefixes.nvcc_statistics(workspace))["hits"]:
+            console.info(f"nvcc's steps for those: {steps['hits']} from the cache, {steps['misses']} run")
+        return counts
+
+    def _schedule(self, ninja: Ninja, weights: Mapping[str, float]) -> set[str]:
+        """Write the order of this run's objects, and return those that are out of date."""
+        mine = list(weights)
+        if shard := self.run.shard:
+            mine = shards.split(weights, shard.total)[shard.number - 1]
+            listing = self.workspace.logs / f"shard-{shard.number}-of-{shard.total}.txt"
+            files.write_if_changed(listing, "\n".join([*mine, ""]))
+        ordering.write_schedule(ninja.build, {name: weights[name] for name in mine}, everything=not shard)
+        return set(filter(self._is_real, ninja.pending(ordering.MANIFEST, ordering.GOAL)))
+
+    def _run_ninja(self, ninja: Ninja, jobs: int, log: Path, done: Progress) -> set[str]:
+        """Return the objects that were compiled."""
+        workspace, compiled = self.workspace, set[str]()
+        failures_allowed = 0 if self.run.keep_going else 1
+        while True:
+            start = log.stat().st_size if log.is_file() else 0
+            arguments = ["-f", ordering.MANIFEST, f"-j{jobs}", f"-k{failures_allowed}", ordering.GOAL]
+            with workspace.timed("compile"), done.shown():
+                outcome = ninja.run(arguments, log, self.deadline, done.tick, workspace.note_memory)
+            compiled.update(filter(self._is_real, outcome.compiled))
+            if not outcome.status:
+                return compiled
+            if again := _second_chance(outcome, self.run, jobs, ninja):
+                jobs, ninja = again
+                continue
+            said = log.read_bytes()[start:].decode("utf-8", "replace").replace("\r\n", "\n")
+            if _part_refused_units(said, workspace, ninja):
+                raise BatchesChanged(_counts(workspace, compiled))
+            no_network.check(log)
+            raise failures.explain("the compile", outcome.failure, log)
+
+
+def _new_log(workspace: Workspace) -> Path:
+    """One run's errors must not be taken for the next one's."""
+    log = workspace.logs / "compile.log"
+    if log.is_file():
+        with log.with_name("compile-earlier.log").open("ab") as earlier:
+            earlier.write(log.read_bytes())
+        log.unlink()
+    return log
+
+
+def _part_refused_units(said: str, workspace: Workspace, ninja: Ninja) -> bool:
+    """A unit that is too large for the memory, even with one job, is parted like any other that fails."""
+    if failures.machine_failed(said) and not failures.out_of_memory(said):
+        return False
+    refused = refusals.learn(said, workspace.source, workspace.build, ninja.env)
+    if refused:
+        refusals.announce(refused, workspace.logs / "refused-by-compiler.log")
+    return bool(refused)
 
 
 def _leave_farm(workspace: Workspace) -> Counter[str]:
@@ -140,69 +225,6 @@ def _leave_farm(workspace: Workspace) -> Counter[str]:
         console.info(f"The farm: {counts['remote']} compiles ran remotely, {counts['fell_back']} fell back to here")
     if counts["fell_back"]:
         console.info(f"{workspace.logs / 'farm.log'} has sccache's reasons")
-    return counts
-
-
-def _compile(
-    plan: Plan,
-    run: Run,
-    cache: CacheSettings,
-    workspace: Workspace,
-    ninja: Ninja,
-    settings: Mapping[str, str],
-    deadline: float | None,
-) -> Counter[str]:
-    weights, jobs = objects(ninja), job_count(plan, run, cache)
-    ninja = replace(ninja, env=with_launchers(cache, workspace, ninja.env))
-    repeat.generate(workspace, ninja, weights, jobs, deadline)
-    mine = list(weights)
-    if shard := run.shard:
-        mine = shards.split(weights, shard.total)[shard.number - 1]
-        files.write_if_changed(workspace.logs / f"shard-{shard.number}-of-{shard.total}.txt", "\n".join([*mine, ""]))
-    ordering.write_schedule(ninja.build, {name: weights[name] for name in mine}, everything=not shard)
-    pending = ninja.pending(ordering.MANIFEST, ordering.GOAL)
-    built = weights.keys() & ninjalog.durations(ninja.build).keys()
-    if warning := rebuild_warning(built, built - pending, workspace.state.compiled_with, settings):
-        console.warn(warning)
-    workspace.state.compiled_with = dict(settings)
-    workspace.save()
-
-    log = workspace.logs / "compile.log"
-    console.step(f"Compiling {len(pending)} of {len(weights)} objects, {jobs} at a time; the log is {log}")
-    done = Progress({name: weights.get(name, 1) for name in pending})
-    compiled: set[str] = set()
-    if log.is_file():  # One run's errors must not be taken for the next one's.
-        with log.with_name("compile-earlier.log").open("ab") as earlier:
-            earlier.write(log.read_bytes())
-        log.unlink()
-    while True:
-        start = log.stat().st_size if log.is_file() else 0
-        arguments = ["-f", ordering.MANIFEST, f"-j{jobs}", f"-k{0 if run.keep_going else 1}", ordering.GOAL]
-        with workspace.timed("compile"), done.shown():
-            outcome = ninja.run(arguments, log, deadline, done.tick, workspace.note_memory)
-        compiled.update(outcome.compiled)
-        if not outcome.status:
-            break
-        if again := _second_chance(outcome, run, jobs, ninja):
-            jobs, ninja = again
-            continue
-        said = log.read_bytes()[start:].decode("utf-8", "replace").replace("\r\n", "\n")
-        # A unit that is too large for the memory, even with one job, is parted like any other that fails.
-        if not (failures.machine_failed(said) and not failures.out_of_memory(said)) and (
-            refused := refusals.learn(said, workspace.source, workspace.build, ninja.env)
-        ):
-            refusals.announce(refused, workspace.logs / "refused-by-compiler.log")
-            raise BatchesChanged(_counts(workspace, compiled))
-        no_network.check(log)
-        raise failures.explain("the compile", outcome.failure, log)
-    counts = _counts(workspace, compiled)
-    if counts["remote_errors"]:
-        console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
-    for fault in compiler_cache.faults(cache):
-        console.warn(f"the remote cache could not always be used: {fault}")
-    console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
-    if (steps := prefixes.nvcc_statistics(workspace))["hits"]:
-        console.info(f"nvcc's steps for those: {steps['hits']} from the cache, {steps['misses']} run")
     return counts
 
 

@@ -116,9 +116,8 @@ def read_by_compiles(build: Path) -> set[str]:
 
 def words_of_steps(build: Path) -> str:
     """The flags of the compiles and the links, and the commands of the generators."""
-    return "\n".join(
-        {step.variable(name) for step in ninja.steps(build) for name in ("FLAGS", "LINK_FLAGS", "COMMAND")}
-    )
+    names = ("FLAGS", "LINK_FLAGS", "COMMAND")
+    return "\n".join({step.variable(name) for step in ninja.steps(build) for name in names})
 
 
 def outside_inputs(build: Path, root: Path) -> set[str]:

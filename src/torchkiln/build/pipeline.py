@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from torchkiln.build import (
     ordering,
     provenance,
 )
+from torchkiln.build.base.keeping import Keeping
 from torchkiln.build.ninja import Ninja
 from torchkiln.build.workspace import Finished, Workspace
 from torchkiln.cache import venvs
@@ -29,7 +31,7 @@ from torchkiln.core import ambient, console, files
 from torchkiln.errors import KilnError
 from torchkiln.model import architectures, cpus, gpus, record
 from torchkiln.model.sections import CacheSettings
-from torchkiln.plan import Plan, Run, official
+from torchkiln.plan import Plan, Run, official, on_base
 from torchkiln.toolchain import environment, generators, install
 from torchkiln.wheel import zips
 from torchkiln.wheel.repair import repair_with_edits
@@ -59,6 +61,7 @@ class Build:
         self.plan, self.run, self.cache, self.workspace, self.tree = plan, run, cache, workspace, tree
         self.deadline, self.before_compiling = deadline, before_compiling
         self.counts: Counter[str] = Counter()
+        self.said_left_out: dict[str, str] = {}
         architectures.check_tree(gpus.parse_archs(plan.target.arch), tree.path, plan.target.release)
         _check_processor(plan, run)
         with workspace.timed("toolchain"):
@@ -83,40 +86,69 @@ class Build:
         return self._record(finished) if finished else None
 
     def _for_python(self, version: str, python: Path) -> Finished | None:
+        base = self.plan.base
+        keeping = Keeping(self.plan, base, self.workspace, self.tree, version) if base else None
         while True:
             try:
-                return self._attempt(version, python)
+                return self._attempt(version, python, keeping)
             except _GraphChanged:
                 continue
             except compiling.BatchesChanged as changed:
                 self.counts += changed.counts
                 self.batches.drop_refused()
 
-    def _attempt(self, version: str, python: Path) -> Finished | None:
-        run, workspace, state = self.run, self.workspace, self.workspace.state
+    def _attempt(self, version: str, python: Path, keeping: Keeping | None) -> Finished | None:
+        workspace, settings = self.workspace, self._settings(version, python, keeping)
+        packages = [wheel.name for wheel in venvs.wheels_for(python, backends.requirements(workspace.source)) or ()]
+        inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.identity, packages)
+        if keeping:
+            inputs = files.digest(inputs, keeping.digest)
+        spec = self._repair_spec()
+        libraries = ledger.bundleable(spec.library_dirs)
+        wheel_inputs = files.digest(inputs, spec, files.own_digest(), libraries, self.batches.offered)
+        done = workspace.state.finished.get(version)
+        if self.run.makes_wheels and done and done.inputs == wheel_inputs and workspace.holds(done.wheel):
+            console.step(f"Nothing has changed since {done.wheel.file} was built")
+            _say_left_out(done.left_out)
+            return done
+
+        ninja, effective, left_out = self._configure(settings, inputs, python)
+        if keeping and keeping.settle(effective, partial(self.batches.generate, ninja)):
+            raise _GraphChanged
+        if not self._compile(ninja, settings, keeping.needless if keeping else set()):
+            return None
+        before = self.tree
+        made = self._make_wheel(version, ninja, settings, keeping)
+        if self.tree != before:
+            wheel_inputs = files.digest(wheel_inputs, self.tree.record)
+        if done and done.wheel.file != made.file:
+            (workspace.wheels / done.wheel.file).unlink(missing_ok=True)
+        kept = tuple(keeping.graft.libraries) if keeping and keeping.graft else ()
+        workspace.state.finished[version] = Finished(wheel_inputs, made, effective, left_out, kept)
+        workspace.save()
+        return workspace.state.finished[version]
+
+    def _settings(self, version: str, python: Path, keeping: Keeping | None) -> configure.Settings:
         settings = configure.settings_for(
             self.plan,
             self.toolchain,
-            workspace,
+            self.workspace,
             self.given,
             self.known.from_environment,
             self.tree.record.commit,
             self.batches.script,
             python,
         )
-        settings = replace(settings, defines=settings.defines | self._local_defines(version))
-        packages = [wheel.name for wheel in venvs.wheels_for(python, backends.requirements(workspace.source)) or ()]
-        inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.identity, packages)
-        spec = self._repair_spec()
-        libraries = ledger.bundleable(spec.library_dirs)
-        wheel_inputs = files.digest(inputs, spec, files.own_digest(), libraries, self.batches.offered)
-        whole = run.makes_wheels
-        done = state.finished.get(version)
-        if whole and done and done.inputs == wheel_inputs and workspace.holds(done.wheel):
-            console.step(f"Nothing has changed since {done.wheel.file} was built")
-            _say_left_out(done.left_out)
-            return done
+        defines = settings.defines | self._local_defines(version)
+        if keeping:
+            defines["TORCHKILN_BASE"] = keeping.script.as_posix()
+        return replace(settings, defines=defines)
 
+    def _configure(
+        self, settings: configure.Settings, inputs: str, python: Path
+    ) -> tuple[Ninja, dict[str, str], dict[str, str]]:
+        """Return the configured tree, the options as CMake left them, and why each absent feature is left out."""
+        workspace = self.workspace
         backends.ensure_venv(workspace, python)
         env = {
             **no_network.environment(self.toolchain.env),
@@ -126,49 +158,61 @@ class Build:
         variables, log = configure.configure(workspace, settings, inputs, env)
         effective = options.effective_values(self.given, variables)
         left_out = self.absent | options.enforce(options.differences(self.given, effective, log, self.known.conditions))
-        _say_left_out(left_out)
         link_check.check(self.toolchain, workspace.build, (workspace.root, backends.include_dir(python)[0]), self.given)
         batches.note_variables(workspace.root, {**self.toolchain.env, **settings.env})
+        if left_out != self.said_left_out:
+            _say_left_out(self._lacking(left_out))
+            self.said_left_out = left_out
         if self.batches.propose():
             raise _GraphChanged
         ninja = Ninja(self.toolchain.tool("ninja"), workspace.build, env)
         self._check_graph(ninja)
+        return ninja, effective, self._lacking(left_out)
+
+    def _lacking(self, left_out: dict[str, str]) -> dict[str, str]:
+        """What the tree cannot build, its base may have."""
+        has = on_base.kept_features(self.plan.base, self.plan.device) if self.plan.base else {}
+        return {name: reason for name, reason in left_out.items() if not has.get(name)}
+
+    def _compile(self, ninja: Ninja, settings: configure.Settings, needless: set[str]) -> bool:
+        """Return whether all is compiled that a wheel needs."""
+        run, workspace = self.run, self.workspace
         if run.stop_after == "configure":
             console.step(f"CMake obeyed every option; the configured tree is {workspace.build}")
-            return None
-        if self.batches.choose(ninja):
+            return False
+        if self.batches.choose(ninja, needless):
             raise _GraphChanged
         if run.stop_after:
             console.step(f"The generated sources and headers are in {workspace.root}")
-            return None
-        if whole:
+            return False
+        if run.makes_wheels:
             self.before_compiling()
-        self.counts += compiling.compile_objects(
-            self.plan, run, self.cache, workspace, ninja, settings.flat(), self.deadline
-        )
+        objects = compiling.Compile(self.plan, run, self.cache, workspace, self.deadline, needless)
+        self.counts += objects.all(ninja, settings.flat())
         if self.batches.drop_overtaken(ninja):
             raise _GraphChanged
-        if not whole:
+        if not run.makes_wheels:
             console.step(f"Shard {run.shard} is in the compiler cache")
-            return None
+        return run.makes_wheels
 
+    def _make_wheel(
+        self, version: str, ninja: Ninja, settings: configure.Settings, keeping: Keeping | None
+    ) -> record.WheelRecord:
+        workspace = self.workspace
         console.step("Making the wheel")
         with workspace.timed("wheel"):
-            jobs = compiling.job_count(self.plan, run, self.cache)
-            back_end = backends.of(workspace.source)
-            raw = back_end.build_wheel(workspace, settings.defines, env, workspace.logs / "wheel.log", jobs)
-            if (as_built := source.as_built(self.tree)) != self.tree:
-                self.tree = as_built
-                spec, wheel_inputs = self._repair_spec(), files.digest(wheel_inputs, as_built.record)
-            wheel, edits = repair_with_edits(raw, workspace.wheels, provenance.after_compiling(spec, ninja))
+            jobs, log = compiling.job_count(self.plan, self.run, self.cache), workspace.logs / "wheel.log"
+            raw = backends.of(workspace.source).build_wheel(workspace, settings.defines, ninja.env, log, jobs)
+            self.tree = source.as_built(self.tree)
+            spec = provenance.after_compiling(self._repair_spec(), ninja, keeping.copied if keeping else ())
+            if keeping:
+                spec = replace(spec, base=keeping.finish(self.tree))
+            wheel, edits = repair_with_edits(raw, workspace.wheels, spec)
             shutil.rmtree(raw.parent)
-            if done and done.wheel.file != wheel.name:
-                (workspace.wheels / done.wheel.file).unlink(missing_ok=True)
-            made = record.WheelRecord(
-                file=wheel.name, python=version, sha256=files.sha256(wheel), bytes=wheel.stat().st_size, edits=edits
-            )
-            state.finished[version] = Finished(wheel_inputs, made, effective, left_out)
-        return state.finished[version]
+        digest = files.sha256(wheel)
+        return record.WheelRecord(
+            file=wheel.name, python=version, sha256=digest, bytes=wheel.stat().st_size, edits=edits
+        )
 
     def _local_defines(self, version: str) -> dict[str, str]:
         """What follows from this tree and this build folder, not from the plan."""
@@ -208,6 +252,14 @@ class Build:
             provenance=provenance.of_source(self.plan, self.tree),
         )
 
+    def _base_record(self, finished: list[Finished]) -> record.BaseRecord | None:
+        if not (base := self.plan.base):
+            return None
+        assert base.sha256
+        kept = tuple(name for name in finished[0].kept if all(name in done.kept for done in finished))
+        features = on_base.kept_features(base, self.plan.device)
+        return record.BaseRecord(name=base.name, sha256=base.sha256, kept=kept, features=features)
+
     def _record(self, finished: list[Finished]) -> record.BuildRecord:
         target, state = self.plan.target, self.workspace.state
         counts = self.counts + self.batches.compiled
@@ -227,6 +279,7 @@ class Build:
             cpu=target.cpu,
             deployment_target=target.deployment_target,
             source=self.tree.record,
+            base=self._base_record(finished),
             toolchain=self.toolchain.versions,
             requested=self.plan.options,
             effective=finished[0].effective,

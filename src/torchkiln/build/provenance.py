@@ -33,6 +33,7 @@ def of_source(plan: Plan, tree: Tree) -> Provenance:
         notes=(
             ("commit", record.commit or ""),
             ("tree-sha256", record.sha256),
+            ("origin-sha256", "" if record.commit else tree.origin_sha256),
             ("modified", "true" if record.modified else ""),
         ),
         children=archives.pop("", ()),

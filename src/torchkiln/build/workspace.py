@@ -28,6 +28,8 @@ class Finished(msgspec.Struct, frozen=True):
     wheel: WheelRecord
     effective: dict[str, str]
     left_out: dict[str, str]
+    kept: tuple[str, ...] = ()
+    """The libraries that are the base's."""
 
 
 class Probed(msgspec.Struct, frozen=True):

@@ -10,7 +10,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from pathlib import Path
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from typing import NamedTuple
+from urllib.parse import parse_qs, quote, unquote, urljoin, urlsplit
 
 from torchkiln.cache import holds, rules
 from torchkiln.core import ambient, files, temporary
@@ -31,6 +32,12 @@ DEBIAN = "http://deb.debian.org/debian"
 # The archive as it was just after the release of Debian 13, whose files are the ones that are pinned.
 SNAPSHOT = "http://snapshot.debian.org/archive/debian/20250810T000000Z"
 INDEX = "https://pypi.org/simple"
+
+
+class Index(NamedTuple):
+    address: str
+    variable: str
+    """The one that selects a mirror of it."""
 
 
 class Gone(KilnError):
@@ -177,9 +184,12 @@ def from_debian(pool_path: str, sha256: str) -> Path:
     return kept(cached(pool_path.rpartition("/")[2], sha256), sha256, get)
 
 
-def from_index(project: str, file_name: str, sha256: str) -> Path:
+def from_index(project: str, file_name: str, sha256: str, index: Index | None = None) -> Path:
+    """Without `index`, it is the one that serves PyPI's packages."""
+
     def get(scratch: Path) -> None:
-        save(_find(project, file_name, scratch), scratch, sha256, INDEX_VARIABLE)
+        chosen = index or _index()
+        save(_find(project, file_name, scratch, chosen), scratch, sha256, chosen.variable)
 
     return kept(cached(file_name, sha256), sha256, get)
 
@@ -192,25 +202,33 @@ def from_conda(subdir: str, file_name: str, sha256: str) -> Path:
     return kept(cached(file_name, sha256), sha256, get)
 
 
-def _index() -> str:
-    return next(filter(None, map(server, (INDEX_VARIABLE, "UV_DEFAULT_INDEX", "PIP_INDEX_URL"))), INDEX)
+def _index() -> Index:
+    chosen = filter(None, map(server, (INDEX_VARIABLE, "UV_DEFAULT_INDEX", "PIP_INDEX_URL")))
+    return Index(next(chosen, INDEX), INDEX_VARIABLE)
 
 
-def save_page(project: str, path: Path) -> str:
+def save_page(project: str, path: Path, index: Index | None = None) -> str:
     """Write the project's page of the index to `path`, and return the address that answered."""
-    page = f"{_index()}/{project}/"
-    return get(f"{page}index.html" if page.startswith("file:") else page, path, INDEX_VARIABLE)
+    index = index or _index()
+    page = f"{index.address}/{project}/"
+    return get(f"{page}index.html" if page.startswith("file:") else page, path, index.variable)
 
 
-def listed(project: str, scratch: Path) -> dict[str, str]:
+def listed(project: str, scratch: Path, index: Index | None = None) -> dict[str, str]:
     """The address of each file on the project's page in the index, by its name. `scratch` gets the page."""
-    answered = save_page(project, scratch)
+    answered = save_page(project, scratch, index)
     links = re.findall(r"""href=["']([^"']+)""", scratch.read_text(encoding="utf-8", errors="replace"))
     addresses = (urljoin(answered, html.unescape(link)) for link in links)
     return {unquote(urlsplit(address).path).rpartition("/")[2]: address for address in addresses}
 
 
-def _find(project: str, file_name: str, scratch: Path) -> str:
-    if address := listed(project, scratch).get(file_name):
-        return with_login(address.partition("#")[0], [_index()])
-    raise Gone(f"{_index()}/{project}/ does not list {file_name}", INDEX_VARIABLE)
+def checksum_in(address: str) -> str | None:
+    """Return the SHA-256 that an index puts at the end of a file's address."""
+    stated = parse_qs(urlsplit(address).fragment).get("sha256", [""])[0].lower()
+    return stated if re.fullmatch(r"[0-9a-f]{64}", stated) else None
+
+
+def _find(project: str, file_name: str, scratch: Path, index: Index) -> str:
+    if address := listed(project, scratch, index).get(file_name):
+        return with_login(address.partition("#")[0], [index.address])
+    raise Gone(f"{index.address}/{project}/ does not list {file_name}", index.variable)

@@ -40,6 +40,7 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         help="where the tree comes from; default: submodule, or with --locked the lock's",
     )
     add("--ref", help="the tag, branch or commit to check the submodule out at")
+    add("--base", metavar="official|WHEEL", help="keep that wheel's CPU libraries, and compile only those for CUDA")
     add("--nightly", action="store_true", help="version the wheel X.Y.Z.devYYYYMMDD, by the day of its commit")
     add("--local-version", metavar="LABEL", help="what follows the + in the version; default: cpu, cu126 and so on")
     add(

@@ -7,6 +7,7 @@ import msgspec
 
 from torchkiln.audit.engine import Result
 from torchkiln.audit.findings import Card, Finding, Step, some
+from torchkiln.cache import official_wheels
 from torchkiln.commands import environments
 from torchkiln.commands.context import in_context
 from torchkiln.core import ambient, console
@@ -107,7 +108,7 @@ def _without_torch(folder: Path, problem: UsageError) -> FixResult:
         raise (problem if trees.holds_torch(folder) else UsageError(f"{folder} has no torch", remedy))
     label = versions["torch"].partition("+")[2]
     pip = installers.of_environment(trees.environment(folder), lacks_pip="pip" not in versions, used_uv=False)
-    command = pip.reinstall([f"torch=={versions['torch']}"], installers.upstream_index(label) if label else None)
+    command = pip.reinstall([f"torch=={versions['torch']}"], official_wheels.index(label) if label else None)
     planned = (Step("install", command, "Files of torch are missing."),)
     fault = Finding("layout", "error", None, "torch is recorded as installed, and its libraries are gone", "")
     return FixResult(environment=folder, gpus=(), faults=(fault,), steps=planned, left=planned)

@@ -51,7 +51,14 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
             if names[one] == name
         )
         source = replace(locking.source_of(plan, tree), extensions=locking.extensions_of(plan))
-    made = Lock(torchkiln=__version__, host=locking.host_of(ctx), source=source, conda=environments, python=python)
+    made = Lock(
+        torchkiln=__version__,
+        host=locking.host_of(ctx),
+        source=source,
+        base=locking.base_of(plan),
+        conda=environments,
+        python=python,
+    )
     with files.locked(files.cache_dir() / "locks" / f"lock-{files.digest(path)[:12]}", str(path)):
         lockfile.write(path, plan.target.name, made)
     return made

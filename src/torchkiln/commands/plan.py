@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from torchkiln.build import compiling
+from torchkiln.cache import download
 from torchkiln.commands.build import out_of
 from torchkiln.commands.context import in_context
 from torchkiln.core import secrets
@@ -45,8 +46,10 @@ def forecast(ctx: Context, plan: Plan, run: Run) -> Forecast:
     absent = [name for name, folder in install.places(plan.toolchain, plan.target).items() if not folder.is_dir()]
     if not plan.source.present:
         absent.insert(0, "the source")
+    if plan.base and not plan.base.path and not download.cached(plan.base.name, plan.base.sha256 or "").is_file():
+        absent.append("the base")
     jobs = compiling.job_count(plan, run, ctx.cache)
-    seconds = plan.device.cpu_seconds(plan.target, plan.profile) / jobs
+    seconds = plan.device.cpu_seconds(plan.target, plan.profile, plan.base.kept if plan.base else None) / jobs
     return Forecast(out=out_of(plan, run), jobs=jobs, seconds=seconds, downloads=absent)
 
 
@@ -56,7 +59,7 @@ def plans_for_this_machine(ctx: Context, overrides: Overrides = Overrides()) -> 
     here = [one for one in targets(ctx) if host and host.name in (one.platform.name, *one.platform.cross_from)]
     if not here:
         raise KilnError("no target is built on this kind of machine", "`torchkiln targets` lists their platforms.")
-    without_cuda = replace(overrides, cuda=None, cuda_home=None, arch=None, cupti=None)
+    without_cuda = replace(overrides, cuda=None, cuda_home=None, arch=None, cupti=None, base=None)
     return [plan(ctx, one.name, overrides if one.backend == "cuda" else without_cuda) for one in here]
 
 

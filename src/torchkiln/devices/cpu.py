@@ -1,18 +1,20 @@
 """A build with no GPU code."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
 from torchkiln.audit.subject import Subject
 from torchkiln.errors import UsageError
+from torchkiln.model.base import Base, Kept
 from torchkiln.model.extensions import Row
 from torchkiln.model.record import Difference
 from torchkiln.model.releases import Release
 from torchkiln.model.targets import Target
 from torchkiln.plan.choices import Profile
 from torchkiln.plan.device import Need
-from torchkiln.plan.draft import Draft
+from torchkiln.plan.draft import Conflict, Draft
 from torchkiln.toolchain.spec import ToolchainSpec
 
 GB = 10**9
@@ -23,6 +25,7 @@ class Cpu(Struct, frozen=True):
     disk_bytes = 8 * GB
     compile_shards = 2
     usual_options = {"USE_MPS": "OFF"}
+    own_words = re.compile(r"(?!)")
 
     def settle(self, target: Target, draft: Draft) -> Target:
         for setting, value in (("cuda", target.cuda), ("arch", target.arch), ("cupti", target.cupti != "off")):
@@ -32,6 +35,13 @@ class Cpu(Struct, frozen=True):
                     "Leave it out, or build a CUDA target such as linux-cuda.",
                 )
         return target
+
+    def on_base(self, target: Target, draft: Draft) -> tuple[Target, Base]:
+        message = f"a build on a base compiles only the libraries for CUDA, and {target.name} has none"
+        raise Conflict(message, "Install the base as it is, or leave --base out.", [{"base": None}])
+
+    def answers_of_bindings(self, target: Target) -> Mapping[str, str]:
+        return {}
 
     def options(self, target: Target, profile: Profile) -> Mapping[str, str]:
         return {"USE_CUDA": "OFF"}
@@ -53,7 +63,7 @@ class Cpu(Struct, frozen=True):
     def memory_per_job(self, profile: Profile, options: Mapping[str, str]) -> int:
         return 3 * GB
 
-    def cpu_seconds(self, target: Target, profile: Profile) -> int:
+    def cpu_seconds(self, target: Target, profile: Profile, kept: Kept | None = None) -> int:
         return CPU_SECONDS[profile]
 
     def archs_beside(self, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:

@@ -118,6 +118,12 @@ def source_of(plan: Plan, tree: source.Tree) -> lockfile.Source:
     )
 
 
+def base_of(plan: Plan) -> lockfile.BaseWheel | None:
+    if not (plan.base and plan.base.sha256):
+        return None
+    return lockfile.BaseWheel(name=plan.base.name, sha256=plan.base.sha256)
+
+
 def extensions_of(plan: Plan) -> dict[str, str]:
     return {one.name: one.digest() for one in planned.sources(plan)}
 
@@ -146,6 +152,8 @@ def check_tree(plan: Plan, tree: source.Tree) -> None:
     if (lock := rules.lock()) is None:
         return
     locked, found = lock.source, source_of(plan, tree)
+    if lock.base != base_of(plan):
+        raise rules.OutOfDate(f"its base is {lock.base.name}, by its checksum" if lock.base else "it has no base")
     if locked.release != found.release:
         raise rules.OutOfDate(f"it is for PyTorch {locked.release}, and the source is {found.release}")
     if changed := sorted({name for name, _ in locked.patches.items() ^ found.patches.items()}):

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from torchkiln import plan as planning
 from torchkiln import source
-from torchkiln.cache import conda, pypi, rules, venvs
+from torchkiln.cache import conda, official_wheels, pypi, rules, venvs
 from torchkiln.core import console, files, temporary
 from torchkiln.inputs import locking, machine, needs
 from torchkiln.model.context import Context
 from torchkiln.model.sections import Suite
-from torchkiln.plan import Plan, Run
+from torchkiln.plan import Plan, Run, base_facts
 from torchkiln.source import series
 
 Steps = list[Callable[[], object]]
@@ -105,7 +105,16 @@ def settle(ctx: Context, plan: Plan) -> Plan:
     settled = planning.make(plan.device, ctx.config.target(plan.target.name), ctx.config.host(), overrides, found)
     if settled.target != sought:
         source.complete(origin, settled.target)
-    return settled
+    return _with_base(ctx, settled)
+
+
+def _with_base(ctx: Context, plan: Plan) -> Plan:
+    """Fetch an official base, and return the plan for that wheel as it turned out to be."""
+    if plan.base is None or plan.base.path:
+        return plan
+    base = replace(base_facts.read(official_wheels.fetch(plan.base)), is_official=True, label=plan.base.label)
+    found = replace(plan.source, official_base=base)
+    return planning.make(plan.device, ctx.config.target(plan.target.name), ctx.config.host(), plan.overrides, found)
 
 
 @contextmanager

@@ -69,7 +69,12 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of the source of each extension of ``--with``."""
 
 
-class Lock(Struct, frozen=True, kw_only=True):
+class BaseWheel(Struct, frozen=True, kw_only=True):
+    name: Word
+    sha256: Sha256
+
+
+class Lock(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Everything that one target is built and tested from."""
 
     torchkiln: Word | None = None
@@ -77,6 +82,7 @@ class Lock(Struct, frozen=True, kw_only=True):
     host: str
     """The platform of the build machine."""
     source: Source
+    base: BaseWheel | None = None
     conda: tuple[CondaEnvironment, ...]
     python: tuple[PythonEnvironment, ...]
 

@@ -70,6 +70,17 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     effect: str
 
 
+class BaseRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """The wheel that a build took its CPU libraries from."""
+
+    name: str
+    sha256: str
+    kept: tuple[str, ...] = ()
+    """Its files that every wheel of the build has."""
+    features: dict[str, bool] = {}
+    """What those were built with, which holds over `BuildRecord.effective`."""
+
+
 class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     torchkiln: str
@@ -86,6 +97,7 @@ class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The oldest processor that it runs on, if that is not the platform's baseline."""
     deployment_target: str | None = None
     source: SourceRecord
+    base: BaseRecord | None = None
     toolchain: dict[str, str] = {}
     """Package or tool name to version."""
     requested: dict[str, str] = {}

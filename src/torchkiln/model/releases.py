@@ -41,6 +41,8 @@ class Cuda(Table, frozen=True, kw_only=True):
     official: tuple[str, ...]
     """The toolkits that upstream builds the release with."""
     pypi: str
+    pypi_on_arm: bool = True
+    """Whether the wheel on PyPI for Arm Linux is built with that toolkit too, and is not for the CPU alone."""
     libraries: dict[str, str]
     """What upstream's wheel on PyPI for x86-64 Linux requires. It is built with the toolkit `pypi`."""
     bindings: bool = True
@@ -227,6 +229,13 @@ def resolve(text: str) -> str:
     if word != series_of(word):
         return word
     return next((name for name in reversed(_rows()) if series_of(name) == word), f"{word}.0")
+
+
+@cache
+def pypi_wheels() -> dict[str, str]:
+    """The SHA-256 of each Linux wheel of a listed release on PyPI, by its name."""
+    lines = (line.split() for line in files.read_text(_FOLDER / "wheels.txt").splitlines() if not line.startswith("#"))
+    return {name: sha256 for sha256, name in lines}
 
 
 class OfficialFeature(Table, frozen=True, kw_only=True):

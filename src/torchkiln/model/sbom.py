@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from packageurl import PackageURL
 
-Role = Literal["wheel", "source", "third-party", "archive", "patch", "bundled", "static"]
+Role = Literal["wheel", "source", "base", "third-party", "archive", "patch", "bundled", "static"]
 
 
 class Component(msgspec.Struct, frozen=True, kw_only=True):

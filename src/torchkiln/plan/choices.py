@@ -31,6 +31,8 @@ class Overrides(Struct, frozen=True, kw_only=True):
     source: str | None = None
     """``submodule``, ``mirror``, ``auto``, or the path of a tree or a tarball. None is the lock's, or ``submodule``."""
     ref: str | None = None
+    base: str | None = None
+    """``official`` or the path of a wheel, whose CPU libraries are kept."""
     release: str | None = None
     """``2.9.1``, ``2.9`` for its newest, or ``latest``. ``2.17.0.dev20261230`` versions `ref` or `source` so."""
     nightly: bool = False

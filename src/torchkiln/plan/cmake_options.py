@@ -115,6 +115,8 @@ def _for_the_release(options: dict[str, str], target: Target, draft: Draft) -> d
     for name in sorted(absent):
         if options.get(name, "OFF") in ("OFF", IF_AVAILABLE) or name in target.defaulted:
             continue
+        if name == "LIBKINETO_NOCUPTI" and draft.overrides.base:  # Kineto is not compiled.
+            continue
         if name == "LIBKINETO_NOCUPTI":
             raise Conflict(
                 f"PyTorch {version} has no option {name}, so its Kineto always links CUPTI",

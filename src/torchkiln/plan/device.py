@@ -1,11 +1,13 @@
 """What planning and ``doctor`` ask of the device that a target computes on. `torchkiln.devices` has the answers."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Protocol
 
 import msgspec
 
 from torchkiln.audit.subject import Subject
+from torchkiln.model.base import Base, Kept
 from torchkiln.model.extensions import Row
 from torchkiln.model.record import Difference
 from torchkiln.model.releases import Release
@@ -35,8 +37,18 @@ class Device(Protocol):
     def usual_options(self) -> Mapping[str, str]:
         """CMake options that a target's flags may change."""
 
+    @property
+    def own_words(self) -> re.Pattern[str]:
+        """It is found in the names of the options, macros and files that concern this device alone."""
+
     def settle(self, target: Target, draft: Draft) -> Target:
         """Return `target` with the device's own settings defaulted and checked."""
+
+    def on_base(self, target: Target, draft: Draft) -> tuple[Target, Base]:
+        """Return the base that ``--base`` means, and `target` with the device's settings that follow from it."""
+
+    def answers_of_bindings(self, target: Target) -> Mapping[str, str]:
+        """Return what functions of ``torch._C`` must say of this build, where they are a base's."""
 
     def options(self, target: Target, profile: Profile) -> Mapping[str, str]:
         """Return the CMake options that follow from those settings."""
@@ -58,7 +70,7 @@ class Device(Protocol):
     def memory_per_job(self, profile: Profile, options: Mapping[str, str]) -> int:
         """Return bytes. The mean of a few jobs is what has to fit, as an out-of-memory kill is retried."""
 
-    def cpu_seconds(self, target: Target, profile: Profile) -> int:
+    def cpu_seconds(self, target: Target, profile: Profile, kept: Kept | None = None) -> int:
         """Return what a cold build of PyTorch 2.6.0 roughly takes, as docs/status.md has it."""
 
     def archs_beside(self, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import releases
+from torchkiln.model.base import Base
 from torchkiln.model.releases import Release
 from torchkiln.model.versions import numbers
 from torchkiln.plan.choices import Overrides
@@ -47,6 +48,8 @@ class Draft(msgspec.Struct, frozen=True, kw_only=True):
     is_sure: bool
     """False while the release is a guess, because only the fetched source can tell. Its limits are not applied."""
     tree: TreeFacts
+    base: Base | None
+    """The wheel that ``--base`` names, or an official one that has been fetched."""
     cross: bool
     warnings: list[str]
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from torchkiln.audit.findings import Policy
 from torchkiln.model import releases
+from torchkiln.model.base import Base
 from torchkiln.model.releases import Release
 from torchkiln.model.targets import Target
 from torchkiln.plan.choices import Overrides, Profile
@@ -27,6 +28,8 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     """The unpatched tree, once it has been fetched."""
     sought: str | None = None
     """The release to fetch. A checkout that was moved to another one is still found under this."""
+    official_base: Base | None = None
+    """The wheel of ``--base official``, once it has been fetched."""
 
     @property
     def settled(self) -> bool:
@@ -52,6 +55,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...]
     requirements: tuple[str, ...] = ()
     """The wheel's Requires-Dist lines that are known before the build, `extra_requirements` among them."""
+    base: Base | None = None
     unavailable: tuple[str, ...] = ()
     """The options that are ``if-available``, and whose source or library this build is known to lack."""
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torchkiln.model import releases
 from torchkiln.model.record import Difference
-from torchkiln.plan import diagnostics
+from torchkiln.plan import diagnostics, on_base
 from torchkiln.plan.model import Plan
 
 
@@ -13,6 +13,9 @@ def differences(plan: Plan, settled: Mapping[str, str] | None = None) -> tuple[D
     target = plan.target
     options = {**plan.options, **dict.fromkeys(plan.unavailable, "OFF"), **(settled or {})}
     has = {name: value != "OFF" for name, value in options.items()} | _beyond_options(plan, options)
+    if plan.base:
+        has |= on_base.kept_features(plan.base, plan.device)
+        has["own_pins"] |= plan.base.is_official
     official = releases.official_features(target.release, target.platform.name, target.backend)
     lacking = (feature for feature in official if not has.get(feature.option, feature.unasked))
     hardware = list(plan.device.differences(target, plan.release))

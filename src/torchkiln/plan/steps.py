@@ -10,7 +10,18 @@ from torchkiln.core import ambient
 from torchkiln.errors import UsageError, unknown
 from torchkiln.model import extensions, releases
 from torchkiln.model.targets import CuptiMode, Platform, Target, default_blas
-from torchkiln.plan import checks, cmake_options, defaults, diagnostics, naming, prerelease, processor, which_release
+from torchkiln.plan import (
+    base_facts,
+    checks,
+    cmake_options,
+    defaults,
+    diagnostics,
+    naming,
+    on_base,
+    prerelease,
+    processor,
+    which_release,
+)
 from torchkiln.plan.choices import Overrides, Profile
 from torchkiln.plan.device import Device
 from torchkiln.plan.draft import Conflict, Draft, with_commands
@@ -54,6 +65,7 @@ def _plan(
         release=release,
         is_sure=is_sure,
         tree=which_release.facts(target, overrides, tree, warnings),
+        base=base_facts.named(overrides.base) or (tree.official_base if overrides.base else None),
         cross=host is not None and host.name in target.platform.cross_from,
         warnings=warnings,
     )
@@ -63,7 +75,7 @@ def _plan(
     extensions.check(overrides.extensions, cross=draft.cross)
     for one in map(extensions.asked, overrides.extensions):
         device.extension_archs(one.name, one.row, target, is_asked=False)
-    target = defaults.follow(target, draft)
+    target, base = on_base.settle(device, defaults.follow(target, draft), draft)
     options = cmake_options.requested(device, target, draft)
     packages = tuple(device.packages(target, draft))
     toolchain = spec.choose(
@@ -86,6 +98,7 @@ def _plan(
         extra_requirements=packages,
         warnings=(*toolchain.site.warnings, *warnings),
         requirements=(*libraries, *packages),
+        base=base,
         unavailable=cmake_options.unavailable(options, draft, toolchain),
     )
 

@@ -10,15 +10,9 @@ from torchkiln.core import ambient
 from torchkiln.inspect.interpreter import Environment
 from torchkiln.inspect.site_packages import text_of
 
-INDEX_VARIABLE = "TORCHKILN_TORCH_INDEX"
-_UPSTREAM = "https://download.pytorch.org/whl"
 _CONDAS = ("conda", "mamba", "micromamba")
 
 Command = tuple[str, ...]
-
-
-def upstream_index(label: str) -> str:
-    return f"{ambient.env().get(INDEX_VARIABLE, '').strip().rstrip('/') or _UPSTREAM}/{label}"
 
 
 @dataclass(frozen=True)

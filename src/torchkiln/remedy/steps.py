@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from torchkiln.audit.engine import Result
 from torchkiln.audit.findings import Finding, Mend, Step, some
 from torchkiln.audit.subject import Subject
+from torchkiln.cache import official_wheels
 from torchkiln.core import process
 from torchkiln.devices.vendor import Offer, release_of
 from torchkiln.model.extensions import table
-from torchkiln.remedy import extensions, installers, pins, torches
+from torchkiln.remedy import extensions, pins, torches
 from torchkiln.remedy.stack import Stack
 
 
@@ -232,7 +233,7 @@ class _Planner:
             if source:
                 by_index[None][name] = source
             elif version and not is_own_build:
-                by_index[installers.upstream_index(label) if label else None][name] = f"{name}=={version}"
+                by_index[official_wheels.index(label) if label else None][name] = f"{name}=={version}"
             else:
                 yield Step("other", (), f"{why.format(name)} Install it again from where it came.")
         for index, wanted in by_index.items():

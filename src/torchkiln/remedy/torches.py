@@ -6,13 +6,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchkiln.audit.findings import Step
+from torchkiln.cache import official_wheels
 from torchkiln.core import resources
 from torchkiln.core.units import format_duration
 from torchkiln.devices import backends, vendors
 from torchkiln.devices.vendor import Offer, release_of
 from torchkiln.model import targets
+from torchkiln.model.base import Kept
 from torchkiln.model.versions import numbers
-from torchkiln.remedy import installers
 from torchkiln.remedy.stack import Stack
 
 
@@ -41,7 +42,7 @@ def refusal(stack: Stack) -> Step:
 
 
 def index_of(offer: Offer) -> str | None:
-    return offer.index or (installers.upstream_index(offer.label) if offer.label else None)
+    return offer.index or (official_wheels.index(offer.label) if offer.label else None)
 
 
 def requirement(name: str, version: str, offer: Offer) -> str:
@@ -77,7 +78,8 @@ def quicker(offers: Sequence[Offer]) -> str:
 def build_seconds(offer: Offer) -> int:
     target = targets.read({}, Path())[0][offer.build[0]]
     archs = offer.build[offer.build.index("--arch") + 1].split(",")
-    return backends.of(target).cpu_seconds(replace(target, arch=tuple(archs)), "release")
+    kept: Kept | None = "CPU libraries" if "--base" in offer.build else None
+    return backends.of(target).cpu_seconds(replace(target, arch=tuple(archs)), "release", kept)
 
 
 def expected(cpu_seconds: float) -> str:

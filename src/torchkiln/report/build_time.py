@@ -6,8 +6,8 @@ from collections import Counter
 from torchkiln import unity
 from torchkiln.build.workspace import Workspace
 from torchkiln.core.units import format_duration
-from torchkiln.report.document import Block, Heading, Paragraph, Table, as_markdown
 from torchkiln.inspect.ninja import target_of
+from torchkiln.report.document import Block, Heading, Paragraph, Table, as_markdown
 from torchkiln.toolchain import ninjalog
 
 _SHOWN = 15

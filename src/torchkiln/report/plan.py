@@ -52,6 +52,7 @@ def as_json(plan: Plan, out: Path) -> dict[str, Any]:
         "schema": 1,
         **_summary(plan, out),
         "source": {key: getattr(plan.source, key) for key in ("kind", "release", "patches", "present")},
+        "base": {"name": plan.base.name, "sha256": plan.base.sha256} if plan.base else None,
         "toolchain": plan.toolchain.summary(),
         "requirements": plan.requirements,
         "differs_from_official": official.differences(plan),
@@ -88,6 +89,8 @@ def _overview(plan: Plan, forecast: Forecast) -> dict[str, str]:
     if plan.overrides.extensions:
         rows["with"] = ", ".join(plan.overrides.extensions)
     rows["from"] = f"PyTorch {source.release}, source {source.kind}, {len(source.patches)} patches"
+    if plan.base:
+        rows["keeps"] = f"the {plan.base.kept} of {plan.base.name}"
     rows["proved"] = _PROVED[plan.release.pins.proved].format(target.release)
     # Later releases are larger than the one that was measured, and most have no unity groups.
     least, most = _roughly(forecast.seconds), _roughly(2 * forecast.seconds)

@@ -43,6 +43,13 @@ class Entry(msgspec.Struct, frozen=True):
     def name(self) -> str:
         return self.path.name
 
+    @property
+    def is_shipped(self) -> bool:
+        """Whether it is one of the patches that come with torchkiln, and has not been changed."""
+        name = f"{self.path.parent.name}/{self.name}"
+        ours = _built_in_folder() / name
+        return name in _shipped() and ours.is_file() and diffs.read(ours).sha256 == diffs.read(self.path).sha256
+
     def read(self) -> diffs.Patch:
         return diffs.read(self.path, self.folder, self.strip)
 
@@ -97,14 +104,17 @@ def _built_in_folder() -> Path:
     return packaged if packaged.is_dir() else Path(__file__).parents[3] / "patches"
 
 
+def _shipped() -> list[str]:
+    return files.read_text(_SHIPPED).split()
+
+
 def refuse_if_stranded(target: Target, kind: str) -> None:
     """A working folder whose patches are all for other releases would be built without them."""
     wanted = own_folder(target.release) / FILE_NAME
-    shipped = set(files.read_text(_SHIPPED).split())
     others = sorted(wanted.parents[1].glob(f"[0-9]*.[0-9]*/{FILE_NAME}"))
     for other in (path.parent for path in others if not wanted.is_file()):
         entries = load(other.name).select(target, kind)
-        own = [entry.name for entry in entries if f"{other.name}/{entry.name}" not in shipped]
+        own = [entry.name for entry in entries if f"{other.name}/{entry.name}" not in _shipped()]
         if own:
             raise UsageError(
                 f"{other / FILE_NAME} has {', '.join(own)} for PyTorch {other.name}, "

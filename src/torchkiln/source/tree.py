@@ -29,6 +29,8 @@ SCHEMA = 1
 class Tree(msgspec.Struct, frozen=True, kw_only=True):
     path: Path
     record: SourceRecord
+    origin_sha256: str = ""
+    """Of the unpatched tree."""
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True):
@@ -78,7 +80,7 @@ def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
             f"Use a whole PyTorch tree, or check the patches in {series.own_folder(origin.release)}.",
         )
     with files.locked(dest / STATE.with_name("lock"), str(dest)):
-        digest, modified = _synchronise(origin, overlay, _unread(origin, target), dest)
+        digest, origin_digest, modified = _synchronise(origin, overlay, _unread(origin, target), dest)
     record = SourceRecord(
         kind=origin.kind,
         release=origin.release,
@@ -88,7 +90,7 @@ def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
         patches=applied,
         modified=modified,
     )
-    return Tree(path=dest, record=record)
+    return Tree(path=dest, record=record, origin_sha256=origin_digest)
 
 
 def as_built(tree: Tree) -> Tree:
@@ -110,8 +112,8 @@ def _unread(origin: Origin, target: Target) -> tuple[str, ...]:
     return tuple(f"{one.path}/" for one in submodules.declared(origin.path) if not is_wanted(one.path))
 
 
-def _synchronise(origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest: Path) -> tuple[str, bool]:
-    """Bring `dest` up to date. Return the digest of what it then holds, and whether that has the user's changes."""
+def _synchronise(origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest: Path) -> tuple[str, str, bool]:
+    """Bring `dest` up to date. Return the digests of it and of the origin, and whether it has the user's changes."""
     state = read_state(dest)
     source = _scan_origin(origin.path, unread, dest, state)
     changes = overlay.changes | placeholders.for_tree(overlay, _wanted(source, overlay.changes))
@@ -152,7 +154,7 @@ def _synchronise(origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest
             "`torchkiln patches refresh --file PATH` puts one into a patch"
         )
     held = wanted | {name: present[name] for name in edits} | added
-    return _digest(held), _is_dirty(origin, source, unread) or bool(edits or added)
+    return _digest(held), _digest(source), _is_dirty(origin, source, unread) or bool(edits or added)
 
 
 def _is_dirty(origin: Origin, source: Mapping[str, Seen], unread: tuple[str, ...]) -> bool:

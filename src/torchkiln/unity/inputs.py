@@ -15,7 +15,7 @@ from torchkiln.unity.preprocessed import DIGEST_LENGTH
 _SEARCH_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 
 
-def _include_folders(flags: Flags) -> Iterator[str]:
+def include_folders(flags: Flags) -> Iterator[str]:
     words = iter(flags)
     for word in words:
         for option in _SEARCH_OPTIONS:
@@ -63,7 +63,7 @@ class Inputs:
 
     def _rivals(self, flags: Flags, names: Collection[str]) -> set[str]:
         """The files that an ``#include`` of one of `names` could find, itself among them."""
-        searched = {os.fsdecode(self.name(os.fsencode(f"{folder}/x")))[:-2] for folder in _include_folders(flags)}
+        searched = {os.fsdecode(self.name(os.fsencode(f"{folder}/x")))[:-2] for folder in include_folders(flags)}
         beside = defaultdict(set)
         for name in names:
             folder, _, file = name.rpartition("/")

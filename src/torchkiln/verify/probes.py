@@ -44,6 +44,7 @@ PROBES = {
     "cuda-kernel": "devices.kernel",
     "cuda-libraries": "devices.libraries",
     "cudnn": "devices.cudnn",
+    "attention": "devices.attention",
     "nvrtc": "devices.nvrtc",
     "cuda-profile": "devices.profile",
     "mps": "devices.mps",

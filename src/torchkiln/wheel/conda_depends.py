@@ -14,11 +14,13 @@ from torchkiln.core import console
 from torchkiln.errors import KilnError, UsageError, unknown
 from torchkiln.inspect import suppliers
 from torchkiln.inspect.claims import Dependency
-from torchkiln.model import nvidia
+from torchkiln.model import cpus, nvidia
 from torchkiln.model.versions import dotted, numbers
 
 # Only torch.compile needs it. Were it required, a channel without that version would have solvers take the CPU build.
 OPTIONAL = "triton"
+LEVEL = "_x86_64-microarch-level"
+"""A solver finds it only for a processor that has the level which is its version."""
 _RENAMED = {"typing-extensions": "typing_extensions", "opt-einsum": "opt_einsum"}
 # This release of cuDNN dropped the GPUs before this one.
 _CUDNN_FOR_NEWER_GPUS, _CUDNN_OLDEST_GPU = (9, 11), (7, 5)
@@ -190,6 +192,9 @@ def _system_specs(subject: Subject) -> Iterator[str]:
         needed = numbers(floor.get("GLIBCXX", "3.4"))
         yield f"libstdcxx >={next((gcc for version, gcc in _GCC.items() if needed <= version), max(_GCC.values()))}"
         yield "libgcc"
+        level = cpus.in_version(claims.version)
+        if level and level.name.startswith("x86-64-v"):  # conda-forge has no such package for Arm.
+            yield f"{LEVEL} >={level.name[-1]}"
     elif claims.system == "darwin":
         yield f"__osx >={dotted(max(claims.macos or (), numbers(floor.get('macOS', '11'))))}"
     else:
@@ -199,6 +204,6 @@ def _system_specs(subject: Subject) -> Iterator[str]:
 def warn_if_unsolvable(specs: Sequence[str], subdir: str) -> None:
     """The package is right all the same: its users may have another channel for what conda-forge lacks."""
     try:
-        conda.solve([spec for spec in specs if not spec.startswith("__")], subdir)
+        conda.solve([spec for spec in specs if not spec.startswith(("__", LEVEL))], subdir)
     except KilnError as problem:
         console.warn(f"a trial solve of the package's dependencies failed: {problem.message}")

@@ -9,7 +9,7 @@ from torchkiln.core import ambient
 from torchkiln.core import secrets as known_secrets
 from torchkiln.errors import KilnError
 from torchkiln.model.targets import Target
-from torchkiln.wheel import cmake, contents, elf, linux, macos, windows, zips
+from torchkiln.wheel import base, cmake, contents, elf, linux, macos, windows, zips
 from torchkiln.wheel.archive import Wheel, unpacked
 from torchkiln.wheel.spec import RepairSpec
 
@@ -38,6 +38,8 @@ def repair_unpacked(wheel: Wheel, out_dir: Path, spec: RepairSpec) -> Path:
 
 def repair_in_place(wheel: Wheel, spec: RepairSpec) -> str:
     """Return the platform tag."""
+    if spec.base:
+        base.graft(wheel, spec.base, spec.target.platform.page_size)
     platform_tag = _REPAIRS[spec.target.platform.system](wheel, spec)
     cmake.relocate(wheel.torch)
     cmake.scrub(wheel.root, spec.build_paths)

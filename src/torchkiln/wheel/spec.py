@@ -12,6 +12,7 @@ from torchkiln.core import files
 from torchkiln.model.record import PatchRecord
 from torchkiln.model.sbom import Component
 from torchkiln.model.targets import Target
+from torchkiln.wheel.base import Graft
 from torchkiln.wheel.elf import OlderSymbol
 
 
@@ -51,6 +52,7 @@ class RepairSpec(msgspec.Struct, frozen=True, kw_only=True):
     """On Linux, what is bundled from under these folders gets a name of its own, which no other copy answers to."""
     variables: Mapping[str, str] = {}
     """For an extension: what its build was given with ``--set``."""
+    base: Graft | None = None
 
 
 class RepairTables(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -31,6 +31,7 @@ endfunction()
 
 describe(aten/src/ATen/Config.h.in include/ATen)
 describe(aten/src/ATen/Settings.h.in "")
+describe(caffe2/core/macros.h.in include/caffe2/core)
 describe(cmake/TorchConfig.cmake.in share/cmake/Torch)
 describe(torch/csrc/version.py.in .)
 if(USE_CUDA)

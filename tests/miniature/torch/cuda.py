@@ -7,3 +7,7 @@ def device_count():
 
 def is_available():
     return device_count() > 0
+
+
+def get_arch_list():
+    return _C._cuda_getArchFlags().split() if hasattr(_C, "_cuda_getArchFlags") else []

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 from packaging.utils import InvalidSdistFilename, parse_sdist_filename
 from packaging.version import Version
@@ -47,7 +46,7 @@ def _on_the_index(name: str, version: str) -> Tarball:
         remedy = f"The newest that it has are {newest}. {_OTHERWISE}" if archives else _OTHERWISE
         raise UsageError(f"the package index has no source archive of {name} {version}", remedy)
     file_name = archives[Version(version)]
-    checksums = parse_qs(urlsplit(addresses[file_name]).fragment).get("sha256", [])
-    if not checksums or not checksums[0].isalnum():
+    checksum = download.checksum_in(addresses[file_name])
+    if checksum is None:
         raise KilnError(f"the package index gives no checksum for {file_name}", "Download it, and give the file.")
-    return Tarball(file=file_name, sha256=checksums[0].lower())
+    return Tarball(file=file_name, sha256=checksum)

@@ -1,13 +1,15 @@
 """A build for CUDA."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
 from torchkiln.audit.subject import Subject
 from torchkiln.devices.cpu import CPU_SECONDS, GB
-from torchkiln.devices.cuda import extensions, hardware, requirements, settings
+from torchkiln.devices.cuda import base, extensions, hardware, requirements, settings
 from torchkiln.model import architectures, gpus
+from torchkiln.model.base import Base, Kept
 from torchkiln.model.extensions import Row
 from torchkiln.model.record import Difference
 from torchkiln.model.releases import Release
@@ -19,6 +21,7 @@ from torchkiln.plan.draft import Draft
 from torchkiln.toolchain.spec import ToolchainSpec
 
 _SECONDS_FOR_HOST_CODE = 4_000
+_SECONDS_FOR_BINDINGS = {"release": 2_500, "quick": 1_000}
 _SECONDS_PER_ARCHITECTURE = {"release": 10_000, "quick": 2_000}
 
 
@@ -26,9 +29,19 @@ class Cuda(Struct, frozen=True):
     disk_bytes = 25 * GB
     compile_shards = 8
     usual_options = {"USE_MPS": "OFF"}
+    own_words = re.compile(r"cuda|cudnn|cudss|cufile|cupti|cusparse|magma|nccl|nvcc|nvshmem|nvtx|_attention", re.I)
 
     def settle(self, target: Target, draft: Draft) -> Target:
         return settings.settle(target, draft)
+
+    def on_base(self, target: Target, draft: Draft) -> tuple[Target, Base]:
+        return base.settle(target, draft)
+
+    def answers_of_bindings(self, target: Target) -> Mapping[str, str]:
+        archs = gpus.parse_archs(target.arch)
+        numbers = {arch: str(arch.with_ptx(False)).replace(".", "") for arch in archs}
+        flags = [*(f"sm_{numbers[arch]}" for arch in archs), *(f"compute_{numbers[one]}" for one in archs if one.ptx)]
+        return {"_cuda_getArchFlags": " ".join(flags)}
 
     def options(self, target: Target, profile: Profile) -> Mapping[str, str]:
         options = {
@@ -74,8 +87,11 @@ class Cuda(Struct, frozen=True):
             return 6 * GB
         return 4 * GB
 
-    def cpu_seconds(self, target: Target, profile: Profile) -> int:
-        return CPU_SECONDS[profile] + _SECONDS_FOR_HOST_CODE + _SECONDS_PER_ARCHITECTURE[profile] * len(target.arch)
+    def cpu_seconds(self, target: Target, profile: Profile, kept: Kept | None = None) -> int:
+        own = _SECONDS_FOR_HOST_CODE + _SECONDS_PER_ARCHITECTURE[profile] * len(target.arch)
+        if kept is None:
+            return own + CPU_SECONDS[profile]
+        return own + (_SECONDS_FOR_BINDINGS[profile] if kept == "CPU libraries" else 0)
 
     def archs_beside(self, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
         return extensions.asked_for(spelled, torch, target)

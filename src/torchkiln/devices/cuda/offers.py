@@ -11,6 +11,7 @@ from torchkiln.devices.cuda.answers import NvidiaCard
 from torchkiln.devices.cuda.fatbin import CodeGroup
 from torchkiln.devices.vendor import Offer, release_of, releases_for
 from torchkiln.model import architectures, gpus, nvidia, releases
+from torchkiln.model.base import OFFICIAL
 from torchkiln.model.releases import Release
 from torchkiln.model.versions import dotted, numbers
 
@@ -132,6 +133,8 @@ def _builds(release: Release, platform: str, cards: Sequence[NvidiaCard]) -> Ite
         elif not is_packaged:
             words += ["--cuda-home", (_WINDOWS_HOME if platform.startswith("windows") else _LINUX_HOME).format(toolkit)]
             note = f"Install NVIDIA's CUDA {toolkit} first."
+        if platform.startswith("linux") and not jetpack and release.nearest == release.version:
+            words += ["--base", OFFICIAL]
         yield Offer(
             release=release.version,
             build=tuple(words),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from torchkiln.devices.cuda import base
 from torchkiln.errors import UsageError
 from torchkiln.model import architectures, gpus
 from torchkiln.model import releases as known_releases
@@ -53,6 +54,8 @@ def _with_defaults(target: Target, draft: Draft) -> Target:
     if "cuda" in target.defaulted:
         named = () if "arch" in target.defaulted else gpus.parse_archs(target.fixed_arch)
         toolkits = (*_usual_toolkits(draft.release.row.cuda), *(() if draft.is_sure else _packaged_toolkits()))
+        if (preferred := base.preferred_toolkit(target, draft)) in _packaged_toolkits():
+            toolkits = (str(preferred), *toolkits)
         cuda = next((toolkit for toolkit in toolkits if _builds(toolkit, named)), None)
     defaults = cuda_defaults(target.platform, target.release, cuda)
     if switch(str(target.flags.get("USE_KINETO"))) == "OFF":

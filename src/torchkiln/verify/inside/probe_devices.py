@@ -74,6 +74,51 @@ def cudnn(settings: Settings) -> str:
     return f"cuDNN {torch.backends.cudnn.version()}"
 
 
+def attention(settings: Settings) -> str:
+    """Each fused kernel is made the only choice, so none can hand its work to another."""
+    _need("cuda", settings)
+    if not hasattr(torch.nn, "attention") or not hasattr(torch.backends.cuda, "is_flash_attention_available"):
+        raise NotRun("this torch is too old to say which attention kernels it has")
+    backends, torch_has = torch.nn.attention.SDPBackend, torch.backends.cuda
+    torch.manual_seed(0)
+    inputs = [torch.randn(2, 4, 160, 64, device="cuda").half().requires_grad_() for _ in range(3)]
+    asked = torch_has.SDPAParams(*inputs, None, 0.0, True, False)
+    kernels = {
+        "flash": (backends.FLASH_ATTENTION, torch_has.can_use_flash_attention(asked), "USE_FLASH_ATTENTION"),
+        "memory-efficient": (
+            backends.EFFICIENT_ATTENTION,
+            torch_has.can_use_efficient_attention(asked),
+            "USE_MEM_EFF_ATTENTION",
+        ),
+    }
+    right, tried = _plain_attention(inputs), []
+    for name, (backend, is_usable, option) in kernels.items():
+        if not is_usable:
+            is_for_this_gpu = name != "flash" or torch.cuda.get_device_capability() >= (8, 0)
+            require(not (settings["features"].get(option) and is_for_this_gpu), f"{name} attention cannot be used")
+            continue
+        with torch.nn.attention.sdpa_kernel(backend):
+            output = torch.nn.functional.scaled_dot_product_attention(*inputs, is_causal=True)
+        found = (output, *torch.autograd.grad(output.square().sum(), inputs))
+        try:
+            torch.testing.assert_close([one.cpu().double() for one in found], list(right), atol=3e-2, rtol=2e-2)
+        except AssertionError as problem:
+            raise Wrong(f"{name} attention: {problem}") from problem
+        tried.append(name)
+    if not tried:
+        raise NotRun("the build has no fused attention for this GPU")
+    return f"{' and '.join(tried)} attention, with gradients"
+
+
+def _plain_attention(inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """Return the causal formula's output and gradients, from the CPU in double precision."""
+    query, key, value = (one.detach().cpu().double().requires_grad_() for one in inputs)
+    scores = query @ key.transpose(-1, -2) / query.shape[-1] ** 0.5
+    later = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
+    output = scores.masked_fill(later, float("-inf")).softmax(-1) @ value
+    return (output.detach(), *torch.autograd.grad(output.square().sum(), (query, key, value)))
+
+
 def nvrtc(settings: Settings) -> str:
     _need("cuda", settings)
     code = "template <typename T> T thrice_plus_one(T value) { return 3 * value + 1; }"

@@ -1,0 +1,27 @@
+# What the script of a build on a base calls. That was written for the last configuration, so a target may be gone.
+
+function(_kiln_set_if_there target name value)
+  if(TARGET ${target})
+    set_property(TARGET ${target} PROPERTY ${name} "${value}")
+  endif()
+endfunction()
+
+function(_kiln_let_symbols_wait target)
+  if(TARGET ${target})
+    set_property(TARGET ${target} APPEND PROPERTY LINK_OPTIONS "LINKER:--allow-shlib-undefined")
+  endif()
+endfunction()
+
+function(_kiln_search_first folder headers)
+  get_property(targets DIRECTORY "${folder}" PROPERTY BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_property(type TARGET ${target} PROPERTY TYPE)
+    if(NOT type MATCHES "INTERFACE_LIBRARY|UTILITY")
+      target_include_directories(${target} BEFORE PRIVATE "${headers}")
+    endif()
+  endforeach()
+  get_property(folders DIRECTORY "${folder}" PROPERTY SUBDIRECTORIES)
+  foreach(below IN LISTS folders)
+    _kiln_search_first("${below}" "${headers}")
+  endforeach()
+endfunction()

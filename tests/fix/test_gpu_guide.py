@@ -1,0 +1,46 @@
+"""docs/guides/gpu.md, followed to its end on the miniature by the owner of a P40."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from support import miniature, nvidia_smi, stand_ins
+from support.small_wheels import write
+
+pytestmark = [pytest.mark.linux, pytest.mark.slow]
+
+# The miniature has too little of torch for torchvision, for torchaudio's kernels and for most probes.
+# The P40 exists only in what nvidia-smi says, so the audit is asked whether the result would run on it.
+FITTED = {
+    "torchvision,torchaudio": f"torchaudio=={miniature.RELEASE}:USE_CUDA=0:BUILD_CUDA_CTC_DECODER=0",
+    "--require-device cuda": "--only import --only pip-check",
+}
+
+
+def blocks():
+    page = (miniature.REPOSITORY / "docs/guides/gpu.md").read_text().partition("## Build on GitHub")[0]
+    for written, fitted in FITTED.items():
+        assert written in page
+        page = page.replace(written, fitted)
+    return re.findall(r"(?s)```sh\n(.*?)```", page)
+
+
+def test_the_page_ends_with_an_environment_that_serves_the_gpu(project, tmp_path, tmp_path_factory, monkeypatch):
+    (for_hopper,) = miniature.built(tmp_path_factory, "linux-cuda").wheels("linux-cuda")
+    official, env = stand_ins.official(for_hopper, project, tmp_path)
+    python = miniature.install(official, project.path / ".venv")
+    write(project.path / miniature.SERIES.parent, {"series": "own.patch\n", "own.patch": stand_ins.TENSOR_PATCH})
+    nvidia_smi.install(tmp_path, monkeypatch, [("Tesla P40", "6.1")], "570.86.10")
+    env |= stand_ins.torchaudio(tmp_path) | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    ask, build, install = blocks()
+
+    assert "NO: torch" in project.run("bash", "-ec", ask, env=env, status=1).stdout
+    project.run("bash", "-ec", build, env=env)
+    project.run("bash", "-ec", install, env=env)
+
+    assert project.record("linux-cuda").base.name == official.name
+    assert "YES: torch" in project.run("bash", "-ec", ask, env=env).stdout
+    code = "import torch, torchaudio; print(torch.cuda.get_arch_list(), torchaudio.answer)"
+    assert project.run(python, "-I", "-c", code).stdout == "['sm_61'] 42\n"
