@@ -41,35 +41,41 @@ def _imported_with_torch(artifact: Artifact) -> set[str]:
 
 def lost_modules(subject: Subject) -> Iterator[Finding]:
     """Only a package's folder shows what is in it. A single module can make up modules below itself."""
-    artifact = subject.artifact
+    artifact, present = subject.artifact, _importable(subject.artifact)
+    packages = {name.removesuffix("/__init__.py") for name in artifact.modules if name.endswith("/__init__.py")}
+    tops = {"", *(name.removeprefix(artifact.site).partition("/")[0] for name in packages)}
+    for user, module in artifact.modules.items():
+        if user.startswith("info/"):  # conda keeps a recipe's tests there, and does not install them.
+            continue
+        for imported in sorted(name for name in module.imports if name.partition(".")[0] in tops):
+            name = _lost(_absolute(imported, user, artifact.site), artifact, present, packages)
+            if name and module.really_imports(imported):
+                fatal = user in _imported_with_torch(artifact)
+                harm = ", which is not there: `import torch` fails" if fatal else ", which is not there"
+                yield listing("contents", "error" if fatal else "warning", user, "it imports ", [name], harm, _PACK_IT)
+
+
+def _importable(artifact: Artifact) -> set[str]:
+    """Return the path of every module, without its ending, and of every folder."""
     modules = {_MODULE.sub("", name) for name in artifact.members if name.endswith((".py", ".pyc", ".so", ".pyd"))}
     folders = {name.rpartition("/")[0] for name in artifact.members}
     while more := {posixpath.dirname(folder) for folder in folders} - folders:
         folders |= more
-    packages = {name.removesuffix("/__init__.py") for name in artifact.modules if name.endswith("/__init__.py")}
-    present = modules | folders
-    tops = {"", *(name.removeprefix(artifact.site).partition("/")[0] for name in packages)}
-    # conda keeps a recipe's tests in info/, and does not install them.
-    for user, module in ((name, one) for name, one in artifact.modules.items() if not name.startswith("info/")):
-        for imported in sorted(module.imports):
-            if imported.partition(".")[0] not in tops:
-                continue
-            path = _absolute(imported, user, artifact.site)
-            if path in present:
-                continue
-            while "/" in path and posixpath.dirname(path) not in present:
-                path = posixpath.dirname(path)
-            parent, name = posixpath.dirname(path), path.removeprefix(artifact.site).replace("/", ".")
-            if parent not in packages or suppliers.is_never_shipped(name):
-                continue
-            # A package can put a module into sys.modules by name.
-            makes_up = (
-                b"sys.modules[" in artifact.modules[f"{parent}/__init__.py"].content and parent != artifact.package
-            )
-            if not makes_up and module.really_imports(imported):
-                fatal = user in _imported_with_torch(artifact)
-                harm = ", which is not there: `import torch` fails" if fatal else ", which is not there"
-                yield listing("contents", "error" if fatal else "warning", user, "it imports ", [name], harm, _PACK_IT)
+    return modules | folders
+
+
+def _lost(path: str, artifact: Artifact, present: set[str], packages: set[str]) -> str | None:
+    """Return the first module on the way to `path` that its package should have, and lacks."""
+    if path in present:
+        return None
+    while "/" in path and posixpath.dirname(path) not in present:
+        path = posixpath.dirname(path)
+    parent, name = posixpath.dirname(path), path.removeprefix(artifact.site).replace("/", ".")
+    if parent not in packages or suppliers.is_never_shipped(name):
+        return None
+    # A package can put a module into sys.modules by name.
+    makes_up = parent != artifact.package and b"sys.modules[" in artifact.modules[f"{parent}/__init__.py"].content
+    return None if makes_up else name
 
 
 def _header(artifact: Artifact, included: str, user: str) -> str | None:

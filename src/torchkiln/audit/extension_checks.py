@@ -143,10 +143,7 @@ def _cuda(pair: Pair) -> Iterator[Finding]:
     users, names = [edge.user for edge in edges], some(sorted({edge.name for edge in edges}))
     mine, theirs, torch = pair.extension.facts.cuda, pair.torch.facts.cuda, pair.torch.name
     lacks = f": nothing supplies {names}" if edges else ""
-    compared = 0
-    if mine and theirs and _differ(mine, theirs, 2):
-        compared = max((count for text, count in _REFUSALS.items() if text in pair.python), default=0)
-    wanted = "ROCm" if any(suppliers.is_amds(edge.name) or "_hip" in edge.name for edge in edges) else "CUDA"
+    compared, wanted = _numbers_compared(pair), _toolkit_of([edge.name for edge in edges])
     if edges and (actual := _toolkit(pair.host)) != wanted:
         yield from _fault(pair, users, f"was built for {wanted}, and {torch} is for {actual}{lacks}")
     elif mine and theirs and _differ(mine, theirs, compared or 1):
@@ -160,6 +157,18 @@ def _cuda(pair: Pair) -> Iterator[Finding]:
     elif edges:
         mend = environment_checks.mend_for(pair.torch, edges[0].name)
         yield from _fault(pair, users, f"cannot be loaded{lacks}", "Install the package that has the library.", mend)
+
+
+def _numbers_compared(pair: Pair) -> int:
+    """Return how many numbers of the two CUDA versions the extension compares when it is imported, if they differ."""
+    mine, theirs = pair.extension.facts.cuda, pair.torch.facts.cuda
+    if not (mine and theirs and _differ(mine, theirs, 2)):
+        return 0
+    return max((count for text, count in _REFUSALS.items() if text in pair.python), default=0)
+
+
+def _toolkit_of(libraries: Sequence[str]) -> str:
+    return "ROCm" if any(suppliers.is_amds(name) or "_hip" in name for name in libraries) else "CUDA"
 
 
 def _toolkit(host: Sequence[Subject]) -> str:
@@ -191,10 +200,7 @@ def _causes(pair: Pair, missing: Sequence[bytes]) -> dict[str, list[bytes]]:
     unlinked = [symbol for symbol in missing if any(symbol in one.defined for one in links.binaries.values())]
     wanted = [symbol for symbol in missing if symbol_names.of_torch(symbol) and symbol not in unlinked]
     abi, by_abi = _other_abi(pair, wanted)
-    pin = next((d.versions for d in pair.extension.claims.dependencies if d.name == "torch"), "")
-    built = f"another release (torch{pin})" if pin else "another release"
-    if pin.startswith("==") and admits(pin, torch.facts.version):
-        built = "another build of this release"
+    built = _built_for(pair)
     others = [symbol for symbol in missing if not symbol_names.of_torch(symbol) and symbol not in unlinked]
     of_python = [symbol for symbol in others if symbol.startswith((b"Py", b"_Py"))]
     return {
@@ -206,6 +212,13 @@ def _causes(pair: Pair, missing: Sequence[bytes]) -> dict[str, list[bytes]]:
             symbol for symbol in others if symbol not in of_python
         ],
     }
+
+
+def _built_for(pair: Pair) -> str:
+    pin = next((one.versions for one in pair.extension.claims.dependencies if one.name == "torch"), "")
+    if pin.startswith("==") and admits(pin, pair.torch.facts.version):
+        return "another build of this release"
+    return f"another release (torch{pin})" if pin else "another release"
 
 
 def _other_abi(pair: Pair, wanted: Sequence[bytes]) -> tuple[bool, list[bytes]]:

@@ -25,6 +25,7 @@ _CONDA_RUNTIMES = {
     "libstdc++.so.6": ("libstdcxx", "libstdcxx-ng"),
     "msvcp140.dll": ("vc14_runtime", "vs2015_runtime", "vc"),
 }
+_HARM = {"import": "loading torch fails", "later": "it fails when first used", "program": "it cannot start"}
 
 
 def driver_link(subject: Subject) -> Iterator[Finding]:
@@ -61,15 +62,6 @@ def _severity(subject: Subject, edge: Edge) -> Severity:
 
 
 def unresolved(subject: Subject) -> Iterator[Finding]:
-    artifact = subject.artifact
-    hurt = {
-        "import": "loading torch fails",
-        "later": "it fails when first used",
-        "program": "it cannot start",
-    }
-    # An archive or a bare folder has no way to declare what it needs.
-    declares = artifact.kind == "conda" or artifact.dist_info is not None
-    is_here = is_for_this_site(subject)
     for edge in subject.loading.edges:
         if edge.source in ("dependency", "off-path") and _is_absent(subject, edge):
             yield _not_installed(subject, edge)
@@ -77,43 +69,53 @@ def unresolved(subject: Subject) -> Iterator[Finding]:
             message = f"{edge.trail()}: the library is damaged: {subject.disk.damaged[edge.supplier]}"
             severity, mend = _severity(subject, edge), environment_checks.mend_for(subject, edge.supplier)
             yield Finding("unresolved-library", severity, edge.supplier, message, "Install it again.", mend=mend)
-        elif edge.source == "machine" and edge.user in artifact.members:
-            whence = "this machine has: on a machine that lacks it, loading fails"
-            if subject.disk and any(map(os.path.exists, subject.disk.variable_paths(edge.name))):
-                whence = "this machine has on LD_LIBRARY_PATH: what loads depends on that variable"
-            yield listing(
-                "unresolved-library",
-                "warning" if is_here or suppliers.is_nvidia(edge.name) else _severity(subject, edge),
-                edge.user,
-                "it needs ",
-                [edge.name],
-                f", which {whence}",
-                "Bundle the library or declare its package, unless every machine that runs this has it.",
-            )
+        elif edge.source == "machine" and edge.user in subject.artifact.members:
+            yield _only_on_this_machine(subject, edge)
         elif edge.source == "missing" and not (edge.optional and subject.claims.system == "darwin"):
-            external = not declares and not subject.is_in_use and suppliers.is_nvidia(edge.name)
-            yield Finding(
-                "unresolved-library",
-                "warning" if external else _severity(subject, edge),
-                edge.user,
-                f"{edge.trail()}: nothing in the artifact, its dependencies or the system supplies that, "
-                f"so {hurt[edge.when]} wherever it is not installed",
-                "Install what has the library."
-                if subject.is_in_use
-                else "Bundle it, or declare the package that has it.",
-                mend=environment_checks.mend_for(subject, edge.name),
-            )
+            yield _supplied_by_nothing(subject, edge)
         elif edge.source == "off-path":
-            # PyTorch looks through NVIDIA's wheels itself when the loader gives up.
-            inside = edge.supplier in artifact.members
-            yield Finding(
-                "unresolved-library",
-                _severity(subject, edge) if inside else "warning",
-                edge.user,
-                f"{edge.trail()}: no search path leads to {edge.supplier}, so {hurt[edge.when]}"
-                + ("" if inside else " unless something has loaded the library before"),
-                "Add that folder to the search path, relative to the binary.",
-            )
+            yield _off_the_path(subject, edge)
+
+
+def _only_on_this_machine(subject: Subject, edge: Edge) -> Finding:
+    whence = "this machine has: on a machine that lacks it, loading fails"
+    if subject.disk and any(map(os.path.exists, subject.disk.variable_paths(edge.name))):
+        whence = "this machine has on LD_LIBRARY_PATH: what loads depends on that variable"
+    is_meant = is_for_this_site(subject) or suppliers.is_nvidia(edge.name)
+    return listing(
+        "unresolved-library",
+        "warning" if is_meant else _severity(subject, edge),
+        edge.user,
+        "it needs ",
+        [edge.name],
+        f", which {whence}",
+        "Bundle the library or declare its package, unless every machine that runs this has it.",
+    )
+
+
+def _supplied_by_nothing(subject: Subject, edge: Edge) -> Finding:
+    # An archive or a bare folder has no way to declare what it needs.
+    declares = subject.artifact.kind == "conda" or subject.artifact.dist_info is not None
+    is_external = not declares and not subject.is_in_use and suppliers.is_nvidia(edge.name)
+    return Finding(
+        "unresolved-library",
+        "warning" if is_external else _severity(subject, edge),
+        edge.user,
+        f"{edge.trail()}: nothing in the artifact, its dependencies or the system supplies that, "
+        f"so {_HARM[edge.when]} wherever it is not installed",
+        "Install what has the library." if subject.is_in_use else "Bundle it, or declare the package that has it.",
+        mend=environment_checks.mend_for(subject, edge.name),
+    )
+
+
+def _off_the_path(subject: Subject, edge: Edge) -> Finding:
+    message = f"{edge.trail()}: no search path leads to {edge.supplier}, so {_HARM[edge.when]}"
+    remedy = "Add that folder to the search path, relative to the binary."
+    if edge.supplier in subject.artifact.members:
+        return Finding("unresolved-library", _severity(subject, edge), edge.user, message, remedy)
+    # PyTorch looks through NVIDIA's wheels itself when the loader gives up.
+    message += " unless something has loaded the library before"
+    return Finding("unresolved-library", "warning", edge.user, message, remedy)
 
 
 def _is_absent(subject: Subject, edge: Edge) -> bool:

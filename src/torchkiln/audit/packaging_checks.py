@@ -105,29 +105,46 @@ def damaged(subject: Subject) -> Iterator[Finding]:
 
 
 def layout(subject: Subject) -> Iterator[Finding]:
-    artifact, system = subject.artifact, subject.claims.system
     yield from damaged(subject)
-    for name in (name for name, member in artifact.members.items() if member.link is not None):
-        target = artifact.resolve(name)
-        if artifact.members[name].leads_somewhere:  # A distribution keeps headers and tests in the system's folders.
+    yield from _links(subject.artifact)
+    if subject.artifact.is_torch:
+        yield from _libraries_of_torch(subject)
+
+
+def _links(artifact: Artifact) -> Iterator[Finding]:
+    for name, member in artifact.members.items():
+        # A distribution keeps headers and tests in the system's folders.
+        if member.link is None or member.leads_somewhere:
             continue
+        target = artifact.resolve(name)
         if target is None:
             yield Finding("layout", "error", name, "the link is part of a loop", _BUILD_AGAIN)
         elif target.startswith(("/", "..")):
             yield Finding("layout", "error", name, "the link leads out of the artifact", _BUILD_AGAIN)
-        elif artifact.kind != "conda" and not any(f"{m}/".startswith(f"{target}/") for m in artifact.members):
+        elif artifact.kind != "conda" and not any(f"{one}/".startswith(f"{target}/") for one in artifact.members):
             yield Finding("layout", "error", name, "the link leads nowhere", _BUILD_AGAIN)
-    if not artifact.is_torch:
-        return
+
+
+def _wanted_libraries(subject: Subject) -> list[str]:
+    wanted: list[str] = []
+    if not _libraries_elsewhere(subject):
+        wanted += _CORE
+        if subject.claims.version_py.get("cuda"):
+            wanted.append("torch_cuda")
+    if subject.artifact.package:
+        wanted.append("torch_python")
+        if subject.claims.system != "windows" and "c10" in wanted:
+            wanted.append("torch_global_deps")
+    return wanted
+
+
+def _libraries_of_torch(subject: Subject) -> Iterator[Finding]:
+    artifact, system, wanted = subject.artifact, subject.claims.system, _wanted_libraries(subject)
     package = artifact.package
-    wanted = (
-        [] if _libraries_elsewhere(subject) else [*_CORE, *["torch_cuda"] * bool(subject.claims.version_py.get("cuda"))]
-    )
-    if package:
-        wanted += ["torch_python"] + ["torch_global_deps"] * (system != "windows" and "c10" in wanted)
-        if not any(re.fullmatch(rf"{re.escape(package)}/_C\.(.*\.)?(so|pyd)", name) for name in artifact.members):
-            message = "the extension module torch._C is missing, so `import torch` fails"
-            yield Finding("layout", "error", None, message, "Build torch/csrc/stub.c into the package.")
+    module = re.compile(rf"{re.escape(package or '')}/_C\.(.*\.)?(so|pyd)")
+    if package and not any(map(module.fullmatch, artifact.members)):
+        message = "the extension module torch._C is missing, so `import torch` fails"
+        yield Finding("layout", "error", None, message, "Build torch/csrc/stub.c into the package.")
     for library in wanted:
         found = artifact.library(library)
         if found is None:
@@ -171,42 +188,48 @@ def cmake_metadata(subject: Subject) -> Iterator[Finding]:
             )
 
 
+def _of_record(name: str | None, message: str, severity: Severity = "error") -> Finding:
+    return Finding("wheel-record", severity, name, message, _BUILD_AGAIN)
+
+
 def wheel_record(subject: Subject) -> Iterator[Finding]:
     artifact, installed = subject.artifact, subject.artifact.kind == "tree"
     if artifact.kind != "wheel" and not (installed and artifact.dist_info):
         return
     record = f"{artifact.dist_info}/RECORD"
-
-    def finding(name: str | None, message: str, severity: Severity = "error") -> Finding:
-        return Finding("wheel-record", severity, name, message, _BUILD_AGAIN)
-
-    yield from (finding(name, "the archive holds it twice") for name in sorted(artifact.repeated))
+    for name in sorted(artifact.repeated):
+        yield _of_record(name, "the archive holds it twice")
     if record not in artifact.texts:
-        if subject.is_in_use:  # A system's package manager leaves it out, so that pip keeps its hands off.
-            return
-        yield finding(None, "there is no RECORD, so installers refuse the wheel or cannot remove it")
+        if not subject.is_in_use:  # A system's package manager leaves it out, so that pip keeps its hands off.
+            yield _of_record(None, "there is no RECORD, so installers refuse the wheel or cannot remove it")
         return
     try:
         rows = {row[0]: (*row, "", "")[1:3] for row in csv.reader(artifact.texts[record].splitlines()) if row}
     except csv.Error as problem:
-        yield finding(record, f"it is not CSV: {problem}")
+        yield _of_record(record, f"it is not CSV: {problem}")
         return
+    yield from _listed_files(subject, rows, record)
+    for name in sorted(artifact.members.keys() - rows.keys()):
+        if not name.startswith(record):
+            yield _of_record(name, "RECORD does not list it", "warning" if installed else "error")
+
+
+def _listed_files(subject: Subject, rows: dict[str, tuple[str, ...]], record: str) -> Iterator[Finding]:
+    """`rows` has the hash and the size that RECORD states for each file."""
+    artifact, installed = subject.artifact, subject.artifact.kind == "tree"
     tops = {name.partition("/")[0] for name in artifact.members}
     for name, (stated, size) in rows.items():
         member = artifact.members.get(name)
         if member is None:
             if not installed or (stated and name.partition("/")[0] in tops):
-                yield finding(name, "RECORD lists it, and it is not there")
+                yield _of_record(name, "RECORD lists it, and it is not there")
         elif stated.startswith("sha256=") and member.link is None and name not in artifact.damaged:
             actual = base64.urlsafe_b64encode(member.sha256).decode().rstrip("=")
-            if stated[7:].rstrip("=") != actual or size not in ("", str(member.size)):
+            if stated.removeprefix("sha256=").rstrip("=") != actual or size not in ("", str(member.size)):
                 is_edit = subject.is_in_use and name in artifact.modules and artifact.modules[name].is_whole
-                yield finding(name, "its contents differ from what RECORD says", "warning" if is_edit else "error")
+                yield _of_record(name, "its contents differ from what RECORD says", "warning" if is_edit else "error")
         elif not stated and name != record and not installed:
-            yield finding(name, "RECORD has no hash for it")
-    for name in sorted(artifact.members.keys() - rows.keys()):
-        if not name.startswith(record):
-            yield finding(name, "RECORD does not list it", "warning" if installed else "error")
+            yield _of_record(name, "RECORD has no hash for it")
 
 
 def _same_version(first: str, second: str) -> bool:

@@ -88,18 +88,23 @@ def machine(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def glibc(subject: Subject) -> Iterator[Finding]:
-    artifact, promised = subject.artifact, subject.claims.glibc
-    # A library that the artifact holds or depends on brings its own symbol versions.
+def _versions_asked_of_the_system(subject: Subject) -> dict[str, list[str]]:
+    """By binary. A library that the artifact holds or depends on brings its own symbol versions."""
+    artifact = subject.artifact
     brought = {edge.needed for edge in subject.loading.edges if edge.source == "artifact"}
-    brought |= {binary.soname or "" for binary in artifact.binaries.values() if not artifact.is_torch}
+    if not artifact.is_torch:
+        brought |= {binary.soname or "" for binary in artifact.binaries.values()}
     family = "GLIBC_" if artifact.kind == "conda" else ""
-    needs = {
-        name: [
-            v for of, wanted in b.symbol_versions.items() if of not in brought for v in wanted if v.startswith(family)
-        ]
-        for name, b in artifact.binaries.items()
-    }
+    needs: dict[str, list[str]] = {name: [] for name in artifact.binaries}
+    for name, binary in artifact.binaries.items():
+        for library, wanted in binary.symbol_versions.items():
+            if library not in brought:
+                needs[name] += [version for version in wanted if version.startswith(family)]
+    return needs
+
+
+def glibc(subject: Subject) -> Iterator[Finding]:
+    promised, needs = subject.claims.glibc, _versions_asked_of_the_system(subject)
     versions = {version for wanted in needs.values() for version in wanted}
     if promised and (newer := manylinux.exceeding(versions, promised)):
         tag = manylinux.lowest_tag(versions, subject.claims.machine or "")

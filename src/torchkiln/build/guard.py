@@ -135,15 +135,7 @@ def _verify(workspace: Workspace) -> Ledger:
     """The ledger of the folder, once all in it that is wrong has been deleted or marked to be made again."""
     before = ledgers.read(workspace.ledger)
     if before is None:
-        if workspace.build.exists():
-            console.warn(f"{workspace.ledger} is lost, so nothing in {workspace.build} is trusted")
-            repeat.steps(workspace)
-            shutil.rmtree(workspace.build)
-            for path in workspace.source.rglob("*.pyc"):
-                path.unlink()
-        found = _look(workspace, Ledger())
-        _reset_future_times(workspace, found)
-        return _look(workspace, found)
+        return _without_a_ledger(workspace)
     now = _look(workspace, before)
     spoilt = _spoilt_products(before, now)
     now.foreign = _foreign_files(workspace, before, now)
@@ -152,12 +144,7 @@ def _verify(workspace: Workspace) -> Ledger:
     bytecode = {name for name in changed if name.endswith(".pyc")}
     changed -= bytecode
     generated = {name for name in changed - before.edited if not _is_edit(name, before, now)}
-    if damaged := sorted({*(f"build/{name}" for name in spoilt), *(f"src/{name}" for name in generated)}):
-        more = f" and {len(damaged) - 1} more" if damaged[1:] else ""
-        if before.closed:
-            console.info(f"making again what is missing or has changed: {damaged[0]}{more}")
-        else:
-            console.info("The last run did not end cleanly, so its last steps are repeated")
+    _say_damage(before, spoilt, generated)
     if replaced := _changes_outside(workspace, before, now):
         console.info(f"{min(replaced)} has changed since it was used, so everything is built again")
         spoilt |= {LOG, DEPS}
@@ -172,11 +159,7 @@ def _verify(workspace: Workspace) -> Ledger:
     for name in spoilt:
         (workspace.build / name).unlink(missing_ok=True)
         now.build.pop(name, None)
-    # Python holds bytecode against its module's size and time alone.
-    if any(name.endswith(".py") for name in changed):
-        bytecode |= {name for name in now.source if name.endswith(".pyc") and "__pycache__/" in name}
-    for name in bytecode:
-        (workspace.source / name).unlink(missing_ok=True)
+    _remove_bytecode(workspace, bytecode, changed, now)
     _reset_future_times(workspace, now)
     _follow_edits(workspace, (changed - before.generated) | before.edited, before, now)
     for name in changed & now.source.keys():
@@ -185,6 +168,35 @@ def _verify(workspace: Workspace) -> Ledger:
     verified.outside, verified.folders, verified.foreign = now.outside, now.folders, now.foreign
     verified.generated = (before.generated if before.closed else before.generated | changed) - before.edited
     return verified
+
+
+def _without_a_ledger(workspace: Workspace) -> Ledger:
+    if workspace.build.exists():
+        console.warn(f"{workspace.ledger} is lost, so nothing in {workspace.build} is trusted")
+        repeat.steps(workspace)
+        shutil.rmtree(workspace.build)
+        for path in workspace.source.rglob("*.pyc"):
+            path.unlink()
+    found = _look(workspace, Ledger())
+    _reset_future_times(workspace, found)
+    return _look(workspace, found)
+
+
+def _say_damage(before: Ledger, spoilt: set[str], generated: set[str]) -> None:
+    damaged = sorted({*(f"build/{name}" for name in spoilt), *(f"src/{name}" for name in generated)})
+    if damaged and before.closed:
+        more = f" and {len(damaged) - 1} more" if damaged[1:] else ""
+        console.info(f"making again what is missing or has changed: {damaged[0]}{more}")
+    elif damaged:
+        console.info("The last run did not end cleanly, so its last steps are repeated")
+
+
+def _remove_bytecode(workspace: Workspace, spoilt: set[str], changed: set[str], now: Ledger) -> None:
+    """Python holds bytecode against its module's size and time alone, so all of it goes once a module has changed."""
+    if any(name.endswith(".py") for name in changed):
+        spoilt = spoilt | {name for name in now.source if name.endswith(".pyc") and "__pycache__/" in name}
+    for name in spoilt:
+        (workspace.source / name).unlink(missing_ok=True)
 
 
 def _foreign_files(workspace: Workspace, before: Ledger, now: Ledger) -> set[str]:

@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -158,21 +158,23 @@ class _Reader:
         head = next(chunks, b"")
         content: Iterable[bytes] = chain([head], chunks)
         digest = hashlib.sha256()
-        if entry.link is not None:
-            pass
-        elif entry.unreadable:
+        if entry.link is None:
+            content = self._look_into(entry, head, content)
+        if self.scratch:
+            for chunk in content:
+                digest.update(chunk)
+        leads_somewhere = entry.link is not None and entry.path is not None
+        artifact.members[name] = Member(entry.size, digest.digest(), entry.link, entry.executable, leads_somewhere)
+
+    def _look_into(self, entry: archives.Entry, head: bytes, content: Iterable[bytes]) -> Iterable[bytes]:
+        """Note what a file says. Return its content, for the hash."""
+        artifact, name = self.artifact, entry.name
+        if entry.unreadable:
             artifact.damaged[name] = f"it cannot be read ({entry.unreadable})"
-        elif (is_code := readers.is_code_file(name, head)) or binaries.looks_binary(name, head):
-            read = self._read_code if is_code else self._read_binary
-            if entry.path:
-                read(name, Path(entry.path))
-            elif self.scratch:
-                with self.scratch.open("wb") as copy:
-                    for chunk in content:
-                        digest.update(chunk)
-                        copy.write(chunk)
-                read(name, self.scratch)
-                self.scratch.unlink()
+        elif readers.is_code_file(name, head):
+            return self._from_a_file(entry, content, self._read_code)
+        elif binaries.looks_binary(name, head):
+            return self._from_a_file(entry, content, self._read_binary)
         elif _MUST_BE_BINARY.search(name):
             if not binaries.is_linker_script(head):
                 artifact.damaged[name] = "it does not start like a library"
@@ -180,18 +182,34 @@ class _Reader:
             self.text_bytes += entry.size
             if entry.size > MAX_TEXT_BYTES or self.text_bytes > _MAX_ALL_TEXT_BYTES:
                 raise Damaged(f"its member {name} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for text")
-            content = [b"".join(content)]
-            artifact.texts[name] = content[0].decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            whole = b"".join(content)
+            artifact.texts[name] = whole.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            return [whole]
         elif name.endswith(".py") and entry.size <= sources.MAX_BYTES:
-            content = [b"".join(content)]
-            artifact.modules[name] = sources.Module(content[0])
+            whole = b"".join(content)
+            artifact.modules[name] = sources.Module(whole)
+            return [whole]
         elif self.with_includes and _HEADER.search(name):
             artifact.includes[name] = tuple(sources.includes(head))
-        if self.scratch:
+        return content
+
+    def _from_a_file(
+        self, entry: archives.Entry, content: Iterable[bytes], read: Callable[[str, Path], None]
+    ) -> Iterable[bytes]:
+        """A parser must be able to seek, so a member of an archive is copied while its content is gone through."""
+        if entry.path:
+            read(entry.name, Path(entry.path))
+            return content
+        return self._copied(entry.name, content, read)
+
+    def _copied(self, name: str, content: Iterable[bytes], read: Callable[[str, Path], None]) -> Iterator[bytes]:
+        assert self.scratch
+        with self.scratch.open("wb") as copy:
             for chunk in content:
-                digest.update(chunk)
-        leads_somewhere = entry.link is not None and entry.path is not None
-        artifact.members[name] = Member(entry.size, digest.digest(), entry.link, entry.executable, leads_somewhere)
+                copy.write(chunk)
+                yield chunk
+        read(name, self.scratch)
+        self.scratch.unlink()
 
     def _read_binary(self, name: str, path: Path) -> None:
         try:

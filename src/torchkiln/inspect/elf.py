@@ -25,18 +25,12 @@ def read(stream: BinaryIO, size: int, *, with_marks: bool, shallow: bool = False
     machine = elf["e_machine"]
     if elf["e_type"] not in ("ET_DYN", "ET_EXEC") or machine in _GPUS:
         return None
-    if elf.num_segments() > _MAX_ENTRIES or elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"] > size:
-        raise Damaged("its headers lie past its end")
-    segments = list(elf.iter_segments())
-    loads = [segment for segment in segments if segment["p_type"] == "PT_LOAD"]
-    if not loads or any(segment["p_offset"] + segment["p_filesz"] > size for segment in loads):
-        raise Damaged("its contents are cut short")
+    segments, mapped = _segments(elf, size)
     tags = _dynamic_tags(segments)
     regions, versions = _sections(elf, size)
     has_interpreter = any(segment["p_type"] == "PT_INTERP" for segment in segments)
     symbols = elf_symbols.read(elf, regions, versions)
     processor = _MACHINES.get(machine, str(machine).removeprefix("EM_").lower())
-    mapped = tuple(Segment(load["p_offset"], load["p_vaddr"], load["p_align"], load["p_filesz"]) for load in loads)
     strings = [region for name, region in regions.items() if name.startswith(".rodata") and not shallow]
     above_baseline = None
     if not shallow and elf.elfclass == 64 and elf.little_endian:
@@ -63,6 +57,18 @@ def read(stream: BinaryIO, size: int, *, with_marks: bool, shallow: bool = False
         opens=symbol_names.opened_by_name(stream, strings, b".so"),
         above_baseline=above_baseline,
     )
+
+
+def _segments(elf: ELFFile, size: int) -> tuple[list[ElfSegment], tuple[Segment, ...]]:
+    """Return all of them, and those that the loader maps."""
+    if elf.num_segments() > _MAX_ENTRIES or elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"] > size:
+        raise Damaged("its headers lie past its end")
+    segments = list(elf.iter_segments())
+    loads = [segment for segment in segments if segment["p_type"] == "PT_LOAD"]
+    mapped = tuple(Segment(load["p_offset"], load["p_vaddr"], load["p_align"], load["p_filesz"]) for load in loads)
+    if not mapped or any(segment.offset + segment.size > size for segment in mapped):
+        raise Damaged("its contents are cut short")
+    return segments, mapped
 
 
 def _dynamic_tags(segments: Sequence[ElfSegment]) -> dict[str, list[str]]:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import ChainMap, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -213,21 +213,27 @@ class _Process:
             return "driver" if nvidia.is_driver(name) else "baseline", found[1] if found else None
         return found or self._elsewhere(needed, chain)
 
+    def _on_disk(self, name: str, folders: Sequence[str]) -> tuple[Source, str | None] | None:
+        """Look in an installation. `folders` are those in which a requirement would put the library."""
+        if not self.disk or self.claims.system != "linux":
+            return None
+        # PyTorch looks through NVIDIA's wheels itself when the loader gives up.
+        sites = [*map(self.disk.name_of, self.disk.sites)] or [self.artifact.site]
+        preloaded = [f"{site}{folder}/{name}" for site in sites for folder in folders]
+        return (
+            self._at(self.disk.variable_paths(name), "machine")
+            or self._at(preloaded, "installed")
+            or self._at(self._of_requirements.get(name, ()), "installed")
+            or self._at(self.disk.system_paths(name), "machine")
+        )
+
     def _elsewhere(self, needed: str, chain: tuple[str, ...]) -> tuple[Source, str | None]:
         """For a library to which the binary's own search paths do not lead."""
         artifact, name = self.artifact, posixpath.basename(needed)
         find = suppliers.from_conda if artifact.kind == "conda" else suppliers.from_pypi
         supply = find(name, self.claims.dependencies)
-        if self.disk and self.claims.system == "linux":
-            # PyTorch looks through NVIDIA's wheels itself when the loader gives up.
-            sites = [*map(self.disk.name_of, self.disk.sites)] or [artifact.site]
-            folders = supply.folders or () if supply else ()
-            preloaded = [f"{site}{folder}/{name}" for site in sites for folder in folders]
-            found = self._at(self.disk.variable_paths(name), "machine") or self._at(preloaded, "installed")
-            found = found or self._at(self._of_requirements.get(name, ()), "installed")
-            found = found or self._at(self.disk.system_paths(name), "machine")
-            if found:
-                return found
+        if found := self._on_disk(name, supply.folders or () if supply else ()):
+            return found
         # An environment shows what its packages have brought. Torch's check of NVIDIA's libraries names their package.
         is_settled = self.disk is not None and self.disk.root is not None and artifact.kind == "conda"
         if supply and not (is_settled and supply.dependency.name in ("libtorch", "pytorch")):

@@ -36,10 +36,6 @@ _BLOCK = 2**22
 _LONGEST = 2**14
 
 
-def is_cxx(symbol: bytes) -> bool:
-    return symbol.startswith((b"_Z", b"?"))
-
-
 def of_torch(symbol: bytes) -> bool:
     return bool(_OF_TORCH.match(symbol))
 

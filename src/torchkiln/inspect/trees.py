@@ -54,12 +54,8 @@ def locate(folder: Path, *, gpu_code: bool = False) -> tuple[Path | None, Iterat
     sites = [*(place.folder for place in places(folder) if place.only in (None, "torch")), folder]
     # A folder with no __init__.py, such as an uninstall leaves, hides no package that comes after it.
     site = next((site for mark in ("torch/__init__.py", "torch/") for site in sites if any(site.glob(mark))), None)
-    for holder in (folder, site or folder):
-        for prefix in (holder, *(holder.parents[1:3] if holder.name == "site-packages" else ())):
-            records = [one for name in ("libtorch", "pytorch") for one in prefix.glob(f"conda-meta/{name}-[0-9]*.json")]
-            is_hidden = site is not None and not _is_condas(site, prefix)
-            if records and not is_hidden and (prefix == folder or records[-1].name.startswith("pytorch")):
-                return prefix, _conda_environment(prefix, records)
+    if of_conda := _in_conda(folder, site):
+        return of_conda
     if site:
         tops = [site / name for name in _OF_A_WHEEL]
         if listed := site_packages.installed(site).get("torch"):
@@ -70,6 +66,18 @@ def locate(folder: Path, *, gpu_code: bool = False) -> tuple[Path | None, Iterat
     if gpu_code and interpreter.around(folder) is None and _holds_gpu_code(folder):
         return None, named(folder, _walk(folder, [folder]))
     raise Damaged("it is not PyTorch: it holds neither torch/ nor lib/ with torch_cpu")
+
+
+def _in_conda(folder: Path, site: Path | None) -> tuple[Path, Iterator[Entry]] | None:
+    """`site` is the folder whose torch a Python would import."""
+    for holder in (folder, site or folder):
+        above = holder.parents[1:3] if holder.name == "site-packages" else ()
+        for prefix in (holder, *above):
+            records = [one for name in ("libtorch", "pytorch") for one in prefix.glob(f"conda-meta/{name}-[0-9]*.json")]
+            is_hidden = site is not None and not _is_condas(site, prefix)
+            if records and not is_hidden and (prefix == folder or records[-1].name.startswith("pytorch")):
+                return prefix, _conda_environment(prefix, records)
+    return None
 
 
 def _is_condas(site: Path, prefix: Path) -> bool:

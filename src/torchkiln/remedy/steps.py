@@ -159,38 +159,52 @@ class _Planner:
     def _download(self, offer: Offer, *, with_torch: bool) -> Iterator[Step]:
         """The extensions that upstream publishes come from the same index as torch, in the same command."""
         stack, is_conda = self.stack, self.stack.is_condas and bool(offer.conda)
-        versions = {}
-        for name, extension in self.unfit.items():
-            version = extensions.published_version(name, offer.release)
-            is_there = (
-                stack.is_from_conda(name) if is_conda else extensions.is_that_download(extension, version or "", offer)
-            )
-            if version and (with_torch or not is_there):
-                versions[name] = version
+        versions = self._published(offer, is_conda=is_conda, with_torch=with_torch)
         if not versions and not with_torch:
             return
-        changes = [
-            f"{name} goes from {self.unfit[name].facts.version} to {version}."
-            for name, version in versions.items()
-            if (self.unfit[name].facts.version or "").partition("+")[0] != version and not is_conda
-        ]
+        changes = [] if is_conda else list(self._changes_of_version(versions))
         self.unfit = {name: one for name, one in self.unfit.items() if name not in versions}
         why = _joined(offer.note, torches.change_of_release(stack, offer)) if with_torch else ""
         why = _joined(why or f"The index that torch came from has a {some(list(versions))} that fits it.", *changes)
         if is_conda:
-            if from_pip := [name for name in versions if not stack.is_from_conda(name) and stack.environment]:
-                yield Step("install", stack.pip.remove(from_pip), "Wheels are not built for conda's torch.")
             if with_torch:
                 why = _joined("Take conda-forge's build for this CUDA.", torches.change_of_release(stack, offer))
-            yield Step("install", stack.conda.install([*offer.conda, *versions]), why)
+            yield from self._from_conda(offer, list(versions), why)
             return
         # Naming torch keeps an installer from changing it for an extension's sake.
-        wanted = [
-            torches.requirement(name, version, offer) for name, version in {"torch": offer.release, **versions}.items()
-        ]
+        named = {"torch": offer.release, **versions}
+        wanted = [torches.requirement(name, version, offer) for name, version in named.items()]
         if offer.index and with_torch and stack.environment:  # Its version alone would be met by what is installed.
-            yield Step("install", stack.pip.remove(["torch", *versions]), "Make room for the builds of that index.")
+            yield Step("install", stack.pip.remove(list(named)), "Make room for the builds of that index.")
         yield Step("install", stack.pip.choose(wanted, torches.index_of(offer)), why)
+
+    def _published(self, offer: Offer, *, is_conda: bool, with_torch: bool) -> dict[str, str]:
+        """Return the version to download of each extension that does not fit, where upstream publishes one."""
+        versions = {}
+        for name, extension in self.unfit.items():
+            version = extensions.published_version(name, offer.release)
+            if not version:
+                continue
+            if is_conda:
+                is_there = self.stack.is_from_conda(name)
+            else:
+                is_there = extensions.is_that_download(extension, version, offer)
+            if with_torch or not is_there:
+                versions[name] = version
+        return versions
+
+    def _changes_of_version(self, versions: dict[str, str]) -> Iterator[str]:
+        for name, version in versions.items():
+            installed = self.unfit[name].facts.version
+            if (installed or "").partition("+")[0] != version:
+                yield f"{name} goes from {installed} to {version}."
+
+    def _from_conda(self, offer: Offer, names: Sequence[str], why: str) -> Iterator[Step]:
+        stack = self.stack
+        from_pip = [name for name in names if not stack.is_from_conda(name)]
+        if from_pip and stack.environment:
+            yield Step("install", stack.pip.remove(from_pip), "Wheels are not built for conda's torch.")
+        yield Step("install", stack.conda.install([*offer.conda, *names]), why)
 
     def _relabelled(self) -> Iterator[Step]:
         stack = self.stack
@@ -224,20 +238,26 @@ class _Planner:
             yield Step("install", stack.conda.reinstall(packages), why.format(some(of_conda)))
         by_index: dict[str | None, dict[str, str]] = defaultdict(dict)
         for name in (name for name in names if name not in of_conda):
-            installed, source = stack.distributions.get(name), stack.source_of(name)
-            version = installed.version if installed else None
-            label = (version or "").partition("+")[2]
-            is_own_build = (name == "torch" or label) and not (
-                stack.published and (stack.published.label or "") == label
-            )
-            if source:
-                by_index[None][name] = source
-            elif version and not is_own_build:
-                by_index[official_wheels.index(label) if label else None][name] = f"{name}=={version}"
+            if found := self._origin(name):
+                by_index[found[0]][name] = found[1]
             else:
                 yield Step("other", (), f"{why.format(name)} Install it again from where it came.")
         for index, wanted in by_index.items():
             yield Step("install", stack.pip.reinstall(list(wanted.values()), index), why.format(some(list(wanted))))
+
+    def _origin(self, name: str) -> tuple[str | None, str] | None:
+        """Return the index and the requirement that install a package again. None for someone's own build."""
+        stack = self.stack
+        if source := stack.source_of(name):
+            return None, source
+        installed = stack.distributions.get(name)
+        if not (installed and installed.version):
+            return None
+        label = installed.version.partition("+")[2]
+        is_published = stack.published is not None and (stack.published.label or "") == label
+        if (name == "torch" or label) and not is_published:
+            return None
+        return official_wheels.index(label) if label else None, f"{name}=={installed.version}"
 
     def _extension_builds(self) -> Iterator[Step]:
         stack, built = self.stack, False

@@ -130,6 +130,12 @@ def parse(name: str, text: str, folder: str = "", strip: int = 1) -> Patch:
     return Patch(name, digest, header, tuple(diffs), unwritten)
 
 
+def _changes_content(index: str) -> bool:
+    """`index` is what follows that word in a git diff."""
+    ids = re.match(r"(\w+)\.\.(\w+)", index)
+    return bool(ids and not all(re.fullmatch(_NOTHING, name) for name in ids.groups()))
+
+
 class _Reader:
     def __init__(self, name: str, lines: list[str], folder: str, strip: int) -> None:
         self.name, self.lines, self.folder, self.strip = name, lines, folder, strip
@@ -191,32 +197,35 @@ class _Reader:
 
     def file_diff(self) -> FileDiff:
         old, new, strip, facts = (None, None, self.strip, {}) if self.at_names() else self.git_header()
-        moves = "rename from" in facts or "copy from" in facts
-        absent = [False, False]
+        hunks: tuple[Hunk, ...] = ()
         if self.at_names():
-            absent = [bool(_EPOCH.search(line)) for line in split_lines(self.ahead())]
-            named = [self.path(self.take()[4:], strip) for _ in range(2)]
-            if not self.line.startswith("@@"):
-                raise self.error("a hunk should start here")
-            if not moves:  # Two names are one file, as in `diff -u file.orig file`.
-                old, new = named[0] and (named[1] or named[0]), named[1]
-        hunks = []
-        while self.line.startswith("@@"):
-            hunks.append(self.hunk())
-        if absent[0] and not any(hunk.old_start for hunk in hunks):
-            old = None
-        if absent[1] and not any(hunk.new_start for hunk in hunks):
-            new = None
+            named, hunks = self.names_and_hunks(strip)
+            if "rename from" not in facts and "copy from" not in facts:
+                old, new = named
         binary = self.binary(facts.get("index", "")) if self.line.rstrip() == "GIT binary patch" else None
         mode = facts.get("new mode") or facts.get("new file mode")
         if not (old or new):
             raise self.error("the diff names no file")
-        ids = re.match(r"(\w+)\.\.(\w+)", facts.get("index", ""))
-        changes_content = ids and not all(re.fullmatch(_NOTHING, name) for name in ids.groups())
-        if not (hunks or binary) and (changes_content or (old == new and not mode)):
+        if not (hunks or binary) and (_changes_content(facts.get("index", "")) or (old == new and not mode)):
             raise self.error(f"the change to {new or old} is not in the patch")
         executable = mode.endswith("755") if mode else None
-        return FileDiff(old, new, tuple(hunks), executable, "copy from" in facts, binary, self.commit)
+        return FileDiff(old, new, hunks, executable, "copy from" in facts, binary, self.commit)
+
+    def names_and_hunks(self, strip: int) -> tuple[tuple[str | None, str | None], tuple[Hunk, ...]]:
+        """Read from the ``---`` line on. A side that has no file has no name."""
+        is_new, is_deleted = (bool(_EPOCH.search(line)) for line in split_lines(self.ahead()))
+        old, new = (self.path(self.take()[4:], strip) for _ in range(2))
+        if not self.line.startswith("@@"):
+            raise self.error("a hunk should start here")
+        hunks = []
+        while self.line.startswith("@@"):
+            hunks.append(self.hunk())
+        old = old and (new or old)  # Two names are one file, as in `diff -u file.orig file`.
+        if is_new and not any(hunk.old_start for hunk in hunks):
+            old = None
+        if is_deleted and not any(hunk.new_start for hunk in hunks):
+            new = None
+        return (old, new), tuple(hunks)
 
     def git_header(self) -> tuple[str | None, str | None, int, dict[str, str]]:
         """The two paths, how many folders the names lose, and the lines after ``diff --git``."""

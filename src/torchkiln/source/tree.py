@@ -5,7 +5,7 @@ import os
 import posixpath
 import shutil
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -118,17 +118,9 @@ def _synchronise(origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest
     source = _scan_origin(origin.path, unread, dest, state)
     changes = overlay.changes | placeholders.for_tree(overlay, _wanted(source, overlay.changes))
     wanted = _wanted(source, changes)
-    present = snapshot.scan(dest, wanted.keys() | state.written.keys(), state.copy_files)
-    for name in filter(wanted.__contains__, state.edits(present)):
-        if _is_damaged(dest / name, state.times.get(name, -1), changes.get(name) or origin.path / name):
-            console.info(f"Restoring {dest / name}, which is cut short or zeroed")
-            del present[name]
+    present = _sound_files(dest, state, wanted, lambda name: changes.get(name) or origin.path / name)
     edits = _kept_edits(state, wanted, present, dest)
-    stale = [
-        name
-        for name, seen in wanted.items()
-        if name not in present or (present[name].sha256 != seen.sha256 and name not in edits)
-    ]
+    stale = [name for name in wanted if name not in edits and not _holds(present.get(name), wanted[name])]
     dropped = present.keys() - wanted.keys()
     if stale or dropped:
         console.step(f"Updating {len(stale) + len(dropped)} files in {dest}")
@@ -140,21 +132,46 @@ def _synchronise(origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest
             _write(dest, name, changes.get(name) or origin.path / name, wanted[name])
         twins.set_apart(twins.among(dest, {name: seen.sha256 for name, seen in wanted.items()}))
     unchanged = {name: present[name] for name in wanted.keys() - set(stale)}
-    for name, seen in unchanged.items():
-        if seen.executable != wanted[name].executable and stat.S_ISREG(seen.mode) and name not in edits:
-            _set_executable(dest / name, wanted[name].executable)
+    _follow_modes(dest, unchanged.keys() - edits, present, wanted)
     written: dict[str, tuple[str, ...]] = {name: (seen.sha256,) for name, seen in wanted.items()}
     times = {name: _time(dest, name, unchanged.get(name)) for name in wanted.keys() - edits}
     if (final := State(written=written, origin_files=source, copy_files=unchanged, times=times)) != state:
         _save(dest, final)
+    added = _added_files(dest, wanted)
+    held = wanted | {name: present[name] for name in edits} | added
+    return _digest(held), _digest(source), _is_dirty(origin, source, unread) or bool(edits or added)
+
+
+def _holds(present: Seen | None, wanted: Seen) -> bool:
+    return present is not None and present.sha256 == wanted.sha256
+
+
+def _sound_files(
+    dest: Path, state: State, wanted: Mapping[str, Seen], content_of: Callable[[str], Content | Path]
+) -> dict[str, Seen]:
+    """Return what the copy holds, without the files that a crash has damaged."""
+    present = snapshot.scan(dest, wanted.keys() | state.written.keys(), state.copy_files)
+    for name in state.edits(present):
+        if name in wanted and _is_damaged(dest / name, state.times.get(name, -1), content_of(name)):
+            console.info(f"Restoring {dest / name}, which is cut short or zeroed")
+            del present[name]
+    return present
+
+
+def _follow_modes(dest: Path, names: Iterable[str], present: Mapping[str, Seen], wanted: Mapping[str, Seen]) -> None:
+    for name in names:
+        if present[name].executable != wanted[name].executable and stat.S_ISREG(present[name].mode):
+            _set_executable(dest / name, wanted[name].executable)
+
+
+def _added_files(dest: Path, wanted: Mapping[str, Seen]) -> dict[str, Seen]:
     added = snapshot.scan(dest, additions.begin_run(dest, wanted), {})
     if added:
         console.warn(
             f"building with files added in {dest}: {some(sorted(added))}. "
             "`torchkiln patches refresh --file PATH` puts one into a patch"
         )
-    held = wanted | {name: present[name] for name in edits} | added
-    return _digest(held), _digest(source), _is_dirty(origin, source, unread) or bool(edits or added)
+    return added
 
 
 def _is_dirty(origin: Origin, source: Mapping[str, Seen], unread: tuple[str, ...]) -> bool:

@@ -79,17 +79,8 @@ def refresh(origin: Origin, target: Target, copy: Path, also: Sequence[str], nam
     if name is not None and not series.PATCH_NAME.fullmatch(name := name.removesuffix(".patch") + ".patch"):
         raise UsageError(f"{name!r} cannot name a patch", "Use letters, digits, '-' and '_', with no folder.")
     whole, overlay = series.load(origin.release), Overlay(origin.path)
-    steps: dict[str, tuple[diffs.Patch, Changes, Changes]] = {}
-    own, owners = series.own_folder(origin.release), dict[str, str]()
-    for entry in whole.select(target, origin.kind):
-        patch = entry.read()
-        before = {path: overlay.read(path) for path in patch.paths}
-        if overlay.apply(patch) == "applied":
-            steps[patch.name] = patch, before, {path: overlay.read(path) for path in patch.paths}
-            owners = {path: owner for path, owner in owners.items() if path not in before}
-            if name is None and entry.path.parent.resolve() == own.resolve() and _is_plain(entry, *steps[patch.name]):
-                owners |= dict.fromkeys(before, patch.name)
-
+    own = series.own_folder(origin.release)
+    steps, owners = _apply_all(overlay, whole.select(target, origin.kind), own if name is None else None)
     edits = _edits(copy, overlay, also)
     texts = {}
     for owner in dict.fromkeys(owners[path] for path in edits if path in owners):
@@ -105,6 +96,27 @@ def refresh(origin: Origin, target: Target, copy: Path, also: Sequence[str], nam
             raise UsageError(f"{added} exists", "Choose another --name, or leave it out to update the patches.")
         texts[added] = NEW_HEADER + _render({path: overlay.read(path) for path in rest}, rest)
     return _save(whole, own, texts, added)
+
+
+def _apply_all(
+    overlay: Overlay, entries: Sequence[series.Entry], own: Path | None
+) -> tuple[dict[str, tuple[diffs.Patch, Changes, Changes]], dict[str, str]]:
+    """Return each applied patch with its files before and after, and for each file the patch that can take an edit.
+
+    That is the last to change the file, if it lies in the folder `own` and can be written again.
+    """
+    steps: dict[str, tuple[diffs.Patch, Changes, Changes]] = {}
+    owners: dict[str, str] = {}
+    for entry in entries:
+        patch = entry.read()
+        before = {path: overlay.read(path) for path in patch.paths}
+        if overlay.apply(patch) != "applied":
+            continue
+        steps[patch.name] = patch, before, {path: overlay.read(path) for path in patch.paths}
+        owners = {path: owner for path, owner in owners.items() if path not in before}
+        if own and entry.path.parent.resolve() == own.resolve() and _is_plain(entry, *steps[patch.name]):
+            owners |= dict.fromkeys(before, patch.name)
+    return steps, owners
 
 
 def _is_plain(entry: series.Entry, patch: diffs.Patch, before: Changes, after: Changes) -> bool:

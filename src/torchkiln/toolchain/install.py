@@ -133,6 +133,25 @@ def _cuda_defines(toolkit: toolkits.Toolkit, target: Target, options: Mapping[st
     return defines
 
 
+def _words(spec: ToolchainSpec, folders: Mapping[str, Path], site: supplied.Supplied) -> dict[str, str]:
+    """Return what each placeholder of the components stands for on this machine."""
+    words = {name: folder.as_posix() for name, folder in folders.items()} | site.words
+    words |= {name: fill(word, words) for name, word in spec.words.items()}
+    for component in spec.components:
+        if component.libstdcxx:
+            given = (cmake_settings(spec, words)[0]["CMAKE_CXX_COMPILER"], component.libstdcxx, _OLDEST_RUNTIME)
+            words["cxx_runtime"] = cxx_runtime.ensure(*(Path(fill(one, words)) for one in given)).as_posix()
+    return words
+
+
+def _library_dirs(spec: ToolchainSpec, folders: Mapping[str, Path], words: Mapping[str, str]) -> list[Path]:
+    found = [Path(fill(folder, words)) for component in spec.components for folder in component.library_dirs]
+    for component in spec.components:
+        if component.linked and component.name != "site":
+            found += [folders[component.name] / "lib", folders[component.name] / "bin"]
+    return found
+
+
 def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], base_env: Mapping[str, str]) -> Toolchain:
     site = supplied.Supplied(spec, target, options, base_env)
     folders, versions, checksums = _install(spec, target)
@@ -143,15 +162,8 @@ def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], bas
         folders["tools"] = folders["site"]
         python_folders, python_versions = _machines_python(target)
         versions |= python_versions
-    words = {name: folder.as_posix() for name, folder in folders.items()} | site.words
-    words |= {name: fill(word, words) for name, word in spec.words.items()}
-    for component in spec.components:
-        if component.libstdcxx:
-            given = (cmake_settings(spec, words)[0]["CMAKE_CXX_COMPILER"], component.libstdcxx, _OLDEST_RUNTIME)
-            words["cxx_runtime"] = cxx_runtime.ensure(*(Path(fill(one, words)) for one in given)).as_posix()
-    library_dirs = [Path(fill(folder, words)) for component in spec.components for folder in component.library_dirs]
-    linked = (folders[one.name] for one in spec.components if one.linked and one.name != "site")
-    library_dirs += [*(folder / name for folder in linked for name in ("lib", "bin")), *site.library_dirs]
+    words = _words(spec, folders, site)
+    library_dirs = [*_library_dirs(spec, folders, words), *site.library_dirs]
     toolkit, cuda_defines = None, dict[str, Path]()
     if target.backend == "cuda":
         toolkit = _toolkit(spec, target, words)

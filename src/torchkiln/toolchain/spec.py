@@ -1,6 +1,6 @@
 """Which components a build's toolchain has. Nothing is installed here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -81,13 +81,14 @@ def pinned_gcc(target: Target, *, cross: bool) -> str:
     return NEWER_GCC if cross or (is_arm and versions.is_between(target.release, "2.12", None)) else "11"
 
 
-def choose(
-    target: Target, options: Mapping[str, str], *, profile: str, source: str, cross: bool, cuda_home: Path | None
-) -> ToolchainSpec:
-    platform, python = target.platform, Python.of(target.python[0])
-    libraries = releases.release(target.release).libraries(target.cuda, platform.name) if target.cuda else {}
-    site = sites.choose(target, options, cross=cross)
-    facts: dict[str, Fact] = {
+def _libraries(target: Target) -> dict[str, str]:
+    return releases.release(target.release).libraries(target.cuda, target.platform.name) if target.cuda else {}
+
+
+def _facts(target: Target, options: Mapping[str, str], site: sites.Site, *, cross: bool) -> dict[str, Fact]:
+    """Return what the components' conditions may ask about the target."""
+    platform, python, libraries = target.platform, Python.of(target.python[0]), _libraries(target)
+    return {
         "system": platform.system,
         "platform": platform.name,
         "backend": target.backend,
@@ -97,12 +98,9 @@ def choose(
         "cuda_major": (target.cuda or "").partition(".")[0],
         "cudnn": ".".join(libraries.get("cudnn", "").split(".")[:2]),
         "cupti": target.cupti,
-        "profile": profile,
         "release": target.release.rpartition(".")[0],
-        "source": source,
         "free_threaded": python.free_threaded,
         "cross": cross,
-        "own_toolkit": cuda_home is not None,
         "openmp": options.get("USE_OPENMP") != "OFF",
         "site": site.is_used,
         "own_tools": bool(site.tools),
@@ -110,12 +108,11 @@ def choose(
         **{f"pinned_{name}": target.toolchain.default == "conda" and target.toolchain.bundle for name in libraries},
         **{f"own_{name}": name in site.components for name in ("compiler", "blas", "mpi")},
     }
-    chosen = [*_added(target), *(one for one in tables().components if one.applies(facts, options))]
-    if site.tools:
-        site = site.with_tools(one.name for one in chosen if one.with_tools)
-    supplied = [*site.libraries(target), *site.tools]
-    components = (*(_settings_of(one, options) if one.name in supplied else one for one in chosen), site.passing())
-    words = {
+
+
+def _words(target: Target) -> dict[str, str]:
+    platform, python, libraries = target.platform, Python.of(target.python[0]), _libraries(target)
+    return {
         "machine": platform.machine,
         "subdir": platform.conda_subdir,
         "page_size": hex(platform.page_size),
@@ -127,12 +124,35 @@ def choose(
         "python_number": python.version,
         **{f"{name}_version": version for name, version in libraries.items()},
     }
+
+
+def _packages(components: Iterable[Component], words: Mapping[str, str], foreign: str | None) -> dict[str, Packages]:
+    """`foreign` is conda's name for the target's platform, in a cross build."""
     packages: dict[str, Packages] = {}
     for one in (one for one in components if one.packages):
-        subdir = platform.conda_subdir if cross and (one.linked or one.foreign) else one.subdir
+        subdir = foreign if foreign and (one.linked or one.foreign) else one.subdir
         earlier = packages.get(one.name, Packages((), subdir))
         packages[one.name] = replace(earlier, specs=(*earlier.specs, *(fill(spec, words) for spec in one.packages)))
-    words |= dict.fromkeys(supplied, "{site}")
+    return packages
+
+
+def choose(
+    target: Target, options: Mapping[str, str], *, profile: str, source: str, cross: bool, cuda_home: Path | None
+) -> ToolchainSpec:
+    site = sites.choose(target, options, cross=cross)
+    facts = _facts(target, options, site, cross=cross)
+    facts |= {"profile": profile, "source": source, "own_toolkit": cuda_home is not None}
+    chosen = [*_added(target), *(one for one in tables().components if one.applies(facts, options))]
+    if site.tools:
+        site = site.with_tools(one.name for one in chosen if one.with_tools)
+    supplied = [*site.libraries(target), *site.tools]
+    components = (*(_settings_of(one, options) if one.name in supplied else one for one in chosen), site.passing())
+    words = _words(target)
     return ToolchainSpec(
-        components=components, packages=packages, words=words, cross=cross, cuda_home=cuda_home, site=site
+        components=components,
+        packages=_packages(components, words, target.platform.conda_subdir if cross else None),
+        words=words | dict.fromkeys(supplied, "{site}"),
+        cross=cross,
+        cuda_home=cuda_home,
+        site=site,
     )

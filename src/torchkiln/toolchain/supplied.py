@@ -178,50 +178,65 @@ class Search:
         named = (path.with_name(found.soname) for path in (found.path, found.path.resolve()))
         return found._replace(path=next((path for path in named if path.exists()), found.path))
 
-    def _library(self, component: str, where: str) -> Found:
-        name = self._target.blas if component == "blas" else component
-        row, triple = tables().site[name], f"{self._machine}-linux-gnu"
+    def _places(self, name: str, where: str) -> tuple[list[Path], list[Path], list[Path]]:
+        """Return the prefixes in which a library is sought, then their folders of headers and of libraries."""
+        triple = f"{self._machine}-linux-gnu"
         prefixes, includes, folders = [Path(where)], [], []
         if where == SYSTEM:
             toolkit = [self._toolkit] if self._toolkit else []
             prefixes = [*self._listed("CMAKE_PREFIX_PATH"), *toolkit, Path("/usr/local"), Path("/usr")]
             includes, folders = self._listed("CPATH", "CPLUS_INCLUDE_PATH"), self._listed("LIBRARY_PATH")
-        includes += [one / "include" / folder for one in prefixes for folder in ("", triple, name)]
-        folders += [one / folder for one in prefixes for folder in (f"lib/{triple}", "lib64", "lib/intel64", "lib")]
-        header = next((folder / row.headers[0] for folder in includes if (folder / row.headers[0]).is_file()), None)
-        main = self._shared(row.libraries[0], folders)
+        for prefix in prefixes:
+            includes += [prefix / "include" / folder for folder in ("", triple, name)]
+            folders += [prefix / folder for folder in (f"lib/{triple}", "lib64", "lib/intel64", "lib")]
+        return prefixes, includes, folders
+
+    def _remedy(self, component: str, debian: str | None) -> str:
         remedy = f'Install its development files, or set toolchain.{component} to its folder or to "conda".'
         if component in self._site.tools:
             remedy = "Install its development files, or turn off the feature that uses it."
-        if row.debian:
-            remedy += f" Debian's package is {row.debian}."
+        return f"{remedy} Debian's package is {debian}." if debian else remedy
+
+    def _siblings(self, folder: Path, patterns: Sequence[str]) -> dict[str, host_libraries.Library]:
+        """Return the libraries in `folder` whose names match, by the name that ``-l`` takes."""
+        paths = (path for pattern in patterns for path in folder.glob(f"lib{pattern}.so*"))
+        stems = {path.name.removeprefix("lib").partition(".so")[0] for path in paths}
+        return {stem: found for stem in sorted(stems) if (found := self._shared(stem, [folder]))}
+
+    def _library(self, component: str, where: str) -> Found:
+        name = self._target.blas if component == "blas" else component
+        row = tables().site[name]
+        prefixes, includes, folders = self._places(name, where)
+        header = next((folder / row.headers[0] for folder in includes if (folder / row.headers[0]).is_file()), None)
+        main, remedy = self._shared(row.libraries[0], folders), self._remedy(component, row.debian)
         if header is None or main is None:
             lacking = row.headers[0] if header is None else f"lib{row.libraries[0]}.so for {self._machine}"
             raise KilnError(
                 f"the site's {name} is not found: there is no {lacking} under {', '.join(map(str, prefixes))}",
                 remedy,
             )
-        # Debian links a header to the folder of one implementation, while those beside the link may be another's.
-        home = header.resolve().parent if header.resolve().name == header.name else header.parent
-        headers = sorted({path for pattern in row.headers for path in home.glob(pattern)})
-        siblings = (path for pattern in row.libraries for path in main.path.parent.glob(f"lib{pattern}.so*"))
-        stems = {path.name.removeprefix("lib").partition(".so")[0] for path in siblings}
-        own = {stem: found for stem in sorted(stems) if (found := self._shared(stem, [main.path.parent]))}
+        headers, own = _headers_beside(header, row.headers), self._siblings(main.path.parent, row.libraries)
         nested = [path for folder in headers if folder.is_dir() for path in sorted(folder.rglob("*version.h"))]
         version = _version(_text([*headers, *nested]), row.version) or nvidia.soname_version(main.path.resolve().name)
         if row.oldest and version and numbers(version) < numbers(row.oldest):
             raise KilnError(f"the site's {name} is {version}, and the build needs {row.oldest} or later", remedy)
+        links = [(f"include/{path.name}", path) for path in headers]
+        for stem, one in own.items():
+            links += [(f"lib/{link}", one.path) for link in sorted({f"lib{stem}.so", one.soname})]
         return Found(
             name=name,
             version=version,
             path=main.path,
             libraries=tuple(host_libraries.with_dependencies([main], self._folders)),
-            links=(
-                *((f"include/{path.name}", path) for path in headers),
-                *((f"lib/{link}", one.path) for stem, one in own.items() for link in {f"lib{stem}.so", one.soname}),
-            ),
+            links=tuple(links),
             roots=tuple(one.path for one in own.values()),
         )
+
+
+def _headers_beside(header: Path, patterns: Sequence[str]) -> list[Path]:
+    """Debian links a header to the folder of one implementation, while those beside the link may be another's."""
+    home = header.resolve().parent if header.resolve().name == header.name else header.parent
+    return sorted({path for pattern in patterns for path in home.glob(pattern)})
 
 
 def _text(headers: Iterable[Path]) -> str:

@@ -108,22 +108,31 @@ class _Reader:
         if kind in ("if", "ifdef", "ifndef"):
             self.branches.append((len(out.tokens), True))
         if kind in ("if", "ifdef", "ifndef", "elif"):
-            out.tested.update(w for w in _TOKEN.findall(rest) if is_name(w) and w not in out.macros)
+            out.tested.update(word for word in _TOKEN.findall(rest) if is_name(word) and word not in out.macros)
         elif kind in ("include", "import"):
             self._include(rest.strip())
-        elif kind == "define" and (match := _DEFINE.match(rest)):
-            parameters = None if match[2] is None else [p.strip() for p in match[2].split(",")]
-            body = _TOKEN.findall(match[3])
-            out.macros[match[1]] = Macro(parameters, body)
-            out.macro_words.append([w for w in body if w not in (parameters or ())])
-            self.live[match[1]] = " ".join(body)
-        elif kind == "undef" and self.live.pop(name := rest.strip(), None) is None:
-            if name not in out.macros:
-                out.undefined.add(name)
+        elif kind == "define":
+            self._define(rest)
+        elif kind == "undef":
+            self._undefine(rest.strip())
         elif kind == "pragma":
             out.guarded |= rest.strip() == "once"
             if _LASTING_PRAGMA.match(rest):
                 out.obstacle = f"#pragma{rest.rstrip()} would reach its neighbours"
+
+    def _define(self, rest: str) -> None:
+        match = _DEFINE.match(rest)
+        if not match:
+            return
+        parameters = None if match[2] is None else [name.strip() for name in match[2].split(",")]
+        body = _TOKEN.findall(match[3])
+        self.out.macros[match[1]] = Macro(parameters, body)
+        self.out.macro_words.append([word for word in body if word not in (parameters or ())])
+        self.live[match[1]] = " ".join(body)
+
+    def _undefine(self, name: str) -> None:
+        if self.live.pop(name, None) is None and name not in self.out.macros:
+            self.out.undefined.add(name)
 
     def _end_branch(self, *, last: bool) -> None:
         """Branches that each open the same brace would open it twice; the first one stands for all."""

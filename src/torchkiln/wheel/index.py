@@ -3,7 +3,7 @@
 import hashlib
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from email.parser import BytesHeaderParser
 from html import escape
 from pathlib import Path
@@ -154,12 +154,7 @@ def _write(found: Sequence[Path], made: owned.Record) -> list[Path]:
     published = _published(made)
     _check_offered(offered, published)
     hashes = {place: digest for place, digest in published.items() if place.exists()} | dict(offered)
-    sound = {place for place, digest in hashes.items() if place.exists() and files.sha256(place) == digest}
-    if damaged := sorted(hashes.keys() - sound - offered.keys()):
-        raise KilnError(
-            f"these have changed since they were published: {', '.join(map(str, damaged))}",
-            "Put the published wheels back, or index a folder that has them. To withdraw one, delete it there.",
-        )
+    sound = _sound(hashes, offered.keys())
     projects = sorted({place.parent for place in (*hashes, *published)})
     backends = sorted({project.parent for project in projects})
     _check_pages([folder / NAME for folder in (*projects, *backends, made.root)], made)
@@ -176,15 +171,36 @@ def _write(found: Sequence[Path], made: owned.Record) -> list[Path]:
         elif place.stat().st_nlink > 1 or not made.mentions(place):
             _copy(place, place, digest, made)
     for project in projects:
-        links = [_link(place, hashes[place], made) for place in sorted(hashes) if place.parent == project]
-        for path, content in described.items():
-            if path.parent == project:
-                made.write(path, content)
-                # Lock files hold no hash of it, so it can gain a variant later.
-                links.append(_link_to(path.name, {"href": quote(path.name)}))
-        made.write(project / NAME, _render_page(links))
+        _write_project(project, hashes, described, made)
     for folder in (*backends, made.root):
-        names = [child.name for child in (*backends, *projects) if child.parent == folder]
-        links = [_link_to(name, {"href": f"{quote(name)}/"}) for name in names]
-        made.write(folder / NAME, _render_page(links))
+        _write_listing(folder, [*backends, *projects], made)
     return backends
+
+
+def _sound(hashes: Mapping[Path, str], offered: Set[Path]) -> set[Path]:
+    """Return the places that hold their wheel. Every other must have a copy on offer."""
+    sound = {place for place, digest in hashes.items() if place.exists() and files.sha256(place) == digest}
+    if damaged := sorted(hashes.keys() - sound - offered):
+        raise KilnError(
+            f"these have changed since they were published: {', '.join(map(str, damaged))}",
+            "Put the published wheels back, or index a folder that has them. To withdraw one, delete it there.",
+        )
+    return sound
+
+
+def _write_project(
+    project: Path, hashes: Mapping[Path, str], described: Mapping[Path, bytes], made: owned.Record
+) -> None:
+    links = [_link(place, hashes[place], made) for place in sorted(hashes) if place.parent == project]
+    for path, content in described.items():
+        if path.parent == project:
+            made.write(path, content)
+            # Lock files hold no hash of it, so it can gain a variant later.
+            links.append(_link_to(path.name, {"href": quote(path.name)}))
+    made.write(project / NAME, _render_page(links))
+
+
+def _write_listing(folder: Path, folders: Sequence[Path], made: owned.Record) -> None:
+    names = [child.name for child in folders if child.parent == folder]
+    links = [_link_to(name, {"href": f"{quote(name)}/"}) for name in names]
+    made.write(folder / NAME, _render_page(links))

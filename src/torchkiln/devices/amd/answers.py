@@ -127,18 +127,23 @@ def answer(package: Subject, chosen: Libraries, card: AmdCard) -> Answer:
         LibraryAnswer(title, *_answer_of(library, card.override or card.target, card.modes))
         for title, library in libraries.items()
     ]
+    if not each:
+        return verdict("no", "there is no GPU code")
+    if all(one.support not in ("no", "uncertain") for one in each):
+        return verdict("machine code", f"{cards.OVERRIDE} is relied on" if card.override else "", each)
+    vital = {title for title, library in libraries.items() if library.row.essential or _is_main(chosen, title)}
+    return verdict(*_when_some_lack_code(each, vital), each)
+
+
+def _when_some_lack_code(each: Sequence[LibraryAnswer], vital: set[str]) -> tuple[Support, str]:
     served = [one.library for one in each if one.support == "machine code"]
     lacking = [one for one in each if one.support == "no"]
     doubtful = [one for one in each if one.support == "uncertain"]
-    if not each:
-        return verdict("no", "there is no GPU code")
-    if not lacking and not doubtful:
-        return verdict("machine code", f"{cards.OVERRIDE} is relied on" if card.override else "", each)
-    is_vital = {one.library: libraries[one.library].row.essential or _is_main(chosen, one.library) for one in lacking}
     notes = [f"{one.library}: {one.note}" for one in (*lacking, *doubtful)]
-    notes += [f"there is code for it in {some(served, 8)}"] if served else []
-    is_useless = any(is_vital.values()) or (not served and not doubtful)
-    return verdict("no" if is_useless else "uncertain", "; ".join(notes), each)
+    if served:
+        notes.append(f"there is code for it in {some(served, 8)}")
+    is_useless = any(one.library in vital for one in lacking) or not (served or doubtful)
+    return "no" if is_useless else "uncertain", "; ".join(notes)
 
 
 def _is_main(chosen: Libraries, title: str) -> bool:

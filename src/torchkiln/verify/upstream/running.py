@@ -182,15 +182,7 @@ def _execute(order: Order, skips: Sequence[Skip], pool: Pool, tally: _Tally, res
     mine = _assigned(order, weights, journal, result)
     result.split = journal.split
     listed = {test: judge.skip_for(test, skips) for test in mine}
-    todo = [test for test, skip in listed.items() if test not in journal.attempts and (not skip or skip.run)]
-    tally.total = len(todo)
-    console.step(f"Running {len(todo)} of {len(tests)} tests, {pool.jobs} at a time")
-    pool.run(todo, weights)
-    again = [test for test in mine if not listed[test] and judge.needs_retry(journal.attempts.get(test, []))]
-    if again and all(test in journal.attempts for test in todo):
-        console.step(f"Retrying {len(again)} failures, each alone")
-        pool.run_alone(again)
-
+    _run(listed, weights, len(tests), pool, tally)
     cases = (judge.case(test, tests[test], journal.attempts.get(test, []), listed[test]) for test in mine)
     result.tests = [
         replace(one, reproduce=process.quote([*order.command, "--only", one.name]))
@@ -201,6 +193,19 @@ def _execute(order: Order, skips: Sequence[Skip], pool: Pool, tally: _Tally, res
     result.errors += [*journal.troubles, *judge.outcome_errors(result.tests, order.device)]
     result.warnings += judge.passing_skips(result.tests)
     result.settle(strict=order.strict)
+
+
+def _run(listed: Mapping[str, Skip | None], weights: dict[str, float], of_all: int, pool: Pool, tally: _Tally) -> None:
+    """`listed` has this shard's tests, each with its entry in the list of skips."""
+    attempts = pool.journal.attempts
+    todo = [test for test, skip in listed.items() if test not in attempts and (not skip or skip.run)]
+    tally.total = len(todo)
+    console.step(f"Running {len(todo)} of {of_all} tests, {pool.jobs} at a time")
+    pool.run(todo, weights)
+    again = [test for test, skip in listed.items() if not skip and judge.needs_retry(attempts.get(test, []))]
+    if again and all(test in attempts for test in todo):
+        console.step(f"Retrying {len(again)} failures, each alone")
+        pool.run_alone(again)
 
 
 def _assigned(order: Order, weights: Mapping[str, float], journal: Journal, result: Run) -> list[str]:
