@@ -70,9 +70,9 @@ def keeping_release(ctx: Context, target: str, asked: Overrides) -> Overrides:
 
 
 def _with_blas(ctx: Context, target: str, asked: Overrides, lock: Lock) -> Overrides:
-    """A lock that pins OpenBLAS keeps it, where nobody has chosen a BLAS."""
+    """A lock that pins OpenBLAS keeps it, where nobody has chosen a BLAS and no base settles that."""
     stated = ctx.config.target(target)
-    is_open = "blas" in stated.defaulted and "BLAS" not in stated.flags | asked.options
+    is_open = "blas" in stated.defaulted and "BLAS" not in stated.flags | asked.options and not lock.base
     is_pinned = any(package.name == "openblas" for one in lock.conda for package in one.packages)
     if is_open and is_pinned and stated.blas != "openblas":
         return replace(asked, options=asked.options | {"BLAS": "OpenBLAS"})

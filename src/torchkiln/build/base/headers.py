@@ -46,19 +46,20 @@ def compare(base: Path, origin: Path, tree: Path, build: Path, templates: Iterab
     templated = {Path(name).stem for name in templates if name.endswith(".in")}
     for name, copies in _copies(zips.listing(base / INCLUDE), _searched(build, ours)):
         theirs = base / INCLUDE / name
-        generated = next((path for path in copies if path.is_relative_to(build)), None)
         in_tree = [path.relative_to(tree) for path in copies if path.is_relative_to(tree)]
+        # Upstream writes some of its generated headers among the sources.
+        made = [path for path in copies if path.is_relative_to(build)]
+        made += [tree / place for place in in_tree if not (origin / place).exists()]
         unpatched = [origin / place for place in in_tree]
         if not copies:
             found.only_in_base.append(name)
-        elif generated and theirs.name in templated:
-            found.configured[name] = generated
-        elif any(_holds(theirs, path) for path in (*copies, *unpatched)):
-            continue
-        elif own := [place for place in in_tree if "third_party" not in place.parts]:
-            # One that the unpatched tree lacks is generated, from files that are compared themselves.
-            found.of_another_tree += [name] if (origin / own[0]).is_file() else []
-        elif not generated:
+        elif made and theirs.name in templated:
+            found.configured[name] = made[0]
+        elif made or any(_holds(theirs, path) for path in (*copies, *unpatched)):
+            continue  # What a generator reads is compared itself, or vouched for by the commit.
+        elif any("third_party" not in place.parts for place in in_tree):
+            found.of_another_tree.append(name)
+        else:
             found.third_party.append(name)
     return found
 

@@ -136,7 +136,7 @@ class Keeping:
 
     def _graft(self, libraries: dict[str, Path], compared: headers.Comparison, empty: set[str]) -> Graft:
         device, configured = self.plan.device, self._follow_configuration(compared)
-        strings = configured.get(_BUILD_STRINGS)
+        strings = self.workspace.build / _BUILD_STRINGS
         assert self.base.sha256
         return Graft(
             name=self.base.name,
@@ -146,6 +146,6 @@ class Keeping:
             headers={name: self.folder / headers.INCLUDE / name for name in compared.third_party} | configured,
             spare_headers={name: self.folder / headers.INCLUDE / name for name in compared.only_in_base},
             empty=frozenset(empty),
-            settings=headers.build_strings(files.read_text(strings), device.own_words) if strings else {},
+            settings=headers.build_strings(files.read_text(strings), device.own_words) if strings.is_file() else {},
             answers=device.answers_of_bindings(self.plan.target) if unpacking.BINDINGS in libraries else {},
         )
