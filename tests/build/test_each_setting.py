@@ -5,7 +5,6 @@ import os
 
 import pytest
 from support import miniature, stand_ins, tools
-from support.small_wheels import write
 
 from torchkiln.cache import conda
 
@@ -42,7 +41,7 @@ def debians_compiler(tmp_path_factory):
 def test_every_stage_takes_it(project, tmp_path, tmp_path_factory, words, named, prepare):
     more, env = prepare(tmp_path_factory) if prepare else ([], {})
     target = words.split()[0]
-    write(project.path / miniature.SERIES.parent, {"series": "own.patch\n", "own.patch": stand_ins.TENSOR_PATCH})
+    stand_ins.prepare(project)
     stand_ins.torchaudio(tmp_path)
     without_kernels = ["--set=USE_CUDA=0", "--set=BUILD_CUDA_CTC_DECODER=0"]
 
@@ -51,6 +50,6 @@ def test_every_stage_takes_it(project, tmp_path, tmp_path_factory, words, named,
     assert torch.name.startswith(f"torch-{named}-")
     project.torchkiln("extension", tmp_path / "torchaudio", "--torch", torch, *without_kernels, env=env)
     assert "3 passed" in project.torchkiln("probe", "--only=import,pip-check", env=env).stdout
-    project.torchkiln("test", "--only=test_operators.py", env=env)
+    project.torchkiln("test", env=env)
     made = json.loads(project.torchkiln("package", "--as=conda", "--format=json", env=env).stdout)
     assert [one["name"] for one in made["packages"]] == ["libtorch", "pytorch", "torchaudio"]

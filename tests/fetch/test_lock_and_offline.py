@@ -3,7 +3,7 @@ import shutil
 import sys
 
 import pytest
-from support import miniature, small_wheels, stand_ins
+from support import miniature, stand_ins
 
 from torchkiln import __version__
 from torchkiln.core import process
@@ -120,9 +120,7 @@ def test_an_extension_that_the_lock_lacks_is_refused_before_configuring(here, ki
 @pytest.mark.slow
 def test_a_fetched_cache_serves_every_stage_at_another_path_with_no_route(project, tmp_path):
     audio = stand_ins.torchaudio(tmp_path)
-    small_wheels.write(
-        project.path / miniature.SERIES.parent, {"series": "a.patch\n", "a.patch": stand_ins.TENSOR_PATCH}
-    )
+    stand_ins.prepare(project)
     if process.run([*NO_ROUTE[:3], "true"], check=False).returncode:
         pytest.skip("this machine allows no network namespace")
     first, second = (audio | {"TORCHKILN_CACHE": str(tmp_path / name), "UV_NO_CACHE": "1"} for name in ("a", "b"))
@@ -138,7 +136,7 @@ def test_a_fetched_cache_serves_every_stage_at_another_path_with_no_route(projec
     offline("build", *options, "--locked")
     torch, _ = project.wheels("linux-cpu")
     offline("probe", "--only", "import", "--only", "pip-check")
-    offline("test", "--only", "test_operators.py")
+    offline("test")
     offline("package", torch, "--as", "conda")
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 from support import miniature, nvidia_smi, stand_ins
-from support.small_wheels import write
 
 pytestmark = [pytest.mark.linux, pytest.mark.slow]
 
@@ -34,7 +33,7 @@ def owner(project, tmp_path, tmp_path_factory, monkeypatch):
     (for_hopper,) = miniature.built(tmp_path_factory, "linux-cuda").wheels("linux-cuda")
     official, env = stand_ins.official(for_hopper, project, tmp_path)
     python = miniature.install(official, project.path / ".venv")
-    write(project.path / miniature.SERIES.parent, {"series": "own.patch\n", "own.patch": stand_ins.TENSOR_PATCH})
+    stand_ins.prepare(project)
     nvidia_smi.install(tmp_path, monkeypatch, [("Tesla P40", "6.1")], "570.86.10")
     env |= stand_ins.torchaudio(tmp_path) | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     return python, official, env
@@ -59,7 +58,7 @@ def test_the_readmes_commands(project, owner, tmp_path):
     _, _, env = owner
     fitted = {
         "flash-attn --torch .venv --arch native": f"{tmp_path / 'torchaudio'} --torch .venv {WITHOUT_KERNELS}",
-        "test --probe": "test --only test_operators.py",
+        "test --probe": "test",
     }
     script = re.findall(r"(?s)```sh\n(.*?)```", (miniature.REPOSITORY / "README.md").read_text())[1]
     for written, stand_in in fitted.items():

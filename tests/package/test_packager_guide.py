@@ -22,11 +22,7 @@ FITTED = {
     "third_party/fmt": "third_party/gloo",
     "torchkiln probe": "torchkiln probe --only import --only pip-check",
 }
-MORE_CONFIG = """blas = "openblas"
-[suites.smoke]
-files = ["test_operators.py"]
-select = ["*"]
-"""
+MORE_CONFIG = f'blas = "openblas"{stand_ins.SMOKE}'
 PATCHES = {
     "acme-defaults.patch": stand_ins.TENSOR_PATCH,
     "fmt-12.patch": "Theirs\n\n--- /dev/null\n+++ b/NEWS\n@@ -0,0 +1 @@\n+12\n",

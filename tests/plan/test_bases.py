@@ -54,3 +54,18 @@ def test_the_base_supplies_what_the_mirror_lacks(kiln):
 @pytest.mark.parametrize("target", ["linux-cpu", "win-cuda"])
 def test_other_targets_have_no_base(kiln, target):
     assert f"torchkiln build {target}\n" in kiln("build", target, "--base=official", "--dry-run", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "are_kept"),
+    [
+        ("--release=2.6 --arch=p40", True),
+        ("--release=2.6 --arch=p40 --set=USE_NCCL=OFF", False),
+        ("--release=2.6 --arch=p40 --cuda=12.6", False),
+        ("--release=2.14 --arch=p40", False),  # The base has NVSHMEM, which cannot be built for this GPU.
+        ("--release=2.14 --arch=8.7", True),
+    ],
+)
+def test_the_plan_says_whether_the_bindings_are_kept(kiln, words, are_kept):
+    said = kiln("build", "linux-cuda", "--base=official", "--python=3.12", "--dry-run", *words.split()).out
+    assert ("the CPU libraries and the bindings of" in said) == are_kept

@@ -15,11 +15,17 @@ TENSOR_PATCH = """Give the miniature what a build needs to try torchaudio
 
 --- a/torch/__init__.py
 +++ b/torch/__init__.py
-@@ -20,2 +20,4 @@
+@@ -20,2 +20,5 @@
  __version__ = version.__version__
  call = _C._call
 +VENDOR = "acme"
++manual_seed = __import__("random").seed
 +tensor = lambda values: __import__("array").array("d", values)
+"""
+SMOKE = """
+[suites.smoke]
+files = ["test_operators.py"]
+select = ["*"]
 """
 SETUP = """
 import torch
@@ -57,6 +63,13 @@ def torchaudio(folder):
     for command in ("init --quiet", "add .", "commit --quiet --message=All", f"tag v{version}"):
         miniature.git(folder / name, *command.split())
     return {f"TORCHKILN_{name.upper()}_REMOTE": str(folder / name)}
+
+
+def prepare(project):
+    """Give the project's miniature what torchaudio's probe calls, and a smoke suite of its own one test file."""
+    write(project.path / miniature.SERIES.parent, {"series": "own.patch\n", "own.patch": TENSOR_PATCH})
+    with (project.path / "torchkiln.toml").open("a") as settings:
+        settings.write(SMOKE)
 
 
 def official(wheel, project, folder):

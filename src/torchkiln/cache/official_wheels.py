@@ -36,6 +36,11 @@ def best_of(names: Iterable[str], version: str, python: str, platform: str) -> s
     return max(found)[1] if found else None
 
 
+def is_here(base: Base) -> bool:
+    """Whether the wheel is on this machine, as far as that is known with no question to an index."""
+    return base.path is not None or download.cached(base.name, base.sha256 or "").is_file()
+
+
 def fetch(base: Base) -> Path:
     """A wheel with no pin of ours is held to the lock, or to the checksum that the index gave when first asked."""
     if base.label is None:

@@ -6,9 +6,11 @@ from pathlib import Path
 from torchkiln import api
 from torchkiln.cli import add_format, options, positive
 from torchkiln.commands.extension import carry_out
-from torchkiln.commands.extension_plan import plan_extension
+from torchkiln.commands.extension_lock import lock_extension
+from torchkiln.commands.extension_plan import ExtensionPlan, plan_extension
 from torchkiln.core import console, files
-from torchkiln.model import extensions
+from torchkiln.errors import UsageError
+from torchkiln.model import extensions, lockfile
 from torchkiln.plan.cmake_options import parse_assignments
 from torchkiln.report import extension as report
 
@@ -38,7 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="for the wheel; default: beside a torch that was built here, or dist/extensions",
     )
-    add("--offline", action="store_true", help="use only what `torchkiln fetch --with` put in the cache")
+    locks = parser.add_mutually_exclusive_group()
+    locks.add_argument("--lock", action="store_true", help="build nothing; pin all its inputs, and fetch them")
+    locks.add_argument("--locked", action="store_true", help="install exactly what --lock wrote into torchkiln.lock")
+    add("--offline", action="store_true", help="use only what --lock, an earlier run or `fetch` put in the cache")
     options.add_budget_and_shard(parser)
     add("--dry-run", action="store_true", help="show the plan; download and write nothing")
     add_format(parser)
@@ -64,10 +69,30 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             console.print_text(report.as_text(plan.described()))
         return 0
-    made = carry_out(ctx, plan, offline=arguments.offline, time_budget=arguments.time_budget, shard=arguments.shard)
+    if arguments.lock:
+        return _lock(ctx, plan, arguments)
+    made = carry_out(
+        ctx,
+        plan,
+        offline=arguments.offline,
+        locked=arguments.locked,
+        time_budget=arguments.time_budget,
+        shard=arguments.shard,
+    )
     if arguments.format == "json":
         described = {"path": made.wheel, "sha256": files.sha256(made.wheel), "options": made.options} if made else {}
         console.print_json({"schema": 1, **described})
     elif made:
         console.print_text(str(made.wheel))
+    return 0
+
+
+def _lock(ctx: api.Context, plan: ExtensionPlan, arguments: argparse.Namespace) -> int:
+    if arguments.offline:
+        raise UsageError("--lock needs the network", "Leave --offline out, or give --locked in place of --lock.")
+    entry = lock_extension(ctx, plan)
+    if arguments.format == "json":
+        console.print_json({"schema": lockfile.SCHEMA, "lock": entry})
+    else:
+        console.print_text(str(ctx.folder / lockfile.FILE_NAME))
     return 0

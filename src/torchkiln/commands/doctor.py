@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from torchkiln.build import backends, compiling, farm, guard, workspace
-from torchkiln.cache import conda, manifest, venvs
+from torchkiln.cache import conda, manifest, official_wheels, venvs
 from torchkiln.commands.build import build_dir_of, check_machine, out_of
 from torchkiln.commands.context import in_context
 from torchkiln.core import ambient, files, resources
@@ -67,6 +67,7 @@ def doctor(ctx: Context, plan: Plan, run: Run = Run()) -> list[Need]:
         host,
         *(_python(version, plan) for version in plan.target.python),
         _source(plan),
+        *_base(plan),
         *_toolchain(ctx, plan),
         *_without_downloads(ctx, plan),
         *_other_machines(ctx),
@@ -114,6 +115,11 @@ def _python(version: str, plan: Plan) -> Need:
 def _with_headers(python: Path) -> Path:
     backends.include_dir(python)
     return python
+
+
+def _base(plan: Plan) -> Iterator[Need]:
+    if plan.base:
+        yield Need("base", "ok" if official_wheels.is_here(plan.base) else "will be fetched", plan.base.name)
 
 
 def _source(plan: Plan) -> Need:

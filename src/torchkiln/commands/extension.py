@@ -17,6 +17,7 @@ from torchkiln.build.extension import source as extension_source
 from torchkiln.build.extension.against import Torch
 from torchkiln.build.extension.job import Job, make_wheel
 from torchkiln.cache import rules, venvs
+from torchkiln.commands import extension_lock
 from torchkiln.commands.context import in_context
 from torchkiln.commands.extension_plan import ExtensionPlan, plan_extension
 from torchkiln.commands.probe import TIMEOUT, probe
@@ -58,6 +59,7 @@ def extension(
     jobs: int | None = None,
     out: Path | None = None,
     offline: bool = False,
+    locked: bool = False,
     time_budget: float | None = None,
 ) -> ExtensionResult:
     """Build an extension against `torch`, which is a wheel, an environment or the Python of one.
@@ -79,7 +81,7 @@ def extension(
         jobs=jobs,
         out=out,
     )
-    made = carry_out(ctx, plan, offline=offline, time_budget=time_budget)
+    made = carry_out(ctx, plan, offline=offline, locked=locked, time_budget=time_budget)
     assert made is not None
     return made
 
@@ -90,6 +92,7 @@ def carry_out(
     plan: ExtensionPlan,
     *,
     offline: bool = False,
+    locked: bool = False,
     time_budget: float | None = None,
     shard: Shard | None = None,
 ) -> ExtensionResult | None:
@@ -98,8 +101,11 @@ def carry_out(
     if (shard or deadline) and plan.target.platform.system == "windows":
         problem = "on Windows an extension is compiled without the cache, so its build cannot be taken in parts"
         raise UsageError(problem, "Leave --shard and --time-budget out.")
-    with rules.obeying(offline=offline):
-        return _make(ctx, plan, extension_source.obtain(plan.source), deadline, shard)
+    with rules.obeying(offline=offline, lock=extension_lock.read(ctx, plan) if locked else None):
+        source = extension_source.obtain(plan.source)
+        if locked:
+            extension_lock.obtain(ctx, plan, source)
+        return _make(ctx, plan, source, deadline, shard)
 
 
 def build_all(

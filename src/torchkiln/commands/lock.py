@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from torchkiln import __version__
 from torchkiln.cache import rules
 from torchkiln.commands.context import in_context
-from torchkiln.core import files
 from torchkiln.inputs import locking, needs, obtain
 from torchkiln.model import lockfile
 from torchkiln.model.context import Context
@@ -21,35 +20,15 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
     The packages are those that this cache's builds use, so that the lock describes what was tried. With `upgrade`
     they are the newest that fit. The entry goes into ``torchkiln.lock``, beside those of other targets.
     """
-    path = ctx.folder / lockfile.FILE_NAME
-    lockfile.read(path)  # A file that must be left alone is refused before the work.
+    lockfile.read(ctx.folder / lockfile.FILE_NAME)  # A file that must be left alone is refused before the work.
     hosts.check(plan.target, ctx.config.host())
     with rules.obeying():
         plan = obtain.settle(ctx, plan)
-        environments = tuple(
-            lockfile.CondaEnvironment(
-                name=one.label,
-                specs=tuple(one.specs),
-                subdir=one.subdir,
-                packages=needs.conda_packages(one, upgrade),
-            )
-            for one in (*needs.conda_to_build(plan), *needs.conda_afterwards(plan))
-        )
+        environments = locking.conda_entries((*needs.conda_to_build(plan), *needs.conda_afterwards(plan)), upgrade)
         with obtain.patched(plan) as tree:
             wanted = needs.python_to_build(plan, tree.path)
             wanted |= needs.python_afterwards(plan, tree, ctx.config.suites, upgrade)
-        # Suites with the same requirements share one entry.
-        names = {one: name for name, one in reversed(wanted.items())}
-        python = tuple(
-            lockfile.PythonEnvironment(
-                name=name,
-                interpreter=one.interpreter(),
-                requirements=one.requirements,
-                packages=needs.python_packages(one, upgrade),
-            )
-            for name, one in wanted.items()
-            if names[one] == name
-        )
+        python = locking.python_entries(wanted, upgrade)
         source = replace(locking.source_of(plan, tree), extensions=locking.extensions_of(plan))
     made = Lock(
         torchkiln=__version__,
@@ -59,8 +38,7 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
         conda=environments,
         python=python,
     )
-    with files.locked(files.cache_dir() / "locks" / f"lock-{files.digest(path)[:12]}", str(path)):
-        lockfile.write(path, plan.target.name, made)
+    locking.write(ctx, plan.target.name, made)
     return made
 
 

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from torchkiln.build import compiling
-from torchkiln.cache import download
+from torchkiln.cache import official_wheels
 from torchkiln.commands.build import out_of
 from torchkiln.commands.context import in_context
 from torchkiln.core import secrets
@@ -46,7 +46,7 @@ def forecast(ctx: Context, plan: Plan, run: Run) -> Forecast:
     absent = [name for name, folder in install.places(plan.toolchain, plan.target).items() if not folder.is_dir()]
     if not plan.source.present:
         absent.insert(0, "the source")
-    if plan.base and not plan.base.path and not download.cached(plan.base.name, plan.base.sha256 or "").is_file():
+    if plan.base and not official_wheels.is_here(plan.base):
         absent.append("the base")
     jobs = compiling.job_count(plan, run, ctx.cache)
     seconds = plan.device.cpu_seconds(plan.target, plan.profile, plan.base.kept if plan.base else None) / jobs

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
-from packaging.metadata import parse_email
-from packaging.requirements import Requirement
 from packaging.tags import platform_tags
 
 from torchkiln.audit.findings import Policy
@@ -57,14 +55,11 @@ def _probe(workspace: Workspace, wheel: WheelRecord, policy: Policy) -> tuple[Pr
     path = workspace.wheels / wheel.file
     with wheels.opened(path) as archive:
         names = archive.namelist()
-        metadata = archive.read(next(name for name in names if name.partition("/")[2] == "METADATA"))
     # Every probe but the first computes with tensors. PyTorch itself cannot be imported without this package.
     computes = f"{needs.LAYERS}/__init__.py" in names
     chosen = probes.QUICK if computes else probes.QUICK[:1]
     numpy = needs.numpy_of(workspace.source) if computes else []
-    stated = parse_email(metadata)[0].get("requires_dist", [])
-    required = [line for line in stated if "extra" not in str(Requirement(line).marker)]
-    is_cached = _fetch(wheel.python, [*required, *numpy])
+    is_cached = _fetch(wheel.python, [*wheels.requirements(path), *numpy])
     with rules.obeying(offline=is_cached), installation.of_wheel(path, None, numpy) as installed:
         result = probes.run_quickly(installed, policy, chosen, _TIMEOUT, workspace.root)
     if not result.passed:

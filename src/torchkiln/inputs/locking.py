@@ -1,6 +1,6 @@
 """Read a lock, and hold a plan to it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from torchkiln import __version__, source
 from torchkiln.build.extension import planned
 from torchkiln.cache import conda, pypi, rules
+from torchkiln.core import files
 from torchkiln.errors import UsageError
+from torchkiln.inputs import needs
 from torchkiln.inputs.needs import Conda
 from torchkiln.model import lockfile, releases
 from torchkiln.model.context import Context
@@ -18,6 +20,36 @@ from torchkiln.source import mirror
 
 # The one release whose locks do not name it.
 _UNNAMED_WRITER = "0.1.0"
+
+
+def conda_entries(environments: Iterable[Conda], upgrade: bool) -> tuple[lockfile.CondaEnvironment, ...]:
+    return tuple(
+        lockfile.CondaEnvironment(
+            name=one.label, specs=tuple(one.specs), subdir=one.subdir, packages=needs.conda_packages(one, upgrade)
+        )
+        for one in environments
+    )
+
+
+def python_entries(wanted: Mapping[str, pypi.Wanted], upgrade: bool) -> tuple[lockfile.PythonEnvironment, ...]:
+    """Sets with the same requirements share one entry."""
+    names = {one: name for name, one in reversed(list(wanted.items()))}
+    return tuple(
+        lockfile.PythonEnvironment(
+            name=name,
+            interpreter=one.interpreter(),
+            requirements=one.requirements,
+            packages=needs.python_packages(one, upgrade),
+        )
+        for name, one in wanted.items()
+        if names[one] == name
+    )
+
+
+def write(ctx: Context, name: str, entry: Lock) -> None:
+    path = ctx.folder / lockfile.FILE_NAME
+    with files.locked(files.cache_dir() / "locks" / f"lock-{files.digest(path)[:12]}", str(path)):
+        lockfile.write(path, name, entry)
 
 
 def read_lock(ctx: Context, target: str) -> Lock:

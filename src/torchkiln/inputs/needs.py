@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from pyproject_hooks import BuildBackendHookCaller
 
@@ -19,13 +18,14 @@ from torchkiln.core import ambient, console, files, process, temporary
 from torchkiln.errors import KilnError
 from torchkiln.model import nvidia
 from torchkiln.model.sections import Suite
+from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import toolkit_specs
 from torchkiln.model.versions import numbers
 from torchkiln.plan import Plan
 from torchkiln.toolchain import environment, library_wheels
 from torchkiln.toolchain.spec import ToolchainSpec
 from torchkiln.verify import emulation, probes
-from torchkiln.wheel import libtorch, requirements
+from torchkiln.wheel import archive, libtorch, requirements
 from torchkiln.wheel.repair import repair_tools
 
 LAYERS = "torch/nn"
@@ -46,8 +46,7 @@ def requirements_of(plan: Plan, tree: source.Tree) -> Sequence[str]:
         except KilnError as problem:
             console.warn(f"the tree does not say what its wheel requires, so probes may need a network: {problem}")
             return plan.extra_requirements
-    stated = parse_email(metadata)[0].get("requires_dist", [])
-    lines = [line for line in stated if "extra" not in str(Requirement(line).marker)]
+    lines = archive.required_by(metadata)
     files.write_if_changed(kept, msgspec.json.encode(lines))
     return lines
 
@@ -93,12 +92,12 @@ def python_packages(one: Wanted, upgrade: bool = False) -> pypi.Packages:
 
 
 def conda_to_build(plan: Plan) -> list[Conda]:
-    toolchains = [one for spec in (plan.toolchain, *planned.toolchains(plan)) for one in _conda_of(spec)]
-    return [*dict.fromkeys(toolchains), *(() if plan.toolchain.site.tools else _conda_to_repair(plan))]
+    toolchains = [one for spec in (plan.toolchain, *planned.toolchains(plan)) for one in conda_of(spec)]
+    return [*dict.fromkeys(toolchains), *(() if plan.toolchain.site.tools else conda_to_repair(plan.target))]
 
 
-def _conda_to_repair(plan: Plan) -> list[Conda]:
-    return [Conda(label, specs) for label, specs in repair_tools(plan.target).items()]
+def conda_to_repair(target: Target) -> list[Conda]:
+    return [Conda(label, specs) for label, specs in repair_tools(target).items()]
 
 
 def conda_afterwards(plan: Plan) -> list[Conda]:
@@ -107,7 +106,7 @@ def conda_afterwards(plan: Plan) -> list[Conda]:
     if plan.toolchain.cross:
         return [Conda(*one) for version in target.python for one in emulation.environments(version)]
     if plan.toolchain.site.tools:
-        found += _conda_to_repair(plan)
+        found += conda_to_repair(plan.target)
     if target.cuda and toolkit:
         found.append(Conda("toolkit", toolkit_specs(target.cuda, target.platform.system)))
         # Where the build takes CUPTI from elsewhere, conda-forge may not have it.
@@ -121,7 +120,7 @@ def python_to_build(plan: Plan, tree: Path) -> dict[str, Wanted]:
     pythons = () if plan.toolchain.site.tools else plan.target.python
     wanted = {f"build-{version}": Wanted(venvs.find_python(version), requirements) for version in pythons}
     for number, spec in enumerate((plan.toolchain, *planned.toolchains(plan))):
-        wanted |= {f"{name}-{number}" if number else name: one for name, one in _wheels_of(plan, spec).items()}
+        wanted |= {f"{name}-{number}" if number else name: one for name, one in wheels_of(plan.target, spec).items()}
     return wanted
 
 
@@ -133,7 +132,7 @@ def numpy_of(tree: Path) -> list[str]:
 def python_to_try(plan: Plan, tree: source.Tree) -> dict[str, Wanted]:
     """What a build with a network leaves in the cache for its own probes, which is less than `fetch` gets."""
     numpy = numpy_of(tree.path) if (tree.path / LAYERS).is_dir() else []
-    lines = (*requirements_of(plan, tree), *nvidia_lines(plan, plan.toolchain, upgrade=False), *numpy)
+    lines = (*requirements_of(plan, tree), *nvidia_lines(plan.target, plan.toolchain, upgrade=False), *numpy)
     return {version: Wanted(venvs.find_python(version), lines) for version in plan.target.python if lines}
 
 
@@ -144,10 +143,10 @@ def python_afterwards(
 
     Each set is chosen together with the packages of the probes, which may run in the same environment.
     """
-    own = (*requirements_of(plan, tree), *nvidia_lines(plan, plan.toolchain, upgrade), *probes.REQUIREMENTS)
+    own = (*requirements_of(plan, tree), *nvidia_lines(plan.target, plan.toolchain, upgrade), *probes.REQUIREMENTS)
     sets = {"probe": own} | {f"suite-{name}": (*own, *suite.requirements) for name, suite in suites.items()}
     if toolchains := planned.toolchains(plan):
-        linked = (line for spec in toolchains for line in nvidia_lines(plan, spec, upgrade))
+        linked = (line for spec in toolchains for line in nvidia_lines(plan.target, spec, upgrade))
         sets["extensions"] = (*own, *linked, *planned.requirements(plan))
     wanted = {}
     for version in plan.target.python:
@@ -160,25 +159,25 @@ def python_afterwards(
     return wanted
 
 
-def _conda_of(spec: ToolchainSpec) -> list[Conda]:
+def conda_of(spec: ToolchainSpec) -> list[Conda]:
     return [Conda(label, tuple(one.specs), one.subdir) for label, one in spec.packages.items()]
 
 
-def _wheels_of(plan: Plan, spec: ToolchainSpec) -> dict[str, Wanted]:
-    platform = plan.target.platform
+def wheels_of(target: Target, spec: ToolchainSpec) -> dict[str, Wanted]:
+    platform = target.platform
     return {
         name: venvs.for_platform(lines, library_wheels.installer_options(lines, platform.machine, platform.system))
         for name, lines in spec.wheels.items()
     }
 
 
-def nvidia_lines(plan: Plan, spec: ToolchainSpec, upgrade: bool) -> list[str]:
+def nvidia_lines(target: Target, spec: ToolchainSpec, upgrade: bool) -> list[str]:
     """The versions of a toolchain's libraries decide which of NVIDIA's wheels ours will require."""
-    if not plan.target.cuda:
+    if not target.cuda:
         return []
-    packages = (package for one in reversed(_conda_of(spec)) for package in conda_packages(one, upgrade))
-    wheels = (package for one in _wheels_of(plan, spec).values() for package in python_packages(one, upgrade))
-    names = {row.distribution(numbers(plan.target.cuda)[0]): row.conda for row in nvidia.libraries()}
+    packages = (package for one in reversed(conda_of(spec)) for package in conda_packages(one, upgrade))
+    wheels = (package for one in wheels_of(target, spec).values() for package in python_packages(one, upgrade))
+    names = {row.distribution(numbers(target.cuda)[0]): row.conda for row in nvidia.libraries()}
     versions = {package.name: package.version for package in packages}
     versions |= {names[package.name]: package.version for package in wheels if package.name in names}
-    return requirements.possible_requirements(plan.target, versions)
+    return requirements.possible_requirements(target, versions)

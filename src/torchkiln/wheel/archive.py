@@ -12,6 +12,8 @@ from email.message import Message
 from email.parser import HeaderParser
 from pathlib import Path
 
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
 from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
@@ -126,6 +128,18 @@ def opened(path: Path) -> Iterator[zipfile.ZipFile]:
         raise UsageError(f"cannot read {path}: {problem.strerror}", "Give the path of a wheel.") from problem
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as problem:
         raise UsageError(f"{path} is damaged or not a wheel: {problem}", _REMEDY) from problem
+
+
+def required_by(metadata: bytes) -> list[str]:
+    """Return the Requires-Dist lines of a METADATA file, less those of extras."""
+    stated = parse_email(metadata)[0].get("requires_dist", [])
+    return [line for line in stated if "extra" not in str(Requirement(line).marker)]
+
+
+def requirements(path: Path) -> list[str]:
+    with opened(path) as archive:
+        name = next(name for name in archive.namelist() if name.partition(".dist-info/")[2] == "METADATA")
+        return required_by(archive.read(name))
 
 
 def parse_name(path: Path) -> tuple[str, Version, frozenset[Tag]]:

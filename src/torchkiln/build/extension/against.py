@@ -10,6 +10,7 @@ from torchkiln.cache import venvs
 from torchkiln.core import files, process
 from torchkiln.inspect import site_packages
 from torchkiln.model import record
+from torchkiln.wheel import archive
 
 _WHERE_PACKAGES_GO = "import sysconfig; print(sysconfig.get_path('purelib'))"
 
@@ -31,6 +32,10 @@ class Torch(msgspec.Struct, frozen=True, kw_only=True):
     def digest(self) -> str:
         """Of an environment, the files that a build has read count as well."""
         return files.digest(self.path, str(self.version)) if self.python else files.sha256(self.path)
+
+    def requirements(self) -> list[str]:
+        """Return what the wheel needs beside itself."""
+        return archive.requirements(self.path)
 
     def install(self, venv: Path, python: Path, requirements: Sequence[str]) -> Path:
         """Make an environment with this torch and `requirements`, and return its interpreter."""

@@ -5,7 +5,7 @@ from packaging.requirements import Requirement
 
 from torchkiln.model import nvidia, releases
 from torchkiln.model.base import Base
-from torchkiln.model.targets import CUFILE, Target
+from torchkiln.model.targets import CUFILE, Target, switch
 from torchkiln.model.versions import numbers
 from torchkiln.plan import base_facts
 from torchkiln.plan.draft import Conflict, Draft
@@ -65,8 +65,10 @@ def settle(target: Target, draft: Draft) -> tuple[Target, Base]:
     if not _fits_bindings(target, base, draft):
         return target, base
     has = {name: base.features.get(name, False) for name in _IN_BINDINGS}
-    following = {name: has[name] for name in _FOLLOWING if name in target.defaulted and name in target.flags}
-    return replace(target, flags=target.flags | following), replace(base, bindings_need=has)
+    flags = target.flags | {name: has[name] for name in _FOLLOWING if name in target.defaulted and name in target.flags}
+    if any(has[name] and switch(str(flags.get(name))) == "OFF" for name in has):
+        return target, base
+    return replace(target, flags=flags), replace(base, bindings_need=has)
 
 
 def _follow_cupti(target: Target, base: Base, draft: Draft) -> Target:
