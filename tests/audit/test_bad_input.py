@@ -61,7 +61,9 @@ def test_a_link_loop_is_a_finding(tree, audit):
 
 
 def test_too_many_members_are_refused(tmp_path, kiln):
-    (tmp_path / "many.whl").write_bytes(zipped({str(n): "" for n in range(archives.MAX_MEMBERS + 1)}))
+    with zipfile.ZipFile(tmp_path / "many.whl", "w") as archive:
+        archive.writestr("one", "")
+        archive.filelist *= archives.MAX_MEMBERS + 1
     assert "over the limit" in kiln("audit", "many.whl", status=2).err
 
 

@@ -116,8 +116,8 @@ def test_a_cuda_wheel_keeps_its_profiler_and_its_bindings_unless_a_patch_reaches
 @pytest.mark.parametrize(
     ("path", "line"),
     [
-        ("aten/src/ATen/native/Abs.cpp", "// a source"),
         ("c10/Export.h", "// a header"),
+        pytest.param("aten/src/ATen/native/Abs.cpp", "// a source", marks=pytest.mark.slow),
         pytest.param("tools/generate.py", "# a generator", marks=pytest.mark.slow),
         pytest.param("cmake/Options.cmake", "# a file of CMake", marks=pytest.mark.slow),
         pytest.param("third_party/onnx/version.c", "// of a static library", marks=pytest.mark.slow),
@@ -175,9 +175,8 @@ def test_an_official_base_is_locked_and_serves_offline(project, cuda_wheel, tmp_
     assert "its base is" in project.torchkiln("build", *words[:-1], "--locked", status=2).stderr
 
 
-@pytest.mark.parametrize(
-    ("release", "target"), [("2.13", "linux-cuda"), pytest.param("2.14", "linux-aarch64-cuda", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("release", "target"), [("2.13", "linux-cuda"), ("2.14", "linux-aarch64-cuda")])
 def test_a_tree_with_no_commit_in_each_way_of_packaging(project, tmp_path, release, target):
     tree = miniature.give_shape(tmp_path / "tree", release)
     words = ("build", target, f"--source={tree}", "--profile=quick", "--cuda=12.6")
