@@ -58,7 +58,7 @@ def test_the_readmes_commands(project, owner, tmp_path):
     _, _, env = owner
     fitted = {
         "flash-attn --torch .venv --arch native": f"{tmp_path / 'torchaudio'} --torch .venv {WITHOUT_KERNELS}",
-        "test --probe": "test",
+        "test --probe": "test --require-device none",
     }
     script = re.findall(r"(?s)```sh\n(.*?)```", (miniature.REPOSITORY / "README.md").read_text())[1]
     for written, stand_in in fitted.items():

@@ -47,6 +47,7 @@ def test_a_cpu_base_has_no_cupti(kiln):
 def test_the_base_supplies_what_the_mirror_lacks(kiln):
     planned = plan(kiln, "--source=mirror", "--arch=6.1")
     assert not lacking(planned) & {"FBGEMM", "NNPACK", "MKL", "the old C++ ABI", "CUPTI"}
+    assert "TensorPipe on the GPU" in lacking(planned)
     assert planned["requested"]["GLIBCXX_USE_CXX11_ABI"] == "0"
     assert planned["requested"]["USE_FLASH_ATTENTION"] == "OFF"
 
