@@ -9,10 +9,9 @@ from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
-from zlib_ng import zlib_ng
 
 from torchkiln.build.ninja import Ninja
-from torchkiln.core import ambient, files, stopping
+from torchkiln.core import ambient, files, stamps, stopping
 from torchkiln.errors import KilnError
 from torchkiln.inspect import ninja
 
@@ -29,6 +28,10 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     changed: int
     checksum: int | None
     """None if the run was being stopped, and had no time to read the file."""
+
+    @property
+    def stamp(self) -> stamps.Stamp | None:
+        return None if self.checksum is None else (self.size, self.modified, self.changed)
 
     def holds_the_same(self, other: "Entry") -> bool:
         if self.checksum is None or other.checksum is None:
@@ -82,26 +85,13 @@ def names_in(folder: str, prefix: str = "") -> Iterator[str]:
                 yield prefix + entry.name
 
 
-def _checksum(path: str) -> int:
-    value = 0
-    with open(path, "rb", buffering=0) as stream:  # noqa: PTH123 - there are some 50,000 of them
-        while block := stream.read(2**20):
-            value = zlib_ng.crc32(block, value)
-    return value
+def _entry(path: str, status: os.stat_result) -> Entry:
+    return Entry(*stamps.of(status), None if stopping.requested.is_set() else stamps.crc32(path))
 
 
 def scan(prefix: str, names: Iterable[str], earlier: Mapping[str, Entry]) -> dict[str, Entry]:
     """Those of `names` that can be read with `prefix` before them."""
-    found = {}
-    for name in names:
-        with suppress(OSError):
-            status = os.stat(prefix + name)  # noqa: PTH116
-            stamp, known = (status.st_size, status.st_mtime_ns, status.st_ctime_ns), earlier.get(name)
-            if known and (known.size, known.modified, known.changed) == stamp and known.checksum is not None:
-                found[name] = known
-            else:
-                found[name] = Entry(*stamp, None if stopping.requested.is_set() else _checksum(prefix + name))
-    return found
+    return stamps.scan(prefix, names, earlier, _entry, follow_links=True, skipping=(OSError,))
 
 
 def differing(before: Mapping[str, Entry], now: Mapping[str, Entry]) -> set[str]:
@@ -136,7 +126,7 @@ def outside_inputs(build: Path, root: Path) -> set[str]:
     return {str(path) for path in paths if path.parent not in inside and str(path).isprintable() and path.is_file()}
 
 
-def bundleable(folders: Iterable[Path]) -> dict[str, tuple[int, int, int]]:
+def bundleable(folders: Iterable[Path]) -> dict[str, stamps.Stamp]:
     """The status of the shared libraries that repair may copy from `folders`. Those in the cache are pinned."""
     found = {}
     for folder in folders:
@@ -144,6 +134,5 @@ def bundleable(folders: Iterable[Path]) -> dict[str, tuple[int, int, int]]:
             continue
         for path in folder.glob("*"):
             if _LIBRARY.search(path.name) and path.is_file():
-                status = path.stat()
-                found[ascii(str(path))] = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                found[ascii(str(path))] = stamps.of(path.stat())
     return found

@@ -7,14 +7,13 @@ been restarted it reads them all, as a power cut can spoil a file and leave its 
 import os
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 import psutil
-from isal import isal_zlib
 
-from torchkiln.core import archives, files
+from torchkiln.core import files, stamps
 
 # Python writes and rewrites these as it runs.
 BYTECODE = "__pycache__"
@@ -26,13 +25,16 @@ FOLDER = "folder"
 class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
     content: str
     """Equal for two files that are alike, and for two links to one place."""
-    stamp: tuple[int, int, int]
+    stamp: stamps.Stamp
 
 
 class _Manifest(msgspec.Struct, frozen=True):
     key: str
     read_at: float
     items: dict[str, Item]
+
+    def by_name(self) -> dict[str, Item]:
+        return {os.fsdecode(stored.encode("latin-1")): item for stored, item in self.items.items()}
 
 
 def path_of(folder: Path) -> Path:
@@ -48,25 +50,21 @@ def _names(folder: str, prefix: str = "") -> Iterator[str]:
                     yield from _names(entry.path, f"{prefix}{entry.name}/")
 
 
-def _look(path: str, known: Item | None = None) -> Item:
-    status = os.lstat(path)
+def _item(path: str, status: os.stat_result) -> Item:
     if stat.S_ISDIR(status.st_mode):
         return Item(FOLDER, (0, 0, 0))
-    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    if known and known.stamp == stamp:
-        return known
     if stat.S_ISLNK(status.st_mode):
-        return Item(f"link {os.readlink(path)!a}", stamp)  # noqa: PTH115
-    checksum = 0
-    with Path(path).open("rb") as stream:
-        for chunk in archives.chunks_of(stream):
-            checksum = isal_zlib.crc32(chunk, checksum)
-    return Item(f"{status.st_size} {checksum:x} {status.st_mode & stat.S_IXUSR:o}", stamp)
+        return Item(f"link {os.readlink(path)!a}", stamps.of(status))  # noqa: PTH115
+    return Item(f"{status.st_size} {stamps.crc32(path):x} {status.st_mode & stat.S_IXUSR:o}", stamps.of(status))
+
+
+def _look(folder: Path, names: Iterable[str], known: Mapping[str, Item]) -> dict[str, Item]:
+    return stamps.scan(f"{folder}/", names, known, _item)
 
 
 def scan(folder: Path) -> dict[str, Item]:
     """Everything under `folder`, each folder before what it holds."""
-    return {name: _look(f"{folder}/{name}") for name in _names(str(folder))}
+    return _look(folder, _names(str(folder)), {})
 
 
 def _write(folder: Path, key: str, items: Mapping[str, Item]) -> None:
@@ -89,12 +87,12 @@ def is_sealed(folder: Path) -> bool:
 def strays(folder: Path) -> Iterator[str]:
     """The files that were added or changed since `folder` was sealed. With no manifest, that is all of them."""
     manifest = _read(folder)
+    known = manifest.by_name() if manifest else {}
     for name in _names(str(folder)):
-        known = manifest.items.get(os.fsencode(name).decode("latin-1")) if manifest else None
-        if known is None:
+        if name not in known:
             if not stat.S_ISDIR(os.lstat(f"{folder}/{name}").st_mode):
                 yield name
-        elif _look(f"{folder}/{name}", known).content not in (FOLDER, known.content):
+        elif (item := _look(folder, [name], known).get(name)) and item.content not in (FOLDER, known[name].content):
             yield name
 
 
@@ -113,16 +111,13 @@ def fault(folder: Path, key: str | None = "", *, remember: bool = False) -> str 
     if key not in (None, manifest.key):
         return OTHER_KEY
     restarted = manifest.read_at < psutil.boot_time()
-    found, changed = {}, restarted
-    for stored, known in manifest.items.items():
-        name = os.fsdecode(stored.encode("latin-1"))
-        try:
-            found[name] = item = _look(f"{folder}/{name}", None if restarted else known)
-        except (FileNotFoundError, NotADirectoryError):
+    known = manifest.by_name()
+    found = _look(folder, known, {} if restarted else known)
+    for name, item in known.items():
+        if name not in found:
             return f"{name} is missing"
-        if item.content != known.content:
+        if found[name].content != item.content:
             return f"{name} is cut short or changed"
-        changed = changed or item.stamp != known.stamp
-    if changed and remember:
+    if remember and (restarted or found != known):
         _write(folder, manifest.key, found)
     return None

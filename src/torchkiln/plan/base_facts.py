@@ -9,7 +9,7 @@ import msgspec
 
 from torchkiln.audit import features
 from torchkiln.cache import official_wheels
-from torchkiln.core import ambient, files
+from torchkiln.core import ambient, files, stamps
 from torchkiln.errors import UsageError, closest
 from torchkiln.inspect import artifact, claims
 from torchkiln.model import record, releases
@@ -36,12 +36,11 @@ def named(spelled: str | None) -> Base | None:
 
 
 def read(path: Path) -> Base:
-    status = path.stat()
-    return _read(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return _read(path, stamps.of(path.stat()))
 
 
 @lru_cache(maxsize=2)
-def _read(path: Path, _stamp: tuple[int, int, int]) -> Base:
+def _read(path: Path, _stamp: stamps.Stamp) -> Base:
     """A real wheel takes seconds, and a plan is made several times."""
     _, version, tags = archive.parse_name(path)
     found = artifact.read(path)

@@ -1,4 +1,4 @@
-"""What the files of a tree hold, without reading those whose size and times have not changed."""
+"""Which files of a tree are its source, and what they hold."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.core import files
+from torchkiln.core import files, stamps
 from torchkiln.model import lockfile
 from torchkiln.source import git
 
@@ -23,7 +23,7 @@ class Seen(msgspec.Struct, frozen=True, array_like=True, gc=False):
     sha256: str
     """Of the content or, for a symbolic link, of its target."""
     mode: int
-    stamp: tuple[int, int, int] | None
+    stamp: stamps.Stamp | None
 
     @property
     def executable(self) -> bool:
@@ -69,21 +69,14 @@ def _list_checkout(folder: str, prefix: str, listing: str) -> Iterator[str]:
 def scan(root: Path, names: Iterable[str], earlier: Mapping[str, Seen]) -> dict[str, Seen]:
     """Those of `names` that are files or links under `root`."""
     settled = time.time_ns() - _SETTLE_NS
-    seen = {}
-    for name in names:
-        path = f"{root}/{name}"
-        try:
-            status = os.lstat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        known = earlier.get(name)
-        if known and known.stamp == stamp and known.mode == status.st_mode:
-            seen[name] = known
-        elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-            digest = _digest(Path(path), status.st_mode)
-            seen[name] = Seen(digest, status.st_mode, stamp if max(stamp[1:]) < settled else None)
-    return seen
+
+    def read(path: str, status: os.stat_result) -> Seen | None:
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+            return None
+        is_settled = max(status.st_mtime_ns, status.st_ctime_ns) < settled
+        return Seen(_digest(Path(path), status.st_mode), status.st_mode, stamps.of(status) if is_settled else None)
+
+    return stamps.scan(f"{root}/", names, earlier, read)
 
 
 def link_target(path: Path) -> str:

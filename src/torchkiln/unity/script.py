@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.core import files
+from torchkiln.core import files, stamps
 from torchkiln.unity import automatic, refusals
 from torchkiln.unity import layout as layouts
 from torchkiln.unity.clashes import Analysis
@@ -43,8 +43,7 @@ def _state(root: Path, paths: Iterable[str]) -> str:
     digest = hashlib.sha256()
     for path in paths:
         with suppress(OSError):
-            status = (root / path).stat()
-            digest.update(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\n".encode())
+            digest.update(f"{path} {stamps.of((root / path).stat())}\n".encode())
     return digest.hexdigest()
 
 
