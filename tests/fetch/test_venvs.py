@@ -1,7 +1,9 @@
+import io
 import json
 import os
 import shutil
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -87,6 +89,37 @@ def test_a_damaged_wheel_is_named_offline_and_replaced_online(index, tmp_path):
     with rules.obeying(offline=True), pytest.raises(rules.Absent, match=r"library-1\.0-py3-none-any\.whl"):
         venvs.ensure(tmp_path / "venv", PYTHON, ["tool"])
     assert library_of(venvs.ensure(tmp_path / "venv", PYTHON, ["tool"])) == "1.0"
+
+
+def test_a_wheel_that_the_index_has_changed_is_not_installed_another_way(index, tmp_path):
+    pypi.packages_of(WANTED)
+    changed = io.BytesIO(index.files["/files/library-1.0-py3-none-any.whl"])
+    with zipfile.ZipFile(changed, "a") as archive:
+        archive.comment = b"changed"
+    index.files["/files/library-1.0-py3-none-any.whl"] = changed.getvalue()
+    with pytest.raises(KilnError, match="but the pin is"):
+        venvs.ensure(tmp_path / "venv", PYTHON, ["tool"])
+    assert not list(tmp_path.glob("venv/**/library.py"))
+
+
+def test_a_package_with_no_wheel_is_built_from_its_source(site, tmp_path):
+    site.add_wheel("tool", "1.0", ["library"])
+    name = site.add_wheel("library", "3.0")
+    wheel = site.files.pop(f"/files/{name}")
+    backend = f"""
+def build_wheel(folder, *_, **__):
+    with open(folder + "/{name}", "wb") as stream:
+        stream.write({wheel!r})
+    return "{name}"
+"""
+    system = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n"
+    write(tmp_path / "library-3.0", {"backend.py": backend, "pyproject.toml": system})
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        archive.add(tmp_path / "library-3.0", "library-3.0")
+    site.files["/files/library-3.0.tar.gz"] = packed.getvalue()
+    site.files["/simple/library/"] = b'<a href="../../files/library-3.0.tar.gz">library-3.0.tar.gz</a>'
+    assert library_of(venvs.ensure(tmp_path / "venv", PYTHON, ["tool"])) == "3.0"
 
 
 def test_a_copied_cache_serves_any_install_offline(index, cache, tmp_path, monkeypatch):

@@ -48,6 +48,10 @@ class Gone(KilnError):
         )
 
 
+class LoginRefused(KilnError):
+    """The server answers 401 or 403."""
+
+
 def server(variable: str) -> str:
     """The address that `variable` holds, or nothing."""
     address = ambient.env().get(variable, "").strip().rstrip("/")
@@ -160,8 +164,10 @@ def get(address: str, path: Path, variable: str) -> str:
     except http.Failed as problem:
         if problem.status in (404, 410):
             raise Gone(f"{address} answers {problem.status}", variable) from None
-        advice = "Check the login" if problem.status in (401, 403) else "Check the network"
-        raise KilnError(f"cannot download {address}: {problem}", f"{advice}; {variable} selects a mirror.") from None
+        message, mirror = f"cannot download {address}: {problem}", f"{variable} selects a mirror."
+        if problem.status in (401, 403):
+            raise LoginRefused(message, f"Check the login; {mirror}") from None
+        raise KilnError(message, f"Check the network; {mirror}") from None
 
 
 def from_debian(pool_path: str, sha256: str) -> Path:

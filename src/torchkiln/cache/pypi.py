@@ -24,6 +24,7 @@ INDEX_REMEDY = "Check that the package index can be reached; UV_DEFAULT_INDEX or
 Packages = tuple[PythonPackage, ...]
 _INDEX_VARIABLE = "UV_DEFAULT_INDEX"
 _WITH_LOGINS = (_INDEX_VARIABLE, "PIP_INDEX_URL", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+_ONLY_SOURCE = "building from source is disabled"
 _DESCRIBE = (
     "import platform, sys; "
     "print(sys.implementation.cache_tag + getattr(sys, 'abiflags', ''), sys.platform, platform.machine())"
@@ -39,6 +40,10 @@ def uv(*arguments: str | Path, remedy: str | None = None, pythons: bool = False)
     if rules.offline():
         env["UV_OFFLINE"] = "1"
     return process.run([find_uv_bin(), "--quiet", *arguments], env=env, remedy=remedy).stdout
+
+
+class NoWheel(KilnError):
+    """A package exists only as source, or elsewhere than in an index."""
 
 
 class Wanted(msgspec.Struct, frozen=True):
@@ -142,13 +147,18 @@ def _compile(wanted: Wanted, requirements: Sequence[str], *options: str) -> list
         (scratch / "wanted.in").write_text("\n".join(requirements), encoding="utf-8")
         added = (option for option in options if option not in wanted.foreign)  # uv refuses one that is repeated.
         given = (f"--python={wanted.python}", *wanted.foreign, "--only-binary=:all:", *added, f"{scratch}/wanted.in")
-        text = uv("pip", "compile", "--format=pylock.toml", "--no-header", *given, remedy=INDEX_REMEDY)
+        try:
+            text = uv("pip", "compile", "--format=pylock.toml", "--no-header", *given, remedy=INDEX_REMEDY)
+        except KilnError as problem:
+            if _ONLY_SOURCE in " ".join(problem.message.split()):
+                raise NoWheel(problem.message, "Choose a Python or a version for which it has a wheel.") from None
+            raise
     return list(tomllib.loads(text).get("packages", []))
 
 
 def _files(package: dict[str, Any]) -> dict[str, dict[str, Any]]:
     if not package.get("wheels"):
-        raise KilnError(f"{package['name']} does not come from an index as a wheel", "Require a version that does.")
+        raise NoWheel(f"{package['name']} does not come from an index as a wheel", "Require a version that does.")
     return {unquote(urlsplit(_address(wheel)).path).rpartition("/")[2]: wheel for wheel in package["wheels"]}
 
 

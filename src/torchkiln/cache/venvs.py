@@ -139,7 +139,7 @@ def wheels_for(python: Path, requirements: Sequence[str]) -> list[Path] | None:
         return None
     try:
         return pypi.obtain(pypi.Wanted(python, tuple(requirements)))
-    except KilnError:
+    except (pypi.NoWheel, download.LoginRefused):
         if rules.lock() or rules.offline():
             raise
         return None

@@ -20,9 +20,7 @@ def differences(plan: Plan, settled: Mapping[str, str] | None = None) -> tuple[D
     lacking = (feature for feature in official if not has.get(feature.option, feature.unasked))
     hardware = list(plan.device.differences(target, plan.release))
     if plan.base and has.get("USE_TENSORPIPE") and options.get("USE_TENSORPIPE") == "OFF":
-        effect = (
-            "torch.distributed.rpc sends no tensors of the GPU, as this source has no TensorPipe."
-        )
+        effect = "torch.distributed.rpc sends no tensors of the GPU, as this source has no TensorPipe."
         hardware.append(Difference(feature="TensorPipe on the GPU", effect=effect))
     if target.cpu:
         effect = f"On a processor below {target.cpu}, the wheel dies with 'Illegal instruction'."
