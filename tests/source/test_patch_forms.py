@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 from support.miniature import git
@@ -181,3 +182,42 @@ def test_a_site_adds_to_the_built_in_series_or_is_told_what_it_drops(kiln, tmp_p
 def test_a_bad_line_of_a_series_is_named(kiln, tmp_path, text, complaint):
     write(tmp_path / "patches/2.6", {"series": text, "site.patch": GOOD})
     assert complaint in kiln("build", "linux-cpu", "--dry-run", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("tree", "hunk"),
+    [
+        ("other\n\n\nplace\n", "@@ -4,4 +4,5 @@\n def one():\n \n+added\n \n def two():\n"),
+        ("a\nb\nend\nmore\n", "@@ -1,3 +1,3 @@\n a\n-b\n+c\n end\n\\ No newline at end of file\n"),
+    ],
+    ids=["only blank context is left", "its unended last line is not the last"],
+)
+def test_a_hunk_that_git_would_misplace_is_a_conflict(tmp_path, tree, hunk):
+    write(tmp_path, {"tree/a.txt": tree})
+    with pytest.raises(Conflict, match="hunk 1 of 1"):
+        patched(tmp_path / "tree", f"--- a/a.txt\n+++ b/a.txt\n{hunk}")
+
+
+def test_a_hunk_from_the_top_of_a_file_may_move_without_a_warning(tmp_path):
+    changed = LINES.replace("line 2\n", "two\n")
+    write(tmp_path, {"tree/a.txt": f"licence\n{LINES}"})
+    _, overlay = patched(tmp_path / "tree", diffs.render("a.txt", LINES, changed))
+    assert (overlay.read("a.txt").text, overlay.warnings) == (f"licence\n{changed}", {})
+
+
+def test_a_file_with_both_line_endings_keeps_each(tmp_path):
+    mixed = LINES.replace("line 8\n", "line 8\r\n")
+    write(tmp_path, {"tree/a.txt": mixed.encode()})
+    assert patched(tmp_path / "tree", GOOD)[1].read("a.txt").data == mixed.replace("line 9", "nine").encode()
+
+
+def test_neither_gits_settings_nor_a_repository_around_change_the_result(tmp_path, monkeypatch):
+    git(tmp_path, "init", "--quiet")
+    settings = "[apply]\nwhitespace = fix\nignoreWhitespace = change\n[core]\nautocrlf = true\n"
+    write(tmp_path, {"config": settings, ".gitattributes": "* text eol=crlf\n", "tree/a.txt": LINES})
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    spaced = LINES.replace("line 9", "nine  ")
+    assert patched(tmp_path / "tree", diffs.render("a.txt", LINES, spaced))[1].read("a.txt").data == spaced.encode()
+    with pytest.raises(Conflict):
+        patched(tmp_path / "tree", GOOD.replace("-line 9", "-line   9"))

@@ -18,7 +18,6 @@ from torchkiln.model import stores
 from torchkiln.model.context import Context
 from torchkiln.plan import Plan, Run
 from torchkiln.plan.device import Need
-from torchkiln.source import mirror
 from torchkiln.toolchain import environment, hosts, install, toolkits
 
 
@@ -125,12 +124,11 @@ def _base(plan: Plan) -> Iterator[Need]:
 def _source(plan: Plan) -> Need:
     described = plan.source
     patches = f"PyTorch {described.release} with {len(described.patches)} patches"
+    needs_git = described.patches or described.kind not in ("path", "mirror")
+    if needs_git and not ambient.which("git"):
+        return Need("source", "missing", "git is not installed", "Install git.")
     if described.kind == "path":
         return Need("source", "ok", f"{patches}, from {plan.overrides.source}")
-    if described.kind != "mirror" and not ambient.which("git"):
-        falls_back = described.kind == "auto" and not plan.overrides.ref and not mirror.refusal(plan.target)
-        detail = f"git is not installed{', so the mirror will be used' if falls_back else ''}"
-        return Need("source", "warning" if falls_back else "missing", detail, "Install git.")
     where = "the submodule, or else the mirror" if described.kind == "auto" else f"the {described.kind}"
     return Need("source", "ok" if described.present else "will be fetched", f"{patches}, from {where}")
 

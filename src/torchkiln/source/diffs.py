@@ -5,7 +5,6 @@ import difflib
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -13,7 +12,6 @@ import msgspec
 from torchkiln.core import files
 from torchkiln.core.archives import is_inside
 from torchkiln.errors import UsageError
-from torchkiln.source import binary_diffs
 
 CONTEXT_LINES = 3
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
@@ -50,9 +48,34 @@ class Hunk(msgspec.Struct, frozen=True):
     def old(self) -> list[str]:
         return [line[1:] for line in self.lines if line[0] != "+"]
 
+    @property
+    def new(self) -> list[str]:
+        return [line[1:] for line in self.lines if line[0] != "-"]
+
+    @property
+    def text(self) -> str:
+        head = f"@@ -{self.old_start},{len(self.old)} +{self.new_start},{len(self.new)} @@\n"
+        return head + "".join(map(_ended, self.lines))
+
     def reverse(self) -> "Hunk":
         swap = {"+": "-", "-": "+", " ": " "}
         return Hunk(self.new_start, self.old_start, tuple(swap[line[0]] + line[1:] for line in self.lines))
+
+
+class Binary(msgspec.Struct, frozen=True):
+    old_id: str
+    new_id: str
+    """Git's names for the two contents."""
+    forward: str
+    backward: str
+    """The encoded changes in the two directions. Git writes both, and needs only the first."""
+
+    @property
+    def text(self) -> str:
+        return f"index {self.old_id}..{self.new_id}\nGIT binary patch\n{self.forward}"
+
+    def reverse(self) -> "Binary":
+        return Binary(self.new_id, self.old_id, self.backward, self.forward)
 
 
 class FileDiff(msgspec.Struct, frozen=True):
@@ -64,7 +87,7 @@ class FileDiff(msgspec.Struct, frozen=True):
     executable: bool | None = None
     copies: bool = False
     """Whether `old` stays, where it is another file than `new`."""
-    binary: binary_diffs.Binary | None = None
+    binary: Binary | None = None
     commit: int = 0
     """Which of the patch's commits this belongs to."""
 
@@ -246,16 +269,24 @@ class _Reader:
         path = self.path(same[3], strip) if same else None
         return None if "new file mode" in facts else path, None if "deleted file mode" in facts else path, strip, facts
 
-    def binary(self, index: str) -> binary_diffs.Binary:
+    def binary(self, index: str) -> Binary:
         self.take()
-        ids, block = re.match(r"(\w{40,})\.\.(\w{40,})", index), re.match(r"(literal|delta) (\d{1,18})\s", self.take())
-        if not ids or not block:
+        ids = re.match(r"(\w{40,})\.\.(\w{40,})", index)
+        forward = self.binary_block()
+        if not ids or not forward:
             raise self.error("cannot read this binary diff")
-        try:
-            data = binary_diffs.decode(list(iter(lambda: self.take().strip(), "")), int(block[2]))
-        except ValueError as problem:
-            raise self.error(f"cannot read this binary diff: {problem}") from None
-        return binary_diffs.Binary(ids[1], ids[2], data, block[1] == "delta")
+        return Binary(ids[1], ids[2], forward, self.binary_block())
+
+    def binary_block(self) -> str:
+        start = re.match(r"(?:literal|delta) (\d{1,18})\s", self.line)
+        if not start:
+            return ""
+        if int(start[1]) > files.MAX_TEXT_BYTES:
+            raise self.error(f"this binary diff is over the limit of {files.MAX_TEXT_BYTES // 2**20} MiB")
+        lines = []
+        while line := self.take().strip():
+            lines.append(line)
+        return "\n".join(lines) + "\n\n"
 
     def hunk(self) -> Hunk:
         numbers = _HUNK.match(self.line)
@@ -293,9 +324,9 @@ def render(path: str, old: str | None, new: str | None, modes: tuple[bool, bool]
     elif before != after:
         text += f"old mode {before}\nnew mode {after}\n"
     names = (_NO_FILE if old is None else f"a/{path}", _NO_FILE if new is None else f"b/{path}")
-    return text + "".join(_unified(old or "", new or "", *names))
+    lines = difflib.unified_diff(split_lines(old or ""), split_lines(new or ""), *names, n=CONTEXT_LINES)
+    return text + "".join(map(_ended, lines))
 
 
-def _unified(old: str, new: str, old_name: str, new_name: str) -> Iterator[str]:
-    for line in difflib.unified_diff(split_lines(old), split_lines(new), old_name, new_name, n=CONTEXT_LINES):
-        yield line if line.endswith("\n") else f"{line}\n{_NO_NEWLINE}"
+def _ended(line: str) -> str:
+    return line if line.endswith("\n") else f"{line}\n{_NO_NEWLINE}"

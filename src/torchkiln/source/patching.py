@@ -1,20 +1,20 @@
-"""Applying patches in memory. A hunk may have moved, and its outer lines of context may have changed."""
+"""A series of patches over a tree that is only read: which of them apply, and what their files become."""
 
 import difflib
 import itertools
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from torchkiln.core.files import refuse_if_huge
 from torchkiln.errors import KilnError
+from torchkiln.source import git_apply
 from torchkiln.source.diffs import FileDiff, Hunk, Patch, split_lines
 
 _BOM = "\ufeff"
-# As GNU patch does, a hunk may ignore this many lines of context at each end.
-_FUZZ = 2
 
 
 class Content(msgspec.Struct, frozen=True):
@@ -75,14 +75,15 @@ class Overlay:
 
     def apply(self, patch: Patch) -> str:
         """Apply all of `patch` or none of it. The result is ``applied`` or ``upstream``."""
-        back = self._undo(patch)
         try:
             fit = self._attempt(patch.diffs)
         except _Misfit as misfit:
+            back = self._undo(patch)
             if back and not back.fuzz:
                 return "upstream"
             raise _conflict(patch, str(misfit), misfit.path) from None
         # A patch that is already in can fit a second time: further away in repetitive code, or with more fuzz.
+        back = self._undo(patch) if fit.fuzz or fit.drift else None
         if back and (back.fuzz, back.drift) < (fit.fuzz, fit.drift):
             if back.fuzz:
                 raise _conflict(patch, "the tree seems to have its change already, among other lines")
@@ -147,91 +148,58 @@ def _conflict(patch: Patch, reason: str, path: str | None = None) -> Conflict:
 
 def _changed(before: Content, diff: FileDiff, fit: _Fit) -> bytes:
     if diff.binary:
-        try:
-            return diff.binary.apply(before.data)
-        except ValueError as problem:
-            raise _Misfit(f"{diff.old or diff.new} {problem}") from None
+        data = git_apply.binary(before.data if diff.old else None, diff.binary)
+        if data is None:
+            path = diff.old or diff.new
+            raise _Misfit(f"{path} is not the file that the binary diff was made from, or that diff is damaged")
+        return data
+    if not diff.hunks:
+        return before.data
     text = before.data.decode(errors="surrogateescape")
-    quoted = any(line[1:2] == _BOM for hunk in diff.hunks for line in hunk.lines if line[0] != "+")
+    quoted = any(line.startswith(_BOM) for hunk in diff.hunks for line in hunk.old)
     mark = _BOM if text.startswith(_BOM) and not quoted else ""
-    ending = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
-    lines = _apply_hunks(split_lines(text.removeprefix(mark)), ending, diff, fit)
-    return (mark + "".join(lines)).encode(errors="surrogateescape")
+    return (mark + _patched(text.removeprefix(mark), diff, fit)).encode(errors="surrogateescape")
 
 
-def _plain(line: str) -> str:
-    return line.replace("\r\n", "\n")
+def _patched(saved: str, diff: FileDiff, fit: _Fit) -> str:
+    """Line endings do not count in a match. New lines get the file's, unless the hunks have the file's exactly."""
+    if not saved or all(hunk.old and "".join(hunk.old) in saved for hunk in diff.hunks):
+        return _apply_hunks(saved, diff, fit)
+    hunks = tuple(replace(hunk, lines=tuple(map(_plain, hunk.lines))) for hunk in diff.hunks)
+    result = _apply_hunks(_plain(saved), replace(diff, hunks=hunks), fit)
+    ending = "\r\n" if 2 * saved.count("\r\n") > saved.count("\n") else "\n"
+    as_saved = {_plain(line): line for line in split_lines(saved)}
+    return "".join(as_saved.get(line) or line.replace("\n", ending) for line in split_lines(result))
 
 
-def _apply_hunks(saved: list[str], ending: str, diff: FileDiff, fit: _Fit) -> list[str]:
-    """Line endings do not count in a match. New lines get the file's, unless the hunk has the file's exactly."""
-    lines = list(map(_plain, saved))
-    result: list[str] = []
-    done = offset = 0
-    for number, whole in enumerate(diff.hunks, 1):
-        for fuzz, hunk in _loosened(whole):
-            stated = hunk.old_start - 1 if hunk.old else hunk.old_start
-            if (found := _find(lines, hunk, stated + offset, done, whole)) is not None:
-                fit.fuzz = max(fit.fuzz, fuzz)
-                fit.fuzzy += [f"{diff.new or diff.old} line {found + 1}"] if fuzz else []
-                break
-        else:
-            where = f"hunk {number} of {len(diff.hunks)} in {diff.old or diff.new} (line {whole.old_start})"
-            raise _Misfit(f"{where} {_explain(lines, whole)}", diff.old)
-        offset = found - stated
-        fit.drift += abs(offset)
-        exact = saved[found : found + len(hunk.old)] == hunk.old if hunk.old else not saved
-        result += saved[done:found]
-        done = found
-        for line in hunk.lines:
-            if line[0] == "+":
-                result.append(line[1:] if exact else _plain(line[1:]).replace("\n", ending))
-            else:
-                result += [saved[done]] if line[0] == " " else []
-                done += 1
-    return result + saved[done:]
+def _plain(text: str) -> str:
+    return text.replace("\r\n", "\n")
 
 
-def _context(lines: Iterable[str]) -> int:
-    return len(list(itertools.takewhile(lambda line: line[0] == " ", lines)))
+def _apply_hunks(text: str, diff: FileDiff, fit: _Fit) -> str:
+    try:
+        applied = git_apply.text(text.encode(errors="surrogateescape"), diff.hunks)
+    except git_apply.Refused as refusal:
+        hunk = diff.hunks[refusal.hunk]
+        where = f"hunk {refusal.hunk + 1} of {len(diff.hunks)} in {diff.old or diff.new} (line {hunk.old_start})"
+        raise _Misfit(f"{where} {_explain(text, hunk)}", diff.old) from None
+    fit.drift += applied.drift
+    fit.fuzz = max(fit.fuzz, applied.fuzz)
+    if applied.fuzz:
+        path = diff.new or diff.old
+        fit.fuzzy += [f"{path} line {line}" for line in applied.fuzzy_lines] or [f"the edge of {path}"]
+    return applied.data.decode(errors="surrogateescape")
 
 
-def _loosened(hunk: Hunk) -> Iterator[tuple[int, Hunk]]:
-    """`hunk`, and then with less and less context, for as long as some context and some text are left."""
-    yield 0, hunk
-    sides = _context(hunk.lines), _context(reversed(hunk.lines))
-    for fuzz in range(1, min(_FUZZ, max(sides)) + 1):
-        front, back = (max(fuzz + side - max(sides), 0) for side in sides)
-        shorter = Hunk(hunk.old_start + front, hunk.new_start + front, hunk.lines[front : len(hunk.lines) - back])
-        if "".join(shorter.old).strip() and any(line[0] == " " for line in shorter.lines):
-            yield fuzz, shorter
-
-
-def _find(lines: list[str], hunk: Hunk, expected: int, earliest: int, whole: Hunk) -> int | None:
-    """The matching place nearest to `expected`. Context on one side only ties `whole` to the file's edge."""
-    old = list(map(_plain, hunk.old))
-    last = len(lines) - len(old)
-    if not old:
-        return expected if earliest <= expected <= last else None
-    leads, trails = whole.lines[0][0] == " ", whole.lines[-1][0] == " "
-    places: Sequence[int] = range(earliest, last + 1)
-    if leads and not trails:
-        places = places[-1:]
-    elif trails and not leads and whole.old_start <= 1:
-        places = range(earliest, 1)
-    matches = (at for at in places if lines[at : at + 1] == old[:1] and lines[at : at + len(old)] == old)
-    return min(matches, key=lambda at: abs(at - expected), default=None)
-
-
-def _explain(lines: list[str], hunk: Hunk) -> str:
-    if hunk.reverse().old and _find(lines, hunk.reverse(), 0, 0, hunk) is not None:
+def _explain(text: str, hunk: Hunk) -> str:
+    if hunk.new and "".join(hunk.new) in text:
         return "is already in the tree, but the rest of the patch is not"
-    old = list(map(_plain, hunk.old))
+    lines, old = split_lines(text), hunk.old
     best = difflib.SequenceMatcher(None, lines, old, autojunk=False).find_longest_match()
     if not best.size:
         return "matches nothing in the file"
     if best.size == len(old):
-        return f"matches at line {best.a + 1}, which is not at the file's edge or after the hunk before it"
+        return f"matches at line {best.a + 1}, which is not at the file's edge, or which another hunk changes"
     step = -1 if best.b else best.size
     at = best.a + step
     found = repr(lines[at].rstrip("\n")) if 0 <= at < len(lines) else "nothing"
