@@ -13,7 +13,7 @@ from torchkiln.model import config, sections
 from torchkiln.model import targets as target_tables
 from torchkiln.model.base import OFFICIAL
 from torchkiln.model.releases import release
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.plan.choices import parse_extensions
 from torchkiln.source import checkouts, series
 
@@ -46,7 +46,7 @@ def section(of: target_tables.Target) -> sections.CiSettings:
 def pythons_of(version: str) -> list[str]:
     """The Pythons that a PyTorch release supports, less the free-threaded builds."""
     known = release(version).row.python
-    return [f"3.{minor}" for minor in range(numbers(known.lowest)[1], numbers(known.highest)[1] + 1)]
+    return [f"3.{minor}" for minor in range(version_of(known.lowest).minor, version_of(known.highest).minor + 1)]
 
 
 def filled_in() -> dict[str, str]:

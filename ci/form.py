@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import architectures, gpus, machine, releases
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.plan import Overrides, Plan
 from torchkiln.plan.draft import Refusal
 
@@ -56,10 +56,10 @@ def suitable_release(planned: Callable[[str | None], Plan]) -> str | None:
 
     The nearest comes first, and newer before older. One that was made for the GPUs beats one that only builds.
     """
-    own = numbers(releases.DEFAULT)
+    own = version_of(releases.DEFAULT)
     listed = releases.newest_of_each_series()
-    newer = [version for version in listed if numbers(version) > own]
-    older = [version for version in reversed(listed) if numbers(version) < own]
+    newer = [version for version in listed if version_of(version) > own]
+    older = [version for version in reversed(listed) if version_of(version) < own]
     possible = []
     for version in (None, *newer, *older):
         try:

@@ -14,7 +14,7 @@ from torchkiln.audit.subject import Subject
 from torchkiln.devices.cuda import answers
 from torchkiln.inspect import artifact
 from torchkiln.model import gpus, releases
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.wheel.archive import Wheel
 
 # The audit's features that follow from the target, or that no user meets.
@@ -26,10 +26,12 @@ def check_pythons(plan: api.Plan) -> Iterator[str]:
     wheels = (one for one in index.wheels("torch") if one.version == version)
     tags = {tag.abi for one in wheels for tag in one.tags if tag.abi.startswith("cp")}
     pythons = {f"3.{abi[3:]}" for abi in tags}
-    if (lowest := min(pythons, key=numbers).removesuffix("t")) != listed.lowest:
+    if (lowest := min(pythons, key=version_of).removesuffix("t")) != listed.lowest:
         yield f"the oldest Python with a wheel is {lowest}, not {listed.lowest}"
     for python in sorted(pythons):
-        if numbers(python) > numbers(listed.highest) or (python.endswith("t") and python not in listed.free_threaded):
+        if version_of(python) > version_of(listed.highest) or (
+            python.endswith("t") and python not in listed.free_threaded
+        ):
             yield f"there is a wheel for Python {python}, which is not listed"
 
 
@@ -85,7 +87,7 @@ def _of_cuda(plan: api.Plan, subject: Subject, wheel: Wheel) -> Iterator[str]:
     if subject.facts.cuda != cuda.pypi:
         yield f"its toolkit is {subject.facts.cuda}, not {cuda.pypi}"
     for name, version in release.libraries(cuda.pypi, plan.target.platform.name).items():
-        theirs = required.get(f"nvidia-{name}-cu{numbers(cuda.pypi)[0]}")
+        theirs = required.get(f"nvidia-{name}-cu{version_of(cuda.pypi).major}")
         if not theirs or version not in theirs.specifier:
             yield f"it requires {theirs}, and we take {name} {version}"
     if ("cuda-bindings" in required) != cuda.bindings:

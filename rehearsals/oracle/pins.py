@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from ci.choices import pythons_of
 from rehearsals.oracle import index
@@ -15,7 +16,7 @@ from torchkiln.errors import KilnError, UsageError
 from torchkiln.inputs import needs
 from torchkiln.model import releases
 from torchkiln.model.toolchains import tables
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 # A plan for another machine may name a toolkit that is not here.
 _OWN_TOOLKIT = Path("/absent/cuda")
@@ -25,7 +26,7 @@ def _plans(ctx: api.Context, release: releases.Release) -> Iterator[api.Plan]:
     """Those of each target with each official toolkit and each Python. One that is refused names nothing."""
     for target in ctx.config.targets.values():
         for cuda in release.row.cuda.official if target.backend == "cuda" else [None]:
-            home = _OWN_TOOLKIT if cuda and numbers(cuda) < (12, 0) else None
+            home = _OWN_TOOLKIT if cuda and version_of(cuda) < Version("12.0") else None
             for python in (*pythons_of(release.version), *release.row.python.free_threaded):
                 overrides = api.Overrides(release=release.version, cuda=cuda, cuda_home=home, python=python)
                 try:

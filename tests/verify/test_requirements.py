@@ -5,14 +5,14 @@ import pytest
 from torchkiln import api
 from torchkiln.cache import pypi
 from torchkiln.model import config
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.verify import probes
 
 
 @pytest.mark.network
 @pytest.mark.parametrize("end", [min, max])
 def test_what_probes_and_suites_install_has_wheels_for_the_oldest_and_the_newest_python(end):
-    version = end((one for release in api.releases(api.load()) for one in release.python), key=numbers)
+    version = end((one for release in api.releases(api.load()) for one in release.python), key=version_of)
     wanted = (*probes.REQUIREMENTS, *config.load().suites["smoke"].requirements)
     chosen = pypi.solve(pypi.Wanted(sys.executable, wanted, (f"--python-version={version}",)))
     assert {"numpy", "scipy", "pytest", "cmake"} < {package.name for package in chosen}

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import replace
+from packaging.version import Version
 
 from torchkiln.audit import features, packaging_checks
 from torchkiln.audit.findings import Code, Facts, Policy
@@ -76,8 +77,8 @@ def _counted(groups: Iterable[GpuCode]) -> Code:
     return {kind: {target: count[target] for target in sorted(count, key=_in_order)} for kind, count in counts.items()}
 
 
-def _in_order(target: str) -> tuple[versions.Numbers, str]:
-    return versions.numbers(target), target
+def _in_order(target: str) -> tuple[Version, str]:
+    return versions.version_of(target), target
 
 
 def _not_judged(artifact: Artifact, loading: Loading) -> tuple[str, ...]:
@@ -90,9 +91,9 @@ def _not_judged(artifact: Artifact, loading: Loading) -> tuple[str, ...]:
 def _floor(artifact: Artifact) -> dict[str, str]:
     binaries = artifact.binaries.values()
     floor = manylinux.newest_versions(version for binary in binaries for version in binary.versions)
-    if macos := [versions.numbers(version) for binary in binaries for version in binary.min_os.values()]:
+    if macos := [versions.version_of(version) for binary in binaries for version in binary.min_os.values()]:
         floor["macOS"] = max(macos)
     toolsets = (b.marks.get("toolset", "") for b in binaries if "msvcp140.dll" in map(str.lower, b.needed))
-    if msvc := [versions.numbers(toolset) for toolset in toolsets if toolset.startswith("14.")]:
+    if msvc := [versions.version_of(toolset) for toolset in toolsets if toolset.startswith("14.")]:
         floor["MSVC runtime"] = max(msvc)
-    return {name: versions.dotted(version) for name, version in sorted(floor.items())}
+    return {name: str(version) for name, version in sorted(floor.items())}

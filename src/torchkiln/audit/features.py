@@ -4,12 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from packaging.version import Version
+
 from torchkiln.audit.findings import Linkage
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
 from torchkiln.inspect.claims import Claims
 from torchkiln.model import nvidia
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 #: Feature -> witness -> what it says.
 Evidence = dict[str, dict[str, bool]]
@@ -112,7 +114,7 @@ def _fallbacks(artifact: Artifact, claims: Claims) -> Iterator[tuple[str, bool]]
         yield "USE_OPENMP", found[1] == "1"
     marks = artifact.marks("torch_cpu").keys() | artifact.marks("torch_python").keys()
     # Before 1.10, torch.distributed lay in a static library that exported nothing.
-    telling = "config" in marks and numbers(claims.version or "2") >= (1, 10)
+    telling = "config" in marks and version_of(claims.version or "2") >= Version("1.10")
     for name, mark in _IN_SYMBOLS.items():
         if mark in marks or telling:
             yield name, mark in marks

@@ -12,7 +12,7 @@ from functools import cached_property
 from torchkiln.inspect import openings
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.claims import Claims
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 # What a library's name says that it is for, as in libops_cuda126.so and libops_torch29.so.
 _VARIANT = re.compile(r"[-_](torch|cuda|cu|rocm|xpu)_?(\d+)")
@@ -64,7 +64,7 @@ class Libraries:
             if not stated:
                 continue
             own = {member: match[2] for member, match in variants.items() if match[1] == kind}
-            if fitting := _fitting(own, kind, (*numbers(stated), 0, 0)[:2]):
+            if fitting := _fitting(own, kind, version_of(stated).release[:2]):
                 return fitting
             self.lacking.append(f"{kind} {stated}")
         return ()

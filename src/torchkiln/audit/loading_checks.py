@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 from torchkiln.audit import environment_checks
 from torchkiln.audit.findings import Finding, Mend, Severity, listing
@@ -15,7 +16,7 @@ from torchkiln.inspect import binaries, loader, suppliers
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
 from torchkiln.inspect.loader import Edge
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 # PyTorch itself opens or starts these, so users meet their faults; the rest is tests and tools.
 _USED_LATER = re.compile(r"(lib)?(caffe2_nvrtc|torch_cuda_linalg|torch_python|torch_shm_manager|_C)(\..*)?")
@@ -221,7 +222,7 @@ def numpy(subject: Subject) -> Iterator[Finding]:
     artifact, disk = subject.artifact, subject.disk
     installed = disk.installed.get("numpy") if disk else None
     bounds = ",".join(d.versions for d in subject.claims.dependencies if d.name == "numpy" and d.versions)
-    admitted = numbers(installed) >= (2, 0) if installed else True
+    admitted = version_of(installed) >= Version("2.0") if installed else True
     with suppress(InvalidSpecifier):
         admitted = admitted and bool(installed or SpecifierSet(bounds).contains("2.0.0"))
     if admitted:
@@ -273,6 +274,6 @@ def cxx_runtime(subject: Subject) -> Iterator[Finding]:
                 "Compile with -D_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR. Users need a current Visual C++ Redistributable.",
             )
         own = binary.marks.get("toolset", "")
-        if floor and stem(name) == "msvcp140" and numbers(own) < numbers(floor):
+        if floor and stem(name) == "msvcp140" and version_of(own) < version_of(floor):
             message = f"this C++ runtime is version {own}, and the libraries were built for {floor} or later"
             yield Finding("runtime", "error", name, message, "Bundle the runtime of the toolset that built them.")

@@ -5,20 +5,22 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from packaging.version import Version
+
 from torchkiln.audit import loading_checks
 from torchkiln.audit.findings import Finding, Severity, listing
 from torchkiln.audit.subject import Subject
 from torchkiln.model import manylinux
-from torchkiln.model.versions import dotted, numbers
+from torchkiln.model.versions import UNKNOWN, version_of
 
-_REFUSES_EXEC_STACK = (2, 41)
+_REFUSES_EXEC_STACK = Version("2.41")
 _PAGE, _LARGE_PAGE = 4096, 65536
 _WITH_LARGE_PAGES = {"aarch64", "ppc64le"}
 # manylinux2014. The wheels of every Python that PyTorch supports need this much themselves.
-_OLDEST_IN_USE = (2, 17)
+_OLDEST_IN_USE = Version("2.17")
 _FORMAT_NAMES = {"elf": "Linux", "macho": "macOS", "pe": "Windows"}
 _FORMATS = {"linux": "elf", "darwin": "macho", "windows": "pe"}
-_FIRST_STRICT_SDK = (15, 0)
+_FIRST_STRICT_SDK = Version("15.0")
 
 
 def _is_harmless_here(subject: Subject) -> bool:
@@ -26,7 +28,7 @@ def _is_harmless_here(subject: Subject) -> bool:
     if not subject.is_in_use or subject.disk is None:
         return False
     versions = [one.defined_versions for one in subject.disk.binaries.values() if one.soname == "libc.so.6"]
-    return bool(versions) and manylinux.newest_versions(versions[0]).get("GLIBC", ()) < _REFUSES_EXEC_STACK
+    return bool(versions) and manylinux.newest_versions(versions[0]).get("GLIBC", UNKNOWN) < _REFUSES_EXEC_STACK
 
 
 def exec_stack(subject: Subject) -> Iterator[Finding]:
@@ -114,30 +116,30 @@ def glibc(subject: Subject) -> Iterator[Finding]:
                 "glibc",
                 "warning" if harmless else "error",
                 name,
-                f"it needs {', '.join(newer)}, but installers take the artifact on glibc {dotted(promised)}",
+                f"it needs {', '.join(newer)}, but installers take the artifact on glibc {promised}",
                 f"Build on an older system{f', or promise no more than {tag}' if tag else ''}.",
             )
 
 
 def macos_target(subject: Subject) -> Iterator[Finding]:
     promised, wanted = subject.claims.macos, subject.policy.deployment_target
-    if promised and wanted and promised != numbers(wanted):
+    if promised and wanted and promised != version_of(wanted):
         yield Finding(
             "macos-target",
             "error",
             None,
-            f"the artifact promises macOS {dotted(promised)}, and the target is {wanted}",
+            f"the artifact promises macOS {promised}, and the target is {wanted}",
             "Hold the deployment target and the tag to one version.",
         )
-    promised = promised or (numbers(wanted) if wanted else None)
+    promised = promised or (version_of(wanted) if wanted else None)
     for name, binary in subject.artifact.binaries.items():
         needed = binary.min_os.get(subject.claims.machine or "")
-        if promised and needed and numbers(needed) > promised:
+        if promised and needed and version_of(needed) > promised:
             yield Finding(
                 "macos-target",
                 "error",
                 name,
-                f"it needs macOS {needed}, but installers take the artifact on {dotted(promised)}",
+                f"it needs macOS {needed}, but installers take the artifact on {promised}",
                 "Build it with that deployment target, or raise the tag.",
             )
 
@@ -162,7 +164,7 @@ def load_commands(subject: Subject) -> Iterator[Finding]:
         if binary.format != "macho":
             continue
         # dyld holds a binary only to the rules that its SDK knew.
-        spared = (1, 0) < numbers(binary.marks.get("sdk", "0")) < _FIRST_STRICT_SDK
+        spared = Version("1.0") < version_of(binary.marks.get("sdk", "0")) < _FIRST_STRICT_SDK
         severity: Severity = "warning" if spared else "error"
         for kind, texts in (("LC_RPATH", binary.rpath), ("LC_LOAD_DYLIB", (*binary.needed, *binary.optional))):
             if twice := [text for text, count in Counter(texts).items() if count > 1]:

@@ -18,7 +18,7 @@ from torchkiln.build.workspace import Workspace
 from torchkiln.cache import folders
 from torchkiln.core import ambient, console, files, process, secrets, temporary
 from torchkiln.errors import KilnError
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 TOKEN = "TORCHKILN_SCHEDULER_TOKEN"
 _OLDEST = "0.16"
@@ -81,7 +81,7 @@ def sccache() -> str:
     if program is None:
         raise KilnError("a scheduler is set, and sccache is not on PATH", remedy)
     version = re.search(r"\d+(\.\d+)+", process.run([program, "--version"], remedy=remedy).stdout)
-    if version is None or numbers(version[0]) < numbers(_OLDEST):
+    if version is None or version_of(version[0]) < version_of(_OLDEST):
         raise KilnError(f"{program} is older than {_OLDEST}", remedy)
     if not ambient.env().get(TOKEN):
         raise KilnError(

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 from torchkiln.cache import download, holds, installed, manifest, pypi, rules
 from torchkiln.core import ambient, console, files, process
 from torchkiln.errors import KilnError
-from torchkiln.model.versions import Python, numbers
+from torchkiln.model.versions import Python, version_of
 
 _THREADING = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
 RUNNING_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}{_THREADING}"
@@ -45,7 +45,7 @@ def installed_python(version: str) -> Path | None:
     named = pyenv.glob(f"versions/{wanted.version}.*/bin/python{version}")
     # A free-threaded Python also goes by the name without the t.
     if found := [path for path in named if not path.with_name(f"{path.name}t").exists()]:
-        return max(found, key=lambda path: numbers(path.parents[1].name))
+        return max(found, key=lambda path: version_of(path.parents[1].name))
     request = version if wanted.free_threaded else f"{version}+gil"
     result = process.run([find_uv_bin(), "python", "find", "--system", "--no-project", request], check=False)
     return None if result.returncode else Path(result.stdout.strip())

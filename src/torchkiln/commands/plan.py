@@ -14,7 +14,7 @@ from torchkiln.model import extensions
 from torchkiln.model import releases as known_releases
 from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.plan import Overrides, Plan, Run
 from torchkiln.report.plan import Forecast
 from torchkiln.toolchain import install
@@ -94,7 +94,7 @@ def _info(release: known_releases.Release) -> ReleaseInfo:
     row, pins = release.row, release.pins
     libraries = release.libraries(row.cuda.default)
     known = extensions.table().extensions
-    minors = range(numbers(row.python.lowest)[1], numbers(row.python.highest)[1] + 1)
+    minors = range(version_of(row.python.lowest).minor, version_of(row.python.highest).minor + 1)
     return ReleaseInfo(
         release=release.version,
         backend=row.backend,

@@ -9,7 +9,7 @@ from torchkiln.audit.findings import Answer, Card, Facts, Finding, Step
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
 from torchkiln.model import releases
-from torchkiln.model.versions import Python, numbers
+from torchkiln.model.versions import Python, version_of
 
 
 class Fitted(NamedTuple):
@@ -110,7 +110,8 @@ class Vendor:
 
 
 def release_of(torch: Subject) -> str:
-    return ".".join(map(str, (*numbers((torch.facts.version or "").partition("+")[0].partition("a")[0]), 0, 0, 0)[:3]))
+    version = version_of((torch.facts.version or "").partition("+")[0].partition("a")[0])
+    return f"{version.major}.{version.minor}.{version.micro}"
 
 
 def releases_for(torch: Subject) -> list[releases.Release]:
@@ -119,8 +120,8 @@ def releases_for(torch: Subject) -> list[releases.Release]:
     found = [own] if own.has_row else []
     for version in releases.newest_of_each_series():
         other = releases.release(version)
-        pythons = [numbers(Python.of(one).version) for one in torch.pythons]
-        lowest, highest = numbers(other.row.python.lowest), numbers(other.row.python.highest)
+        pythons = [version_of(Python.of(one).version) for one in torch.pythons]
+        lowest, highest = version_of(other.row.python.lowest), version_of(other.row.python.highest)
         if version != own.version and all(lowest <= python <= highest for python in pythons):
             found.append(other)
     return found

@@ -20,7 +20,7 @@ from torchkiln.model import nvidia
 from torchkiln.model.sections import Suite
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import toolkit_specs
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.plan import Plan
 from torchkiln.toolchain import environment, library_wheels
 from torchkiln.toolchain.spec import ToolchainSpec
@@ -177,7 +177,7 @@ def nvidia_lines(target: Target, spec: ToolchainSpec, upgrade: bool) -> list[str
         return []
     packages = (package for one in reversed(conda_of(spec)) for package in conda_packages(one, upgrade))
     wheels = (package for one in wheels_of(target, spec).values() for package in python_packages(one, upgrade))
-    names = {row.distribution(numbers(target.cuda)[0]): row.conda for row in nvidia.libraries()}
+    names = {row.distribution(version_of(target.cuda).major): row.conda for row in nvidia.libraries()}
     versions = {package.name: package.version for package in packages}
     versions |= {names[package.name]: package.version for package in wheels if package.name in names}
     return requirements.possible_requirements(target, versions)

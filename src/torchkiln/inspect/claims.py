@@ -10,6 +10,7 @@ import msgspec
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from torchkiln.inspect import trees
 from torchkiln.inspect.artifact import Artifact
@@ -42,8 +43,8 @@ class Claims(msgspec.Struct, frozen=True, kw_only=True):
     name_tags: tuple[str, ...] = ()
     name_version: str | None = None
     wheel_tags: tuple[str, ...] = ()
-    glibc: versions.Numbers | None = None
-    macos: versions.Numbers | None = None
+    glibc: Version | None = None
+    macos: Version | None = None
     requirements: tuple[str, ...] = ()
     """As written, for every platform."""
     dependencies: tuple[Dependency, ...] = ()
@@ -111,9 +112,9 @@ def _conda(artifact: Artifact, base: Claims) -> Claims:
     specs = (re.match(r"\s*([^\s=<>!]+)\s*(\S*)", spec) for spec in index.depends)
     dependencies = tuple(Dependency(spec[1].lower(), spec[2]) for spec in specs if spec)
 
-    def floor(name: str) -> versions.Numbers | None:
+    def floor(name: str) -> Version | None:
         bounds = (re.match(r">=([\d.]+)", d.versions) for d in dependencies if d.name == name)
-        return max((versions.numbers(bound[1]) for bound in bounds if bound), default=None)
+        return max((versions.version_of(bound[1]) for bound in bounds if bound), default=None)
 
     return msgspec.structs.replace(
         base,
@@ -153,7 +154,7 @@ def _wheel(artifact: Artifact, base: Claims) -> Claims:
         name_version=named["version"] if named else None,
         wheel_tags=wheel_tags,
         glibc=min(filter(None, map(manylinux.promised_glibc, platforms)), default=None),
-        macos=min(((int(match[1]), int(match[2])) for match in macos if match), default=None),
+        macos=min((Version(f"{match[1]}.{match[2]}") for match in macos if match), default=None),
         requirements=requirements,
         dependencies=dependencies,
         unreadable=unreadable,

@@ -15,11 +15,12 @@ from typing import NamedTuple
 
 import msgspec
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from torchkiln.core import ambient, files
 from torchkiln.core.archives import is_inside
 from torchkiln.inspect import interpreter
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 SET_ASIDE = "~"
 """pip begins a folder's name with this while it replaces the folder. Nothing can import it."""
@@ -127,12 +128,12 @@ def installed(site: Path) -> dict[str, Distribution]:
     return {name: max(found, key=_likelihood) if found[1:] else found[0] for name, found in listed(site).items()}
 
 
-def _likelihood(distribution: Distribution) -> tuple[bool, float, tuple[int, ...]]:
+def _likelihood(distribution: Distribution) -> tuple[bool, float, Version]:
     site, public = distribution.info.parent, distribution.version.partition("+")[0]
     stated = re.search(rf"""['"]{re.escape(public)}['"+]""", text_of(site / distribution.name / "version.py"))
     sizes = {name: size for name, (_, size) in distribution.files.items() if size and "-info/" not in name}
     fitting = sum(_size(site / name) == size for name, size in sizes.items())
-    return bool(stated), fitting / max(len(sizes), 1), numbers(public)
+    return bool(stated), fitting / max(len(sizes), 1), version_of(public)
 
 
 def _size(path: Path) -> str | None:

@@ -9,7 +9,7 @@ from torchkiln.errors import UsageError
 from torchkiln.model import machine, releases
 from torchkiln.model.gpus import Arch, gpu_for, parse_archs
 from torchkiln.model.toolchains import tables
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 # Upstream's words for whole lists.
 _LISTS = re.compile(r"(?<![\w.-])(all|common)(?![\w.-])", re.IGNORECASE)
@@ -20,19 +20,19 @@ TREE_PARSER = "cmake/Modules_CUDA_fix/upstream/FindCUDA/select_compute_arch.cmak
 def known_to(cuda: str) -> set[Arch]:
     archs: set[Arch] = set()
     for step in tables().toolkits:
-        if numbers(step.since) <= numbers(cuda):
+        if version_of(step.since) <= version_of(cuda):
             archs = archs.union(parse_archs(step.adds)).difference(parse_archs(step.drops))
     return archs
 
 
 def is_made_for(release: releases.Cuda, arch: Arch) -> bool:
-    return arch.capability < numbers(release.arch_below)
+    return arch.is_before(release.arch_below)
 
 
 def default(platform: str, release: releases.Cuda, cuda: str) -> list[Arch]:
     chosen: tuple[Arch, ...] = ()
     for since, text in releases.toolkits().architectures.get(platform, {}).items():
-        if numbers(since) <= numbers(cuda) and all(is_made_for(release, arch) for arch in parse_archs(text)):
+        if version_of(since) <= version_of(cuda) and all(is_made_for(release, arch) for arch in parse_archs(text)):
             chosen = parse_archs(text)
     return _with_ptx(known_to(cuda).intersection(chosen))
 

@@ -45,6 +45,9 @@ class Arch(msgspec.Struct, frozen=True, order=True):
     def capability(self) -> tuple[int, int]:
         return self.major, self.minor
 
+    def is_before(self, capability: str) -> bool:
+        return self.capability < _pair(capability)
+
     @property
     def code(self) -> str:
         """As nvcc spells it after ``sm_`` and ``compute_``."""

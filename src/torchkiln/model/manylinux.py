@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 import msgspec
+from packaging.version import Version
 
 from torchkiln.core import files
-from torchkiln.model.versions import Numbers, dotted, numbers
+from torchkiln.model.versions import UNKNOWN, version_of
 
 
 class _Policy(msgspec.Struct, frozen=True):
@@ -35,46 +36,47 @@ def is_baseline(soname: str) -> bool:
     return any(fnmatchcase(soname, pattern) for pattern in _table().baseline)
 
 
-def promised_glibc(platform_tag: str) -> Numbers | None:
-    """(2, 17) for ``manylinux2014_x86_64``; None for a tag that is not manylinux."""
+def promised_glibc(platform_tag: str) -> Version | None:
+    """2.17 for ``manylinux2014_x86_64``; None for a tag that is not manylinux."""
     if match := re.match(r"manylinux_([0-9]{1,4})_([0-9]{1,4})_", platform_tag):
-        return int(match[1]), int(match[2])
+        return Version(f"{match[1]}.{match[2]}")
     alias = platform_tag.partition("_")[0]
-    return next((numbers(policy.glibc) for policy in _table().policies if policy.alias == alias), None)
+    return next((version_of(policy.glibc) for policy in _table().policies if policy.alias == alias), None)
 
 
-def newest_versions(symbol_versions: Iterable[str]) -> dict[str, Numbers]:
-    """The highest version in each family that tags limit: ``{"GLIBC": (2, 17), "GLIBCXX": (3, 4, 19)}``."""
+def newest_versions(symbol_versions: Iterable[str]) -> dict[str, Version]:
+    """The highest version in each family that tags limit: 2.17 for ``GLIBC`` and 3.4.19 for ``GLIBCXX``."""
     families = {"GLIBC", *_table().policies[0].ceilings}
-    newest: dict[str, Numbers] = {}
+    newest: dict[str, Version] = {}
     for name in symbol_versions:
         spelled = f"GLIBC_{_table().named[name]}" if name in _table().named else name
         family, _, version = spelled.partition("_")
         if family in families and re.fullmatch(r"[0-9.]+", version):
-            newest[family] = max(newest.get(family, ()), numbers(version))
+            newest[family] = max(newest.get(family, UNKNOWN), version_of(version))
     return newest
 
 
-def exceeding(symbol_versions: Iterable[str], glibc: Numbers) -> list[str]:
+def exceeding(symbol_versions: Iterable[str], glibc: Version) -> list[str]:
     """The newest version of each family that a system with this glibc may lack."""
     policies = _table().policies
-    below = [policy for policy in policies if numbers(policy.glibc) <= glibc] or policies[:1]
-    known = glibc <= numbers(policies[-1].glibc)
-    ceilings = {family: numbers(text) for family, text in below[-1].ceilings.items() if known}
+    below = [policy for policy in policies if version_of(policy.glibc) <= glibc] or policies[:1]
+    known = glibc <= version_of(policies[-1].glibc)
+    ceilings = {family: version_of(text) for family, text in below[-1].ceilings.items() if known}
     ceilings["GLIBC"] = glibc
-    return [
-        f"{family}_{dotted(version)}"
-        for family, version in sorted(newest_versions(symbol_versions).items())
-        if version[: 2 if family == "GLIBC" else None] > ceilings.get(family, version)
-    ]
+    found = []
+    for family, version in sorted(newest_versions(symbol_versions).items()):
+        judged = Version(f"{version.major}.{version.minor}") if family == "GLIBC" else version
+        if judged > ceilings.get(family, version):
+            found.append(f"{family}_{version}")
+    return found
 
 
 def lowest_tag(symbol_versions: Iterable[str], machine: str) -> str | None:
     """Such as ``manylinux_2_28_x86_64``; None when the versions are newer than every policy."""
     names = set(symbol_versions)
-    oldest = numbers(_table().oldest.get(machine, "0"))
+    oldest = version_of(_table().oldest.get(machine, "0"))
     for policy in _table().policies:
-        glibc = numbers(policy.glibc)
+        glibc = version_of(policy.glibc)
         if glibc >= oldest and not exceeding(names, glibc):
-            return f"manylinux_{glibc[0]}_{glibc[1]}_{machine}"
+            return f"manylinux_{glibc.major}_{glibc.minor}_{machine}"
     return None

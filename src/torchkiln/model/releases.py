@@ -10,7 +10,7 @@ from torchkiln.core import files
 from torchkiln.core.tables import Table, convert, read_toml
 from torchkiln.errors import UsageError
 from torchkiln.model import versions
-from torchkiln.model.versions import numbers, series_of
+from torchkiln.model.versions import is_between, series_of, version_of
 
 DEFAULT = "2.14.1"
 LATEST = "latest"
@@ -57,7 +57,7 @@ class Cuda(Table, frozen=True, kw_only=True):
     static_cupti: bool = True
 
     def allows(self, toolkit: str) -> bool:
-        return numbers(self.lowest) <= numbers(toolkit) < numbers(self.below)
+        return version_of(self.lowest) <= version_of(toolkit) < version_of(self.below)
 
 
 class Options(Table, frozen=True, kw_only=True):
@@ -67,7 +67,7 @@ class Options(Table, frozen=True, kw_only=True):
     lost: tuple[str, ...] = ()
 
 
-class Version(Table, frozen=True, kw_only=True):
+class Pins(Table, frozen=True, kw_only=True):
     """What differs between 2.7.0 and 2.7.1."""
 
     proved: Literal["built", "configured", "planned"] = "planned"
@@ -90,7 +90,7 @@ class Row(Table, frozen=True, kw_only=True):
     triton_platforms: tuple[str, ...]
     options: Options = Options()
     cuda: Cuda
-    versions: dict[str, Version]
+    versions: dict[str, Pins]
 
 
 class Release(Table, frozen=True, kw_only=True):
@@ -100,7 +100,7 @@ class Release(Table, frozen=True, kw_only=True):
     nearest: str
     """The listed version whose facts these are. It is `version` itself if that is listed."""
     row: Row
-    pins: Version
+    pins: Pins
     """The commit and the checksum are None unless `version` is listed."""
 
     @property
@@ -113,7 +113,7 @@ class Release(Table, frozen=True, kw_only=True):
         return {
             name
             for version, row in _rows().items()
-            for name in (row.options.lost if numbers(version) <= numbers(self.nearest) else row.options.gained)
+            for name in (row.options.lost if version_of(version) <= version_of(self.nearest) else row.options.gained)
             if row is not self.row or name in row.options.lost
         }
 
@@ -126,7 +126,7 @@ class Release(Table, frozen=True, kw_only=True):
         if platform not in series.platforms:
             return {}
         if series is toolkits().series(cuda.pypi):
-            newer = {name: max(one, cuda.libraries[name], key=numbers) for name, one in series.libraries.items()}
+            newer = {name: max(one, cuda.libraries[name], key=version_of) for name, one in series.libraries.items()}
             return cuda.libraries | newer
         same = {name: cuda.libraries[name] for name in series.as_the_release if name in cuda.libraries}
         return series.libraries | series.otherwise | same
@@ -163,14 +163,14 @@ class Toolkits(Table, frozen=True, kw_only=True):
         """The architectures of upstream's wheel; nothing if there is no such wheel."""
         found = ""
         for row in self.official:
-            is_reached = numbers(row.toolkit) <= numbers(toolkit) and numbers(row.release) <= numbers(release)
+            is_reached = is_between(toolkit, row.toolkit, None) and is_between(release, row.release, None)
             if row.platform == platform and is_reached:
                 found = row.architectures
         return found
 
     def series(self, toolkit: str) -> Series:
         """One beyond those that are listed is taken to be like the nearest."""
-        earlier = (major for major in reversed(self.majors) if numbers(major) <= numbers(toolkit))
+        earlier = (major for major in reversed(self.majors) if version_of(major) <= version_of(toolkit))
         return self.majors[next(earlier, min(self.majors))]
 
 
@@ -184,7 +184,7 @@ def _rows() -> dict[str, Row]:
     """Each listed version with its row, oldest first."""
     rows = [convert(read_toml(path), Row, str(path)) for path in _FOLDER.glob("[0-9]*.toml")]
     found = {version: row for row in rows for version in row.versions}
-    return {version: found[version] for version in sorted(found, key=numbers)}
+    return {version: found[version] for version in sorted(found, key=version_of)}
 
 
 def listed() -> list[Release]:
@@ -198,7 +198,7 @@ def newest_of_each_series() -> list[str]:
 def release(version: str) -> Release:
     """The facts of `version`, or else of the newest listed version before it, or else of the oldest."""
     rows = _rows()
-    nearest = next((name for name in reversed(rows) if numbers(name) <= numbers(version)), next(iter(rows)))
+    nearest = next((name for name in reversed(rows) if version_of(name) <= version_of(version)), next(iter(rows)))
     pins = rows[nearest].versions[nearest]
     if nearest != version:
         pins = replace(pins, proved="planned", commit=None, sha256=None)

@@ -1,26 +1,28 @@
 """Dotted versions of PyTorch, CUDA, compilers and systems, in a form that compares."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple, Self
 
-Numbers = tuple[int, ...]
+from packaging.version import Version
+
+UNKNOWN = Version("0.0")
+"""What text with no number in it gives. Every other version is later."""
 
 
-def numbers(version: str) -> Numbers:
-    """A dotted version in a form that compares, with 7.0 equal to 7.0.0."""
-    parts = [int(part) for part in re.findall(r"[0-9]{1,9}", version)[:4]]
+@lru_cache(maxsize=4096)
+def version_of(text: str) -> Version:
+    """The first four numbers in `text`, however its maker spells the rest. 7 and 7.0.0 are both written 7.0."""
+    parts = [int(part) for part in re.findall(r"[0-9]{1,9}", text)[:4]] + [0, 0]
     while len(parts) > 2 and parts[-1] == 0:
         parts.pop()
-    return (*parts, 0) if len(parts) == 1 else tuple(parts)
-
-
-def dotted(version: Numbers) -> str:
-    return ".".join(map(str, version))
+    return Version(".".join(map(str, parts)))
 
 
 def is_between(version: str, since: str | None, below: str | None) -> bool:
     """A limit that is None does not bind."""
-    return numbers(since or version) <= numbers(version) and (below is None or numbers(version) < numbers(below))
+    own = version_of(version)
+    return version_of(since or version) <= own and (below is None or own < version_of(below))
 
 
 def series_of(version: str) -> str:

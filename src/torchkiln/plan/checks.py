@@ -2,10 +2,12 @@
 
 import re
 
+from packaging.version import Version
+
 from torchkiln.errors import UsageError
 from torchkiln.model import releases
 from torchkiln.model.targets import Target
-from torchkiln.model.versions import Python, numbers
+from torchkiln.model.versions import Python, version_of
 from torchkiln.plan.draft import Conflict, Draft
 
 
@@ -17,7 +19,7 @@ def pythons(spelled: tuple[str, ...], running: str, draft: Draft) -> tuple[str, 
             raise UsageError(
                 f"{version!r} is not a Python that PyTorch supports", "Give 3.9 or later: --python 3.12,3.13"
             )
-        if Python.of(version).free_threaded and numbers(version) < (3, 13):
+        if Python.of(version).free_threaded and version_of(version) < Version("3.13"):
             raise UsageError(f"there is no free-threaded Python {version[:-1]}", "Give 3.13t or later.")
     if draft.is_sure:
         _check_range(versions, draft)
@@ -29,17 +31,17 @@ def pythons(spelled: tuple[str, ...], running: str, draft: Draft) -> tuple[str, 
 def _supports(listed: releases.Pythons, version: str) -> bool:
     if Python.of(version).free_threaded:
         return version in listed.free_threaded
-    return numbers(listed.lowest) <= numbers(version) <= numbers(listed.highest)
+    return version_of(listed.lowest) <= version_of(version) <= version_of(listed.highest)
 
 
 def _default_python(running: str, draft: Draft) -> str:
     """The one that runs torchkiln, or else the nearest that the release supports."""
     listed = draft.release.row.python
     lowest = draft.tree.lowest_python() or listed.lowest
-    if _supports(listed, running) and numbers(running) >= numbers(lowest):
+    if _supports(listed, running) and version_of(running) >= version_of(lowest):
         return running
-    version = max(Python.of(running).version, lowest, key=numbers)
-    return min(version, max(listed.highest, lowest, key=numbers), key=numbers)
+    version = max(Python.of(running).version, lowest, key=version_of)
+    return min(version, max(listed.highest, lowest, key=version_of), key=version_of)
 
 
 def _check_range(versions: tuple[str, ...], draft: Draft) -> None:
@@ -49,15 +51,15 @@ def _check_range(versions: tuple[str, ...], draft: Draft) -> None:
         draft.warnings.append(f"the tree needs Python {stated}, which holds; {release} is listed with {listed.lowest}")
     lowest = stated or (listed.lowest if draft.holds("lower") else "3.9")
     for version in versions:
-        if numbers(version) < numbers(lowest):
-            kept = [one for one in versions if numbers(one) >= numbers(lowest)]
+        if version_of(version) < version_of(lowest):
+            kept = [one for one in versions if version_of(one) >= version_of(lowest)]
             raise Conflict(
                 f"PyTorch {release} needs Python {lowest} or later, not {version}",
                 "Choose a later Python or an older release.",
                 [{"python": ",".join(kept or [lowest])}],
                 draft.other_releases(),
             )
-        if numbers(version) >= numbers(listed.lowest) and not _supports(listed, version):
+        if version_of(version) >= version_of(listed.lowest) and not _supports(listed, version):
             _refuse_newer(version, versions, draft)
 
 

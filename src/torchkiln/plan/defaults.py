@@ -10,7 +10,6 @@ from torchkiln.core import files
 from torchkiln.core.tables import Table, convert, read_toml
 from torchkiln.model import gpus, releases, versions
 from torchkiln.model.targets import IF_AVAILABLE, Flag, Target, cuda_defaults, default_blas, switch
-from torchkiln.model.versions import numbers
 from torchkiln.plan.draft import Conflict, Draft
 
 
@@ -64,7 +63,7 @@ def _lacks_option(depends: _Depends, target: Target) -> bool:
 def _serves_a_gpu(depends: _Depends, target: Target) -> bool:
     if not (depends.arch and target.arch):
         return True
-    return any(arch.capability >= numbers(depends.arch) for arch in gpus.parse_archs(target.arch))
+    return not all(arch.is_before(depends.arch) for arch in gpus.parse_archs(target.arch))
 
 
 def _holds(depends: _Depends, target: Target, draft: Draft) -> bool:

@@ -12,7 +12,7 @@ from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import releases
 from torchkiln.model.base import Base
 from torchkiln.model.releases import Release
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.plan.choices import Overrides
 from torchkiln.plan.tree import TreeFacts
 
@@ -57,7 +57,7 @@ class Draft(msgspec.Struct, frozen=True, kw_only=True):
         """Whether a ``lower`` or ``upper`` limit of the row binds. A release beyond the rows may be beyond it too."""
         if self.release.has_row:
             return self.is_sure
-        is_older = numbers(self.release.version) < numbers(self.release.nearest)
+        is_older = version_of(self.release.version) < version_of(self.release.nearest)
         return self.is_sure and is_older == (limit == "upper")
 
     def setting(self, name: str, value: str) -> Change:
@@ -65,9 +65,9 @@ class Draft(msgspec.Struct, frozen=True, kw_only=True):
 
     def other_releases(self, **more: Any) -> list[Change]:
         """The nearest first, and newer before older."""
-        own, versions = numbers(self.release.version), releases.newest_of_each_series()
-        newer = [version for version in versions if numbers(version) > own]
-        older = [version for version in reversed(versions) if numbers(version) < own]
+        own, versions = version_of(self.release.version), releases.newest_of_each_series()
+        newer = [version for version in versions if version_of(version) > own]
+        older = [version for version in reversed(versions) if version_of(version) < own]
         source = None if (self.overrides.source or "").lower() == "mirror" else self.overrides.source
         return [{"release": version, "ref": None, "source": source, **more} for version in (*newer, *older)]
 

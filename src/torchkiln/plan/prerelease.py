@@ -8,7 +8,7 @@ from torchkiln.core import ambient
 from torchkiln.errors import UsageError
 from torchkiln.model import releases
 from torchkiln.model.targets import Target
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.plan.choices import Overrides
 from torchkiln.plan.model import SourceSpec
 from torchkiln.source import checkouts, revision
@@ -93,4 +93,4 @@ def _has_left_the_release(target: Target, source: SourceSpec, folder: Path) -> b
 def _is_unreleased(overrides: Overrides, source: SourceSpec) -> bool:
     """A tree without git looks the same at a tag and before it. Only its name and our list can tell them apart."""
     is_named = re.search(rf"v{re.escape(source.release)}($|\.[a-z])", ambient.path(overrides.source or "").name)
-    return not is_named and numbers(source.release) > numbers(releases.resolve(releases.LATEST))
+    return not is_named and version_of(source.release) > version_of(releases.resolve(releases.LATEST))

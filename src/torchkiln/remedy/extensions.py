@@ -12,7 +12,7 @@ from torchkiln.devices import vendors
 from torchkiln.devices.vendor import Offer, release_of
 from torchkiln.inspect import symbol_names
 from torchkiln.model import extensions, releases
-from torchkiln.model.versions import numbers, series_of
+from torchkiln.model.versions import series_of, version_of
 from torchkiln.remedy import torches
 from torchkiln.remedy.stack import Stack
 
@@ -23,10 +23,11 @@ _IN_STEP = {"torchaudio": "{major}.{minor}.{patch}", "torchvision": "0.{later}.{
 def published_version(name: str, release: str) -> str | None:
     """The version that upstream publishes beside that release of torch."""
     row = extensions.table().extensions.get(name)
-    major, minor, patch = (*numbers(release), 0)[:3]
+    version = version_of(release)
+    major, minor, patch = version.major, version.minor, version.micro
     if row is None or major != 2:
         return None
-    if numbers(release) < numbers(releases.release(release).nearest) and name in _IN_STEP:
+    if version < version_of(releases.release(release).nearest) and name in _IN_STEP:
         return _IN_STEP[name].format(major=major, minor=minor, later=minor + 15, patch=patch)
     return row.versions.get(release)
 
@@ -93,7 +94,12 @@ def cannot_serve(stack: Stack, name: str) -> str | None:
     """Why no build of a known extension serves the GPUs."""
     row = extensions.table().extensions.get(name)
     for card in stack.cards:
-        if row and row.lowest_arch and card.target[0].isdigit() and numbers(card.target) < numbers(row.lowest_arch):
+        if (
+            row
+            and row.lowest_arch
+            and card.target[0].isdigit()
+            and version_of(card.target) < version_of(row.lowest_arch)
+        ):
             return f"{name} needs a GPU of capability {row.lowest_arch} or later, so no build of it serves {card}."
     return None
 

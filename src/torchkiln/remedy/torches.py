@@ -13,22 +13,23 @@ from torchkiln.devices import backends, vendors
 from torchkiln.devices.vendor import Offer, release_of
 from torchkiln.model import targets
 from torchkiln.model.base import Kept
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.remedy.stack import Stack
 
 
 def ranked(stack: Stack) -> list[Offer]:
     """The cheapest first. The installed release is kept wherever that can work, even at the price of a build."""
     assert stack.torch is not None
-    own = numbers(release_of(stack.torch))
+    own = version_of(release_of(stack.torch))
     if len({card.vendor for card in stack.cards}) > 1:
         return []
     offers = vendors.of(stack.cards[0]).offers(stack.torch, stack.cards)
 
     def cost(offer: Offer) -> tuple[object, ...]:
-        release = numbers(offer.release)
+        release = version_of(offer.release)
         needs_driver = any(step.kind == "driver" for step in offer.by_hand)
-        distance = release if release >= own else tuple(-part for part in release)
+        direction = 1 if release >= own else -1
+        distance = [direction * part for part in (release.major, release.minor, release.micro)]
         effort = (bool(offer.build), needs_driver, not offer.is_installed, bool(offer.by_hand))
         return (offer.is_untried, release != own, release < own, *effort, distance)
 
@@ -56,9 +57,9 @@ def requirement(name: str, version: str, offer: Offer) -> str:
 def change_of_release(stack: Stack, offer: Offer) -> str:
     assert stack.torch is not None
     own = release_of(stack.torch)
-    if numbers(offer.release) == numbers(own):
+    if version_of(offer.release) == version_of(own):
         return ""
-    direction = "a DOWNGRADE" if numbers(offer.release) < numbers(own) else "an upgrade"
+    direction = "a DOWNGRADE" if version_of(offer.release) < version_of(own) else "an upgrade"
     cards = " and ".join(map(str, stack.cards))
     return f"torchkiln knows no way to run {own} on {cards} here, so this is {direction} to {offer.release}."
 

@@ -9,7 +9,7 @@ from torchkiln.core import console, files, tables
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import releases as known_releases
 from torchkiln.model.targets import Target
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.source import submodules
 from torchkiln.source.origin import Origin, short_hash
 
@@ -53,7 +53,7 @@ def _is_under(path: str, folder: str) -> bool:
 
 
 def releases() -> list[str]:
-    return sorted((path.stem for path in RECIPES.glob("*.toml")), key=numbers)
+    return sorted((path.stem for path in RECIPES.glob("*.toml")), key=version_of)
 
 
 def refusal(target: Target) -> str | None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from torchkiln.core import ambient, process, temporary
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model.targets import Platform, Target
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.toolchain.toolkits import Toolkit
 
 # Below this SDK, upstream turns MPS off without a word.
@@ -59,11 +59,11 @@ def _apple_sdk(target: Target, _: Toolkit | None, env: Mapping[str, str]) -> Hos
     )
     wanted = target.deployment_target or ""
     if target.backend == "mps":
-        if numbers(version) < numbers(MPS_SDK):
+        if version_of(version) < version_of(MPS_SDK):
             raise KilnError(f"MPS needs the macOS {MPS_SDK} SDK or later, and this is {version}", remedy)
         if not Path(path, "System/Library/Frameworks/MetalPerformanceShadersGraph.framework").is_dir():
             raise KilnError(f"the SDK in {path} has no MetalPerformanceShadersGraph", remedy)
-    if numbers(version) < numbers(wanted):
+    if version_of(version) < version_of(wanted):
         raise KilnError(f"the macOS {version} SDK cannot build for deployment target {wanted}", remedy)
     return Host({"SDKROOT": path}, {"macos-sdk": version})
 
@@ -71,13 +71,13 @@ def _apple_sdk(target: Target, _: Toolkit | None, env: Mapping[str, str]) -> Hos
 def choose_toolset(installations: list[Path], limit: int | None) -> tuple[Path, str]:
     """The newest MSVC toolset whose ``_MSC_VER`` is below the toolkit's `limit`, and its Visual Studio."""
     toolsets = sorted(
-        (numbers(folder.name), folder.name, home)
+        (version_of(folder.name), folder.name, home)
         for home in installations
         for folder in home.glob("VC/Tools/MSVC/14.*")
     )
     if not toolsets:
         raise KilnError("no Visual Studio with a C++ compiler is installed", _GET_VISUAL_STUDIO)
-    fitting = [entry for entry in toolsets if limit is None or 1900 + entry[0][1] < limit]
+    fitting = [entry for entry in toolsets if limit is None or 1900 + entry[0].minor < limit]
     if not fitting:
         raise KilnError(
             f"this CUDA toolkit refuses MSVC from 14.{(limit or 0) - 1900} on, and the oldest here is {toolsets[0][1]}",

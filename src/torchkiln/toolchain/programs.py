@@ -11,7 +11,7 @@ from torchkiln.core import process
 from torchkiln.errors import KilnError
 from torchkiln.model import releases
 from torchkiln.model.toolchains import tables
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 _OLDER_CCACHE = """#!/bin/sh
 # This ccache takes settings only from its environment.
@@ -46,7 +46,7 @@ def find(name: str, release: str, env: Mapping[str, str]) -> tuple[Path, str]:
     row = tables().programs[name]
     oldest = row.oldest
     if name == "cmake":
-        oldest = max(oldest, releases.release(release).row.tools.cmake, key=numbers)
+        oldest = max(oldest, releases.release(release).row.tools.cmake, key=version_of)
     wanted = f"{name} {oldest} or later" + (f", before {row.below}" if row.below else "")
     remedy = f"Install {wanted}. Debian's package is {row.debian}."
     found = shutil.which(name, path=env.get("PATH", os.defpath))
@@ -57,7 +57,7 @@ def find(name: str, release: str, env: Mapping[str, str]) -> tuple[Path, str]:
     if stated is None:
         raise KilnError(f"{found} does not state its version", remedy)
     version = stated[0]
-    if numbers(version) < numbers(oldest) or (row.below and numbers(version) >= numbers(row.below)):
+    if version_of(version) < version_of(oldest) or (row.below and version_of(version) >= version_of(row.below)):
         raise KilnError(f"{found} is {version}, and the build needs {wanted}", remedy)
     return Path(found).absolute(), version
 
@@ -65,4 +65,4 @@ def find(name: str, release: str, env: Mapping[str, str]) -> tuple[Path, str]:
 def adapter(name: str, path: Path, version: str) -> str | None:
     """A script to call in place of a program that does not take the arguments of the pinned one."""
     since, script = _ADAPTERS.get(name, ("0", ""))
-    return script.format(program=shlex.quote(str(path))) if numbers(version) < numbers(since) else None
+    return script.format(program=shlex.quote(str(path))) if version_of(version) < version_of(since) else None

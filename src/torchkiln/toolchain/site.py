@@ -7,12 +7,13 @@ from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
+from packaging.version import Version
 
 from torchkiln.core import ambient
 from torchkiln.errors import UsageError
 from torchkiln.model.targets import IF_AVAILABLE, SiteToolchain, Target
 from torchkiln.model.toolchains import Component, tables
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.toolchain import environment
 
 SYSTEM = "system"
@@ -22,7 +23,7 @@ _CUSTOMARY = {"compiler": "CXX", "cuda": "CUDA_HOME", "mpi": "MPI_HOME"}
 _OPTIONS = {"compiler": "CMAKE_CXX_COMPILER", "cudnn": "CUDNN_ROOT", "nccl": "NCCL_ROOT", "mpi": "MPI_HOME"}
 _PROGRAMS = ("cmake", "ninja", "ccache", "patchelf")
 # Older toolkits cannot read the headers of GCC 14, which is pinned for Arm.
-OLDEST_FOR_NEWER_GCC = (12, 6)
+OLDEST_FOR_NEWER_GCC = Version("12.6")
 
 
 class Site(msgspec.Struct, frozen=True, kw_only=True):
@@ -159,7 +160,7 @@ def _components(target: Target, options: Mapping[str, str], *, cross: bool) -> t
 def _needs_the_machines_cross_compiler(target: Target, written: str) -> bool:
     if written == "$CXX":  # That variable names the compiler for this machine.
         return target.toolchain.where("compiler") == SYSTEM
-    return written == "conda" and target.cuda is not None and numbers(target.cuda) < OLDEST_FOR_NEWER_GCC
+    return written == "conda" and target.cuda is not None and version_of(target.cuda) < OLDEST_FOR_NEWER_GCC
 
 
 def _warnings(places: Iterable[str], passed: Iterable[str]) -> Iterator[str]:

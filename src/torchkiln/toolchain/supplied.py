@@ -18,7 +18,7 @@ from torchkiln.model import nvidia, releases
 from torchkiln.model.record import UsedRecord
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import tables
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.toolchain import programs, site, toolkits
 from torchkiln.toolchain.site import SYSTEM, Site
 from torchkiln.toolchain.spec import ToolchainSpec
@@ -218,7 +218,7 @@ class Search:
         headers, own = _headers_beside(header, row.headers), self._siblings(main.path.parent, row.libraries)
         nested = [path for folder in headers if folder.is_dir() for path in sorted(folder.rglob("*version.h"))]
         version = _version(_text([*headers, *nested]), row.version) or nvidia.soname_version(main.path.resolve().name)
-        if row.oldest and version and numbers(version) < numbers(row.oldest):
+        if row.oldest and version and version_of(version) < version_of(row.oldest):
             raise KilnError(f"the site's {name} is {version}, and the build needs {row.oldest} or later", remedy)
         links = [(f"include/{path.name}", path) for path in headers]
         for stem, one in own.items():
@@ -274,7 +274,7 @@ def find(
     search = Search(spec.site, target, env, spec.cuda_home, spec.cross)
     found = search.find(component, openmp=options.get("USE_OPENMP") != "OFF")
     oldest = releases.release(target.release).row.tools.gcc
-    if found.name == "gcc" and numbers(found.version or "") < numbers(oldest):
+    if found.name == "gcc" and version_of(found.version or "") < version_of(oldest):
         raise KilnError(
             f"PyTorch {target.release} needs GCC {oldest} or later, and {found.path} is {found.version}",
             'Name a newer one as toolchain.compiler, or set that to "conda".',
@@ -314,7 +314,7 @@ class Supplied:
 
     def check_toolkit(self, toolkit: toolkits.Toolkit) -> None:
         gcc, refused = self.versions.get("gcc"), toolkit.limit("__GNUC__", self._platform)
-        if gcc and refused and numbers(gcc)[0] >= refused:
+        if gcc and refused and version_of(gcc).major >= refused:
             raise KilnError(
                 f"CUDA {toolkit.version} takes GCC up to {refused - 1}, and the site's compiler is GCC {gcc}",
                 'Name an older one as toolchain.compiler, or set that to "conda".',

@@ -3,12 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
+from packaging.version import Version
+
 from torchkiln.cache import conda
 from torchkiln.core import ambient
 from torchkiln.errors import KilnError
 from torchkiln.model import config
 from torchkiln.model.toolchains import toolkit_specs
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.toolchain import toolkits
 from torchkiln.verify.installation import Installation
 
@@ -18,7 +20,7 @@ def _on_this_machine(version: str) -> toolkits.Toolkit | None:
     for home in filter(None, (ambient.env().get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1])):
         with suppress(KilnError):
             found = toolkits.read_toolkit(Path(home))
-            if numbers(found.version)[0] == numbers(version)[0]:
+            if version_of(found.version).major == version_of(version).major:
                 return found
     return None
 
@@ -29,7 +31,7 @@ def cmake_defines(installed: Installation) -> dict[str, str]:
     if not version or not host:
         return {}
     found = _on_this_machine(version)
-    if found is None and installed.artifact and numbers(version) >= (12, 0):
+    if found is None and installed.artifact and version_of(version) >= Version("12.0"):
         found = toolkits.read_toolkit(conda.ensure("toolkit", toolkit_specs(version, host.system)).path)
     if found is None:
         return {}

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from packaging.specifiers import Specifier, SpecifierSet
+from packaging.version import Version
 
 from torchkiln.audit import features, loading_checks
 from torchkiln.audit.subject import Subject
@@ -15,7 +16,7 @@ from torchkiln.errors import KilnError, UsageError, unknown
 from torchkiln.inspect import suppliers
 from torchkiln.inspect.claims import Dependency
 from torchkiln.model import cpus, nvidia
-from torchkiln.model.versions import dotted, numbers
+from torchkiln.model.versions import version_of
 
 # Only torch.compile needs it. Were it required, a channel without that version would have solvers take the CPU build.
 OPTIONAL = "triton"
@@ -23,9 +24,9 @@ LEVEL = "_x86_64-microarch-level"
 """A solver finds it only for a processor that has the level which is its version."""
 _RENAMED = {"typing-extensions": "typing_extensions", "opt-einsum": "opt_einsum"}
 # This release of cuDNN dropped the GPUs before this one.
-_CUDNN_FOR_NEWER_GPUS, _CUDNN_OLDEST_GPU = (9, 11), (7, 5)
+_CUDNN_FOR_NEWER_GPUS, _CUDNN_OLDEST_GPU = Version("9.11"), Version("7.5")
 # The first GCC whose libstdc++ has a symbol version.
-_GCC = {(3, 4, 29): 11, (3, 4, 30): 12, (3, 4, 31): 13, (3, 4, 32): 13, (3, 4, 33): 14, (3, 4, 34): 15}
+_GCC = {"3.4.29": 11, "3.4.30": 12, "3.4.31": 13, "3.4.32": 13, "3.4.33": 14, "3.4.34": 15}
 _BOUND = r"(\*|([<>]=?|[=!]=)?\d\w*(\.\w+)*(\.\*)?)"
 _SPEC = re.compile(rf"[a-z0-9_][a-z0-9_.-]*( {_BOUND}([,|]{_BOUND})*( [\w.*]+)?)?")
 # The packages that have a library under this very soname. Debian's libjpeg.so.62, for one, is in none.
@@ -175,11 +176,12 @@ def _widened(library: nvidia.Library, versions: str, subject: Subject) -> str:
         return versions
     major, minor = int(pin[1]), int(pin[2])
     archs = (arch for code in subject.facts.gpu_code.values() for arch in code.get("sass", ()))
-    old_gpus = any(numbers(arch.rstrip("af")) < _CUDNN_OLDEST_GPU for arch in archs)
+    old_gpus = any(version_of(arch.rstrip("af")) < _CUDNN_OLDEST_GPU for arch in archs)
     if major == 0:  # Before its release 1, a library may change its interface in any minor release.
         below = f"0.{minor + 1}"
     elif library.name == "cudnn" and old_gpus:
-        below = dotted(min(max((major, minor + 1), _CUDNN_FOR_NEWER_GPUS), (major + 1,)))
+        later = max(Version(f"{major}.{minor + 1}"), _CUDNN_FOR_NEWER_GPUS)
+        below = str(min(later, Version(str(major + 1))))
     else:
         below = str(major + 1)
     return f">={major}.{minor},<{below}"
@@ -189,14 +191,16 @@ def _system_specs(subject: Subject) -> Iterator[str]:
     claims, floor = subject.claims, subject.facts.system_floor
     if claims.system == "linux":
         yield f"__glibc >={floor.get('GLIBC', '2.17')}"
-        needed = numbers(floor.get("GLIBCXX", "3.4"))
-        yield f"libstdcxx >={next((gcc for version, gcc in _GCC.items() if needed <= version), max(_GCC.values()))}"
+        needed = version_of(floor.get("GLIBCXX", "3.4"))
+        enough = [gcc for version, gcc in _GCC.items() if needed <= Version(version)]
+        yield f"libstdcxx >={min(enough, default=max(_GCC.values()))}"
         yield "libgcc"
         level = cpus.in_version(claims.version)
         if level and level.name.startswith("x86-64-v"):  # conda-forge has no such package for Arm.
             yield f"{LEVEL} >={level.name[-1]}"
     elif claims.system == "darwin":
-        yield f"__osx >={dotted(max(claims.macos or (), numbers(floor.get('macOS', '11'))))}"
+        needed = version_of(floor.get("macOS", "11"))
+        yield f"__osx >={max(needed, claims.macos or needed)}"
     else:
         yield from ("ucrt", "vc14_runtime")
 

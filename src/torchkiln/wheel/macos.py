@@ -17,7 +17,7 @@ from torchkiln.core import console, files, process
 from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import read_binary
 from torchkiln.inspect.facts import Binary
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.wheel.archive import Wheel
 from torchkiln.wheel.bundling import Contents, dependencies, file_name
 from torchkiln.wheel.elf import origin_paths
@@ -146,8 +146,8 @@ def _system_name(needed: str) -> str | None:
 def _tag(contents: Contents, spec: RepairSpec) -> str:
     """The tag of the deployment target, once the binaries are seen to agree with it."""
     machine, wanted = spec.target.platform.machine, spec.target.deployment_target or ""
-    version = numbers(wanted)
-    if version < (11, 0) or version[1:] != (0,):
+    version = version_of(wanted)
+    if version.major < 11 or version.minor or version.micro:
         raise KilnError(
             f"no wheel tag stands for deployment target {wanted!r}",
             'Installers know whole versions of macOS only: set deployment_target = "14.0", for example.',
@@ -155,11 +155,11 @@ def _tag(contents: Contents, spec: RepairSpec) -> str:
     wrong = []
     for path, binary in contents.binaries.items():
         built_for = binary.min_os.get(machine, wanted)
-        if numbers(built_for) > version or (numbers(built_for) < version and not contents.is_bundled(path)):
+        if version_of(built_for) > version or (version_of(built_for) < version and not contents.is_bundled(path)):
             wrong.append(f"{contents.name(path)} is for {built_for}")
     if wrong:
         raise KilnError(
             f"the deployment target is macOS {wanted}, but {', '.join(wrong)}",
             "Change deployment_target, or use libraries and flags made for that version.",
         )
-    return f"macosx_{version[0]}_0_{_MACHINE_TAGS[machine]}"
+    return f"macosx_{version.major}_0_{_MACHINE_TAGS[machine]}"

@@ -14,7 +14,7 @@ from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
 from torchkiln.model import gpus, nvidia
 from torchkiln.model.gpus import Arch, Gpu
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 #: Statically linked NVIDIA libraries bring kernels of their own, so PyTorch's are not quite all there are.
 NEARLY_ALL = 0.7
@@ -114,7 +114,7 @@ def fit(groups: Sequence[CodeGroup], card: NvidiaCard, cuda: str | None, machine
     if found == "PTX":
         # A package with no label knows only its toolkit's major version, but PTX states its own.
         written_by = gpus.toolkit_of_ptx(max(group.ptx_version for group in groups))
-        toolkit = max(filter(None, (written_by, cuda)), key=numbers, default=None)
+        toolkit = max(filter(None, (written_by, cuda)), key=version_of, default=None)
         floor = gpus.driver_floor(toolkit or "").ptx
         least = floor or gpus.least_driver_for_ptx(toolkit or "")
     if card.driver and not gpus.driver_meets(card.driver, least):
@@ -160,7 +160,7 @@ def _of_extension(package: Subject, libraries: Libraries, card: NvidiaCard) -> t
         where = f"in {posixpath.basename(member)}, " if len(fits) > 1 else ""
         return fits[member]._replace(note=where + fits[member].note), answers
     best = min(served.values(), key=lambda one: _BEST_FIRST.index(one.support))
-    driver = max(filter(None, (one.driver for one in served.values())), key=numbers, default=None)
+    driver = max(filter(None, (one.driver for one in served.values())), key=version_of, default=None)
     for member in unserved:
         if not _is_for_other_generations(code_of(package.artifact, member), card.gpu):
             return Fit("uncertain", f"in {posixpath.basename(member)}, {fits[member].note}"), answers

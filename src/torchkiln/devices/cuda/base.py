@@ -6,7 +6,7 @@ from packaging.requirements import Requirement
 from torchkiln.model import nvidia, releases
 from torchkiln.model.base import Base
 from torchkiln.model.targets import CUFILE, Target, switch
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.plan import base_facts
 from torchkiln.plan.draft import Conflict, Draft
 from torchkiln.plan.on_base import WITHOUT
@@ -31,7 +31,7 @@ def preferred_toolkit(target: Target, draft: Draft) -> str | None:
 
 def _serves(built_with: str, toolkit: str) -> bool:
     """A base's profiler links the CUDA runtime and CUPTI, which must be no older than it was built with."""
-    return numbers(built_with)[0] == numbers(toolkit)[0] and numbers(built_with) <= numbers(toolkit)
+    return version_of(built_with).major == version_of(toolkit).major and version_of(built_with) <= version_of(toolkit)
 
 
 def official_for(target: Target, release: releases.Release) -> Base:
@@ -92,6 +92,6 @@ def _fits_bindings(target: Target, base: Base, draft: Draft) -> bool:
     if base.cuda != target.cuda or base.python not in target.python or not is_pinned:
         return False
     ours = draft.release.libraries(target.cuda, target.platform.name)
-    names = {library.distribution(numbers(target.cuda)[0]): library.name for library in nvidia.libraries()}
+    names = {library.distribution(version_of(target.cuda).major): library.name for library in nvidia.libraries()}
     required = {names[one.name]: one.specifier for one in map(Requirement, base.requirements) if one.name in names}
     return all(ours[name] in required[name] for name in ours.keys() & required.keys())

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from torchkiln.audit import features as feature_facts
 from torchkiln.audit.findings import Finding
@@ -14,7 +15,7 @@ from torchkiln.devices.cuda.answers import listed
 from torchkiln.inspect.claims import Dependency
 from torchkiln.model import nvidia
 from torchkiln.model.gpus import Arch
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 
 _TOOLKITS = tuple(f"{major}.{minor}.{patch}" for major in range(10, 16) for minor in range(10) for patch in (0, 999))
 _CUPTI_PACKAGES = re.compile(r"(nvidia-)?cuda-cupti(-cu\d\d)?|cuda-?toolkit")
@@ -76,7 +77,7 @@ def _admits(dependency: Dependency, version: str, conda: bool) -> bool:
         return False
     if not conda:
         # The name without a suffix came with CUDA 13.
-        exists = dependency.name != "nvidia-cuda-cupti" or numbers(version) >= (13, 0)
+        exists = dependency.name != "nvidia-cuda-cupti" or version_of(version) >= Version("13.0")
         return exists and SpecifierSet(dependency.versions).contains(version, prereleases=True)
     import rattler
 
@@ -94,7 +95,7 @@ def _cupti_dependency(subject: Subject, needed: str, user: str) -> Iterator[Find
     limits = [*givers, *(d for d in dependencies if d.name == "cuda-version")]
     named = [version for d in givers for version in re.findall(r"\d{1,4}(?:\.\d{1,4}){1,3}", d.versions)]
     for version in (*named, *_TOOLKITS):
-        fits = numbers(bounds[0]) <= numbers(version) < numbers(bounds[1])
+        fits = version_of(bounds[0]) <= version_of(version) < version_of(bounds[1])
         if not fits and all(_admits(limit, version, conda) for limit in limits):
             yield Finding(
                 "cupti",

@@ -8,7 +8,6 @@ from torchkiln.errors import UsageError
 from torchkiln.model import architectures, gpus
 from torchkiln.model.extensions import Row
 from torchkiln.model.targets import Target
-from torchkiln.model.versions import numbers
 
 
 def asked_for(spelled: str, torch: Subject, target: Target) -> tuple[str, ...]:
@@ -36,7 +35,7 @@ def served(name: str, row: Row | None, target: Target, *, is_asked: bool) -> tup
     if not (row and row.lowest_arch):
         return target.arch
     archs = gpus.parse_archs(target.arch)
-    too_old = [arch for arch in archs if arch.capability < numbers(row.lowest_arch)]
+    too_old = [arch for arch in archs if arch.is_before(row.lowest_arch)]
     if too_old and (is_asked or len(too_old) == len(archs)):
         raise UsageError(
             f"{name} needs a GPU of capability {row.lowest_arch} or later, so no build of it serves {too_old[0]}",

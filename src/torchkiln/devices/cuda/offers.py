@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
+from packaging.version import Version
 
 from torchkiln.audit.findings import SERVED, Step
 from torchkiln.audit.subject import Subject
@@ -13,15 +14,16 @@ from torchkiln.devices.vendor import Offer, release_of, releases_for
 from torchkiln.model import architectures, gpus, nvidia, releases
 from torchkiln.model.base import OFFICIAL
 from torchkiln.model.releases import Release
-from torchkiln.model.versions import dotted, numbers
+from torchkiln.model.versions import version_of
 
 _TARGETS = {"linux-x86_64": "linux-cuda", "linux-aarch64": "linux-aarch64-cuda", "windows-x86_64": "win-cuda"}
 _OTHER_TRITONS = ("triton-rocm", "pytorch-triton-rocm", "triton-xpu", "pytorch-triton-xpu")
 # conda-forge has no nvcc before CUDA 12. NVIDIA's installers and JetPack put a toolkit here.
-_OLDEST_PACKAGED = (12, 0)
+_OLDEST_PACKAGED = Version("12.0")
 _LINUX_HOME, _WINDOWS_HOME = "/usr/local/cuda-{}", "C:/Program Files/NVIDIA GPU Computing Toolkit/CUDA/v{}"
 # From this toolkit on, Jetsons take the same libraries as servers. Thor has never had others.
-_JETSONS_UNIFIED, _THOR = (13, 2), (11, 0)
+_JETSONS_UNIFIED = Version("13.2")
+_THOR = (11, 0)
 
 
 def runtime(toolkit: str) -> str:
@@ -64,7 +66,7 @@ def _driver_step(cards: Sequence[NvidiaCard], floor: str | None) -> tuple[Step, 
 def _with_a_newer_driver(torch: Subject, cards: Sequence[NvidiaCard]) -> Iterator[Offer]:
     code, facts = answers.main_code(torch.artifact), torch.facts
     fits = [answers.fit(code, replace(card, driver=None), facts.cuda, facts.machine) for card in cards]
-    floor = max(filter(None, (one.driver for one in fits)), key=numbers, default=None)
+    floor = max(filter(None, (one.driver for one in fits)), key=version_of, default=None)
     if all(one.support in SERVED for one in fits) and (by_hand := _driver_step(cards, floor)):
         yield Offer(release=release_of(torch), is_installed=True, by_hand=by_hand)
 
@@ -73,7 +75,8 @@ def _takes_servers_libraries(card: NvidiaCard, toolkit: str) -> bool:
     own = _jetpack(card)
     if own is None:
         return True
-    return numbers(toolkit) <= numbers(own) and (card.gpu.number >= _THOR or numbers(toolkit) >= _JETSONS_UNIFIED)
+    is_unified = card.gpu.number >= _THOR or version_of(toolkit) >= _JETSONS_UNIFIED
+    return is_unified and version_of(toolkit) <= version_of(own)
 
 
 def _downloads(release: Release, platform: str, cards: Sequence[NvidiaCard]) -> Iterator[Offer]:
@@ -116,10 +119,10 @@ def _builds(release: Release, platform: str, cards: Sequence[NvidiaCard]) -> Ite
     if not all(architectures.is_made_for(cuda, arch) for arch in archs):
         return
     jetpack = next(filter(None, map(_jetpack, cards)), None)
-    oldest = max(cuda.lowest, dotted(_OLDEST_PACKAGED), key=numbers)
+    oldest = max(cuda.lowest, str(_OLDEST_PACKAGED), key=version_of)
     usual = (cuda.default, *reversed(cuda.official), oldest, *reversed(releases.toolkits().published))
     for toolkit in dict.fromkeys([jetpack] if jetpack else usual):
-        is_packaged = numbers(toolkit) >= _OLDEST_PACKAGED
+        is_packaged = version_of(toolkit) >= _OLDEST_PACKAGED
         if not cuda.allows(toolkit) or not architectures.known_to(toolkit).issuperset(archs):
             continue
         if jetpack and not is_packaged:  # That JetPack's Python and compiler are too old.

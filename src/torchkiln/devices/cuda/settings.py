@@ -11,7 +11,7 @@ from torchkiln.model import architectures, gpus
 from torchkiln.model import releases as known_releases
 from torchkiln.model.gpus import Arch
 from torchkiln.model.targets import CUFILE, IF_AVAILABLE, Target, cuda_defaults, switch
-from torchkiln.model.versions import numbers
+from torchkiln.model.versions import version_of
 from torchkiln.plan.draft import Change, Conflict, Draft
 from torchkiln.toolchain import site, spec
 
@@ -70,7 +70,11 @@ def _usual_toolkits(release: known_releases.Cuda) -> list[str]:
 
 
 def _packaged_toolkits() -> list[str]:
-    return [toolkit for toolkit in known_releases.toolkits().published if numbers(toolkit) >= numbers(_OLDEST_PACKAGED)]
+    return [
+        toolkit
+        for toolkit in known_releases.toolkits().published
+        if version_of(toolkit) >= version_of(_OLDEST_PACKAGED)
+    ]
 
 
 def _builds(toolkit: str, archs: Sequence[Arch]) -> bool:
@@ -87,18 +91,18 @@ def _check_toolkit(cuda: str, draft: Draft) -> None:
     if not re.fullmatch(r"[1-9][0-9]\.[0-9]", cuda):
         raise UsageError(f"{cuda!r} is not a CUDA version", "Give major and minor: --cuda 12.6")
     limits, published = draft.release.row.cuda, known_releases.toolkits().published
-    if not limits.allows(cuda) and draft.holds("lower" if numbers(cuda) < numbers(limits.lowest) else "upper"):
+    if not limits.allows(cuda) and draft.holds("lower" if version_of(cuda) < version_of(limits.lowest) else "upper"):
         raise Conflict(
             f"PyTorch {draft.release.version} cannot be built with CUDA {cuda}",
             f"It takes toolkits from {limits.lowest} and below {limits.below}.",
             _other_toolkits(draft),
             draft.other_releases(),
         )
-    if numbers(cuda) > numbers(published[-1]):
+    if version_of(cuda) > version_of(published[-1]):
         draft.warnings.append(f"torchkiln knows toolkits up to {published[-1]}, and takes CUDA {cuda} to be like it")
     elif cuda not in published:
         raise Conflict(f"torchkiln knows no CUDA {cuda}", f"It knows {' '.join(published)}.", _other_toolkits(draft))
-    if numbers(cuda) < numbers(_OLDEST_PACKAGED) and not draft.overrides.cuda_home:
+    if version_of(cuda) < version_of(_OLDEST_PACKAGED) and not draft.overrides.cuda_home:
         message = f"conda-forge has no nvcc for CUDA {cuda}"
         raise Conflict(message, "Install it and give --cuda-home DIR, or take a later one.", _other_toolkits(draft))
 
@@ -107,7 +111,7 @@ def _check_compiler(target: Target, draft: Draft) -> None:
     """A cross build takes the machine's compiler for such a toolkit."""
     is_pinned = target.toolchain.where("compiler") == "conda" and not draft.cross
     is_newer = is_pinned and spec.pinned_gcc(target, cross=False) == spec.NEWER_GCC
-    if is_newer and draft.is_sure and numbers(target.cuda or "") < site.OLDEST_FOR_NEWER_GCC:
+    if is_newer and draft.is_sure and version_of(target.cuda or "") < site.OLDEST_FOR_NEWER_GCC:
         raise Conflict(
             f"on Arm, PyTorch {draft.release.version} needs a newer GCC than CUDA {target.cuda} takes",
             "Take a later toolkit.",
@@ -195,7 +199,7 @@ def _jetson_warning(archs: Sequence[Arch], target: Target) -> str | None:
     takes_servers = target.toolchain.bundle and target.platform.name == "linux-aarch64"
     # Thor came with CUDA 13, and has never had other libraries.
     older = [gpu for gpu in jetsons if gpu.number < (10, 0)]
-    if not (older and takes_servers) or numbers(target.cuda or "") >= numbers(_JETSONS_UNIFIED):
+    if not (older and takes_servers) or version_of(target.cuda or "") >= version_of(_JETSONS_UNIFIED):
         return None
     return (
         f"the wheel will require NVIDIA's libraries for servers, which before CUDA {_JETSONS_UNIFIED} do not run on "
