@@ -148,7 +148,12 @@ def test_the_scratch_files_of_the_compiler_cache_do_not_outlive_a_run(root):
 
 
 @pytest.mark.parametrize(
-    ("name", "line"), [("CMakeCache.txt", "CMAKE_SHARED_LINKER_FLAGS:STRING="), ("build.ninja", "  LINK_FLAGS = ")]
+    ("name", "line"),
+    [
+        ("CMakeCache.txt", "CMAKE_SHARED_LINKER_FLAGS:STRING="),
+        ("build.ninja", "build a.so: CXX_SHARED_LIBRARY_LINKER__a_Release a.o\n  LINK_FLAGS = "),
+    ],
+    ids=["in CMake's cache", "in a step"],
 )
 def test_a_file_that_a_flag_names_counts(root, tmp_path, name, line):
     (script := tmp_path / "order.ld").write_text("first")

@@ -20,7 +20,7 @@ def test_a_stored_lock_opens_whole_and_survives_another_targets_entry(tmp_path):
     shutil.copy(STORED, tmp_path)
     written = json.loads(STORED.read_bytes())["targets"]["linux-cpu"]
     lock = api.read_lock(api.load(tmp_path), "linux-cpu")
-    assert json.loads(msgspec.json.encode(lock)) == written | {"torchkiln": None}
+    assert json.loads(msgspec.json.encode(lock)) == written
     lockfile.write(tmp_path / lockfile.FILE_NAME, "other", lock)
     assert api.read_lock(api.load(tmp_path), "linux-cpu") == lock
 

@@ -68,7 +68,8 @@ def test_a_build_keeps_a_release_that_has_no_download(torch, extension, venv, st
     python = stacks.SITE.split("/")[1].removeprefix("python")
     assert commands(found) == [
         f"{PIP} uninstall --yes flash-attn",
-        f"torchkiln build linux-cuda --release 2.16.0 --cuda 12.6 --arch 6.1 --python {python} --with torchvision",
+        "torchkiln build linux-cuda --release 2.16.0 --cuda 12.6 --arch 6.1 --base official "
+        f"--python {python} --with torchvision",
         "torchkiln install --into venv",
     ]
     assert "It takes roughly" in found[1][2] and "torch==2.14.1+cu126" in found[1][2]
