@@ -53,6 +53,7 @@ def test_an_ended_build_continues_and_a_second_one_waits_for_it(project, tmp_pat
     assert len(project.wheels("linux-cpu")) == 1
 
 
+@pytest.mark.slow
 def test_the_peak_memory_of_an_interrupted_run_is_kept(project, tmp_path):
     held = tmp_path / "held"
     hold = 'import sys, time; x = b"x" * 10**9; time.sleep(3); open(sys.argv[1], "w"); time.sleep(600)'
@@ -73,6 +74,7 @@ def test_an_out_of_memory_kill_is_named_and_retried(project, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_what_took_longest_in_a_recorded_build_starts_first(project, tmp_path):
     def compiled(root, *options):
         project.run(*BUILD, "--jobs=1", "--build-dir", root, *options)

@@ -50,6 +50,7 @@ def test_a_cache_that_is_down_full_or_corrupt_never_breaks_the_build(project, tm
     assert files.sha256(*project.wheels("linux-cpu")) == expected
 
 
+@pytest.mark.slow
 def test_the_tuned_compiler_makes_the_same_wheel_as_the_plain_one(project, tmp_path):
     def build(folder):
         env = {"TORCHKILN_COMPILER_CACHE": str(tmp_path / f"cache-{len(folder)}")}

@@ -93,6 +93,7 @@ def test_a_clash_that_only_the_compiler_sees_parts_an_unproved_batch_and_a_real_
     assert not units(root)
 
 
+@pytest.mark.slow
 def test_a_unit_that_only_the_assembler_refuses_is_parted(project, tmp_path):
     build = ("build", "linux-cpu", "--build-dir", tmp_path / "work", "--unproved-batches")
     project.torchkiln(*build, "--stop-after=configure")
@@ -106,6 +107,7 @@ def test_a_unit_that_only_the_assembler_refuses_is_parted(project, tmp_path):
     assert len(project.wheels("linux-cpu")) == 1
 
 
+@pytest.mark.slow
 def test_a_large_tree_with_nothing_stored_finds_unproved_groups_only_if_asked(project, tmp_path):
     root = tmp_path / "work"
 
