@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     locks = parser.add_mutually_exclusive_group()
     locks.add_argument("--lock", action="store_true", help="build nothing; pin all its inputs, and fetch them")
     locks.add_argument("--locked", action="store_true", help="install exactly what --lock wrote into torchkiln.lock")
-    add("--offline", action="store_true", help="use only what --lock, an earlier run or `fetch` put in the cache")
+    add("--offline", action="store_true", help="use only what --lock, an earlier run or `fetch --with` has cached")
     options.add_budget_and_shard(parser)
     add("--dry-run", action="store_true", help="show the plan; download and write nothing")
     add_format(parser)
