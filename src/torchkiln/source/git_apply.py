@@ -50,8 +50,9 @@ def text(before: bytes, hunks: Sequence[Hunk]) -> Applied:
     patch = _HEAD + _NAMES + "".join(hunk.text for hunk in movable)
     widths = [max(_context(hunk.lines), _context(reversed(hunk.lines))) for hunk in hunks]
     options = ["--unidiff-zero"] if 0 in widths else []
-    for fuzz in range(_FUZZ + 1):
-        after, said = _run(before, patch, *options, f"-C{max(max(widths) - fuzz, 1)}")
+    widest = max(*widths, 1)
+    for fuzz in range(min(_FUZZ + 1, widest)):
+        after, said = _run(before, patch, *options, f"-C{widest - fuzz}")
         if after is not None:
             _check_places(after.decode(errors="surrogateescape"), hunks)
             drift = sum(map(int, re.findall(r"\(offset -?(\d+) line", said)))
