@@ -17,9 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import measure
+from torchkiln import api
 from torchkiln.cache import conda, download, folders
 from torchkiln.cli import positive
 from torchkiln.core import console, process
+from torchkiln.core.shell import Shell
 from torchkiln.core.units import format_size
 
 LIMIT_SECONDS_PER_GB = 2
@@ -29,20 +31,23 @@ _SAMPLES = json.loads(Path(__file__).with_name("corpus_amd.json").read_text(enco
 
 
 def _unpack(tree: Path) -> None:
+    ctx = api.load()
     for row in _SAMPLES["debian"]:
-        process.run(["dpkg-deb", "--extract", download.from_debian(row["file"], row["sha256"]), tree])
+        process.run(ctx, ["dpkg-deb", "--extract", download.from_debian(ctx, row["file"], row["sha256"]), tree])
     wheel = _SAMPLES["wheel"]
-    shutil.unpack_archive(download.from_index("jax-rocm7-plugin", wheel["file"], wheel["sha256"]), tree, "zip")
+    shutil.unpack_archive(download.from_index(ctx, "jax-rocm7-plugin", wheel["file"], wheel["sha256"]), tree, "zip")
 
 
 def _bundled(tools: Path, bundle: Path) -> set[str]:
-    listed = process.run([tools / "clang-offload-bundler", "--list", "--type=o", f"--input={bundle}"]).stdout
+    listed = process.run(
+        Shell.here(), [tools / "clang-offload-bundler", "--list", "--type=o", f"--input={bundle}"]
+    ).stdout
     return set(re.findall(r"(?m)-(gfx\S+)$", listed))
 
 
 def _bundles(tools: Path, library: Path) -> Iterator[Path]:
     """The bundler takes one bundle at a time. In a library each begins on a page."""
-    sections = process.run([tools / "llvm-readelf", "--sections", "--wide", library]).stdout
+    sections = process.run(Shell.here(), [tools / "llvm-readelf", "--sections", "--wide", library]).stdout
     if not (found := re.search(r"\.hip_fatbin\s+\w+\s+\w+\s+(\w+)\s+(\w+)", sections)):
         return
     start, end = int(found[1], 16), int(found[1], 16) + int(found[2], 16)
@@ -66,7 +71,7 @@ def _targets(tools: Path, path: Path) -> Counter[str]:
         return Counter()
     if path.suffix not in (".co", ".hsaco"):
         return Counter(target for bundle in _bundles(tools, path) for target in _bundled(tools, bundle))
-    flags = re.search(r"Flags:.*", process.run([tools / "llvm-readelf", "--file-header", path]).stdout)[0]
+    flags = re.search(r"Flags:.*", process.run(Shell.here(), [tools / "llvm-readelf", "--file-header", path]).stdout)[0]
     modes = sorted(re.findall(r"(?:sramecc|xnack)[+-]", flags))
     return Counter([":".join([re.search(r"gfx[\w-]+", flags)[0], *modes])])
 
@@ -96,9 +101,9 @@ def main(argv: list[str]) -> int:
     audit = [sys.executable, "-m", "torchkiln", "audit", tree, "--format=json"]
     audit += [f"--gpu={card}" for card in _SAMPLES["lacking"]]
     ours = min(measure.cost(audit, statuses=(0, 1)) for _ in range(arguments.rounds)).cpu_seconds
-    facts = json.loads(process.run(audit, check=False).stdout)["artifacts"][0]["facts"]
+    facts = json.loads(process.run(Shell.here(), audit, check=False).stdout)["artifacts"][0]["facts"]
 
-    tools = conda.ensure("offload", ["clang-tools=21", "llvm-tools=21"]).path / "bin"
+    tools = conda.ensure(api.load(), "offload", ["clang-tools=21", "llvm-tools=21"]).path / "bin"
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     known = {path: _targets(tools, path) for path in paths}
     theirs = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before

@@ -18,6 +18,7 @@ from pathlib import Path
 from benchmarks import configured, measure
 from torchkiln.cli import positive
 from torchkiln.core import console
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.unity import commands, cost, units
 
@@ -87,7 +88,7 @@ def our_cost(command: commands.Command, launcher: list[Path], env: dict[str, str
 def sample(build: configured.Build, arguments: argparse.Namespace) -> list[dict]:
     chance = random.Random(arguments.seed)
     weights, listed, env = build.weights, build.commands, build.env
-    members = cost.file_by_file(build.workspace.build)
+    members = cost.file_by_file(Shell.here(), build.workspace.build)
     saved = {name: max(sum(members[name].values()) - weights[name], 0) for name in listed if len(members[name]) > 1}
     drawn = choose(weights, saved, arguments.objects, chance)
     alone = {name: chance.sample(list(members[name]), min(arguments.files, len(members[name]))) for name in drawn}

@@ -17,7 +17,6 @@ from torchkiln.build.ninja import Ninja
 from torchkiln.cache import venvs
 from torchkiln.cli import add_format, options
 from torchkiln.core import console, process
-from torchkiln.model.sections import CacheSettings
 from torchkiln.toolchain import environment
 from torchkiln.unity import commands, compiler
 
@@ -42,22 +41,25 @@ def plan(target: str, arguments: argparse.Namespace) -> tuple[api.Context, api.P
 
 
 class Build:
-    def __init__(self, opened: workspace.Workspace, cache: CacheSettings, jobs: int) -> None:
-        self.workspace, self.jobs = opened, jobs
-        self.env = environment.inherited(os.environ) | backends.header_env(venvs.find_python(venvs.RUNNING_VERSION))
-        self.env |= compiler_cache.environment(cache, opened)
-        self._ninja = Ninja.of(opened.build, self.env)
-        self.weights = compiling.objects(self._ninja)
+    def __init__(self, ctx: api.Context, opened: workspace.Workspace, jobs: int) -> None:
+        self.ctx, self.workspace, self.jobs = ctx, opened, jobs
+        self.env = environment.inherited(ctx.env)
+        self.env |= backends.header_env(ctx, venvs.find_python(ctx, venvs.RUNNING_VERSION))
+        self.env |= compiler_cache.environment(ctx, opened)
+        self._ninja = Ninja.of(ctx, opened.build, self.env)
+        self.weights = compiling.objects(ctx, self._ninja)
         self.commands = {one.object: one for one in commands.load(opened.build) if one.object in self.weights}
 
     def launcher(self) -> list[Path]:
         """The words that a build puts before the compiler."""
-        return list(filter(None, [prefixes.for_gcc(self.workspace, self.env)]))
+        return list(filter(None, [prefixes.for_gcc(self.ctx, self.workspace, self.env)]))
 
     def generate(self, needed: Iterable[commands.Command]) -> None:
         console.step("Generating the sources and headers that these objects need")
         goals = {f"cmake_object_order_depends_target_{command.target}" for command in needed}
-        process.run([self._ninja.program, f"-j{self.jobs}", *sorted(goals)], cwd=self.workspace.build, env=self.env)
+        process.run(
+            self.ctx, [self._ninja.program, f"-j{self.jobs}", *sorted(goals)], cwd=self.workspace.build, env=self.env
+        )
 
 
 def _run(ctx: api.Context, planned: api.Plan, run: api.Run) -> Path:
@@ -98,5 +100,5 @@ def build(ctx: api.Context, planned: api.Plan, arguments: argparse.Namespace) ->
 
 @contextmanager
 def opened(ctx: api.Context, planned: api.Plan, run: api.Run) -> Iterator[Build]:
-    with workspace.opened(_run(ctx, planned, run)) as folder:
-        yield Build(folder, ctx.cache, compiling.job_count(planned, run, ctx.cache))
+    with workspace.opened(ctx, _run(ctx, planned, run)) as folder:
+        yield Build(ctx, folder, compiling.job_count(planned, run, ctx.cache))

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import corpus_stack
+from torchkiln import api
 from torchkiln.cache import download
 from torchkiln.core import console, process
+from torchkiln.core.shell import Shell
 
 SMALL_BYTES = 100 * 10**6
 
@@ -28,15 +30,16 @@ def _pairs() -> dict[str, Any]:
 
 
 def fetch(name: str) -> Path:
+    ctx = api.load()
     row = next(row for row in (*rows(), *_pairs()["files"]) if row["file"] == name)
     if name.endswith(".whl"):
-        return download.from_index(name.partition("-")[0], name, row["sha256"])
-    return download.from_conda(row["get"]["platform"], name, row["sha256"])
+        return download.from_index(ctx, name.partition("-")[0], name, row["sha256"])
+    return download.from_conda(ctx, row["get"]["platform"], name, row["sha256"])
 
 
 def _audit(*names: str) -> list[dict[str, Any]]:
     command = [sys.executable, "-m", "torchkiln", "audit", *map(fetch, names), "--format", "json"]
-    return json.loads(process.run(command, check=False).stdout)["artifacts"]
+    return json.loads(process.run(Shell.here(), command, check=False).stdout)["artifacts"]
 
 
 def mistakes(row: dict[str, Any], audited: dict[str, Any]) -> list[str]:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import measure
+from torchkiln import api
 from torchkiln.cache import venvs
 from torchkiln.cli import add_format, positive
 from torchkiln.core import console
@@ -16,6 +17,7 @@ OURS, LIMIT_SECONDS = "torchkiln audit", 5
 
 
 def main(argv: list[str]) -> int:
+    ctx = api.load()
     parser = argparse.ArgumentParser(prog="nox -s bench -- environment", description=__doc__)
     parser.add_argument("venv", type=Path, help="if it does not exist, 6 GB of packages are installed there")
     parser.add_argument("--rounds", type=positive, default=3, help="the cheapest of so many runs counts")
@@ -23,7 +25,7 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     venv = arguments.venv.absolute()
     if not venv.exists():
-        venvs.install(venvs.create(venv, Path(sys.executable)), [*STACK, *OTHERS])
+        venvs.install(ctx, venvs.create(ctx, venv, Path(sys.executable)), [*STACK, *OTHERS])
     commands = {
         OURS: [sys.executable, "-m", "torchkiln", "audit", venv, "--gpu=h100"],
         "import": [venvs.python_in(venv), "-c", "import torch, torchvision, torchaudio"],

@@ -23,16 +23,17 @@ LEAST_GAIN, MOST_FOR_A_SECOND_BUILD = 3, 0.1
 
 
 def _by_pip(plan: ExtensionPlan, scratch: Path) -> float:
-    found, target = source.obtain(plan.source), plan.target
-    chain = setting.install_toolchain(setting.toolchain_for(target, [], None), target, {})
-    python = plan.torch.python or venvs.find_python(target.python[0])
-    interpreter = plan.torch.install(scratch / "pip-venv", python, ["pip", *job.requirements(found)])
-    found.copy_to(scratch / "pip-source")
-    toolkit = toolkits.read_toolkit(chain.folders["cuda"])
+    ctx = api.load()
+    found, target = source.obtain(ctx, plan.source), plan.target
+    chain = setting.install_toolchain(ctx, setting.toolchain_for(ctx, target, [], None), target, {})
+    python = plan.torch.python or venvs.find_python(ctx, target.python[0])
+    interpreter = plan.torch.install(ctx, scratch / "pip-venv", python, ["pip", *job.requirements(ctx, found)])
+    found.copy_to(ctx, scratch / "pip-source")
+    toolkit = toolkits.read_toolkit(ctx, chain.folders["cuda"])
     files.write_script(scratch / "cuda/bin/nvcc", f'#!/bin/sh\nexec "{toolkit.nvcc}" "$@"\n')
     for name, real in (("include", "include"), ("lib64", "lib")):
         (scratch / "cuda" / name).symlink_to(toolkit.root(target.platform) / real)
-    env = {**chain.env, **backends.header_env(python), **(found.row.env if found.row else {})}
+    env = {**chain.env, **backends.header_env(ctx, python), **(found.row.env if found.row else {})}
     env |= {"CC": chain.defines["CMAKE_C_COMPILER"], "CXX": chain.defines["CMAKE_CXX_COMPILER"]}
     env |= {"CUDA_HOME": str(scratch / "cuda"), "MAX_JOBS": str(plan.job_count)}
     command = [interpreter, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", scratch / "pip-source"]
@@ -40,6 +41,7 @@ def _by_pip(plan: ExtensionPlan, scratch: Path) -> float:
 
 
 def main(argv: list[str]) -> int:
+    ctx = api.load()
     parser = argparse.ArgumentParser(prog="nox -s bench -- extension", description=__doc__)
     parser.add_argument("name", help="such as mamba-ssm")
     parser.add_argument("--torch", type=Path, required=True, help="a wheel or an environment")
@@ -47,8 +49,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--arch", default="9.0")
     parser.add_argument("--jobs", type=positive, default=2)
     arguments = parser.parse_args(argv)
-    plan = plan_extension(api.load(), arguments.name, arguments.torch, arch=arguments.arch, jobs=arguments.jobs)
-    with tempfile.TemporaryDirectory(dir=files.cache_dir()) as folder:
+    plan = plan_extension(ctx, arguments.name, arguments.torch, arch=arguments.arch, jobs=arguments.jobs)
+    with tempfile.TemporaryDirectory(dir=ctx.cache_dir) as folder:
         scratch = Path(folder)
 
         def ours(torch: Path, builds: str) -> float:

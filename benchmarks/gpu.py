@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import pair
 from torchkiln.core import console, process
+from torchkiln.core.shell import Shell
 
 CASES = Path(__file__).with_name("gpu_cases.py")
 # Two releases add in different orders, and each step of training enlarges the difference.
@@ -25,7 +26,7 @@ def main(argv: list[str]) -> int:
     pair.add_arguments(parser)
     arguments = parser.parse_args(argv)
     with pair.installed(arguments) as both:
-        ours, peer = (json.loads(process.run([one.python, CASES], env=one.env).stdout) for one in both)
+        ours, peer = (json.loads(process.run(Shell.here(), [one.python, CASES], env=one.env).stdout) for one in both)
     apart = {name: largest_difference(ours["losses"][name], peer["losses"][name]) for name in TOLERANCES}
     passed = all(apart[name] <= tolerance for name, tolerance in TOLERANCES.items())
     if arguments.format == "json":

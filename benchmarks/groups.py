@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from benchmarks import configured
 from torchkiln.core import console, process
+from torchkiln.core.shell import Shell
 from torchkiln.toolchain import failures
 from torchkiln.unity import commands, refusals, units
 
@@ -20,11 +21,12 @@ PASSES, FALLS_BACK, FAILS = "passes", "falls back", "fails alone too"
 
 
 def check(unit: commands.Command, tree: Path, launcher: list[Path], env: dict[str, str]) -> dict:
+    shell = Shell.here()
     words = [*map(str, launcher), *unit.words(), "-fsyntax-only", "-fdiagnostics-color=never"]
     row = {"group": unit.source.name, "files": len(units.sources_of(unit.source)), "result": PASSES, "why": ""}
-    done = process.run(words, cwd=Path(unit.directory), env=env, check=False)
+    done = process.run(shell, words, cwd=Path(unit.directory), env=env, check=False)
     if done.returncode:
-        refused = refusals.at_fault(replace(unit, command=shlex.join(words)), done.stderr, tree, env)
+        refused = refusals.at_fault(shell, replace(unit, command=shlex.join(words)), done.stderr, tree, env)
         why = "; ".join(f"{source}: {why}" for source, why in refused.items())
         row |= {"result": FALLS_BACK if refused else FAILS, "refused": refused}
         row["why"] = why or failures.first_error(done.stderr).partition("\n")[0]

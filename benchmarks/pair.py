@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks import corpus
+from torchkiln import api
 from torchkiln.cli import add_format
+from torchkiln.core.shell import Shell
 from torchkiln.model import record
 from torchkiln.verify import installation
 
@@ -20,13 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _opened(path: Path) -> AbstractContextManager[installation.Installation]:
+    ctx = api.load()
     if path.suffix.lower() == ".whl":
-        return installation.of_wheel(path, None, ["numpy"])
-    return installation.of_interpreter(str(path))
+        return installation.of_wheel(ctx, path, None, ["numpy"])
+    return installation.of_interpreter(ctx, str(path))
 
 
 @contextmanager
 def installed(arguments: argparse.Namespace) -> Iterator[list[installation.Installation]]:
-    wheels = (arguments.wheel or record.last_built("linux-cpu")[0], arguments.peer or corpus.fetch(OFFICIAL))
+    wheels = (
+        arguments.wheel or record.last_built(Shell.here(), "linux-cpu")[0],
+        arguments.peer or corpus.fetch(OFFICIAL),
+    )
     with ExitStack() as stack:
         yield [stack.enter_context(_opened(wheel)) for wheel in wheels]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks import pair
 from torchkiln.core import console, process
+from torchkiln.core.shell import Shell
 from torchkiln.verify.installation import Installation
 
 LIBRARIES = ("libc10.so", "libtorch_cpu.so", "libtorch_python.so")
@@ -29,14 +30,14 @@ def differences(ours: dict[str, set[str]], peer: dict[str, set[str]]) -> list[st
 
 def _symbols(library: Path) -> set[str]:
     """Weak symbols are left out: which inline functions get a copy is the optimiser's choice."""
-    rows = map(str.split, process.run(["nm", "--dynamic", "--defined-only", library]).stdout.splitlines())
+    rows = map(str.split, process.run(Shell.here(), ["nm", "--dynamic", "--defined-only", library]).stdout.splitlines())
     strong = "\n".join(row[2] for row in rows if row[1] in "BDRT")
     names = subprocess.check_output(["c++filt", "--no-params"], input=strong, text=True).splitlines()
     return {re.sub(r"\[abi:cxx11\]|<.*>", "", name) for name in names}
 
 
 def _names(installed: Installation) -> dict[str, set[str]]:
-    listed = json.loads(process.run([installed.python, NAMES], env=installed.env).stdout)
+    listed = json.loads(process.run(Shell.here(), [installed.python, NAMES], env=installed.env).stdout)
     folder = Path(installed.identity.folder, "lib")
     return {kind: set(names) for kind, names in listed.items()} | {name: _symbols(folder / name) for name in LIBRARIES}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import measure, pair
 from torchkiln.cli import positive
 from torchkiln.core import console, process
+from torchkiln.core.shell import Shell
 from torchkiln.verify import installation
 
 CASES = Path(__file__).with_name("runtime_cases.py")
@@ -15,7 +16,7 @@ CASES = Path(__file__).with_name("runtime_cases.py")
 def _round(installed: installation.Installation) -> dict[str, float]:
     # The import is timed with its bytecode cached.
     env = {**installed.env, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
-    seconds = json.loads(process.run([installed.python, CASES], env=env).stdout)
+    seconds = json.loads(process.run(Shell.here(), [installed.python, CASES], env=env).stdout)
     return seconds | {"import torch": measure.cost([installed.python, "-c", "import torch"], env=env).cpu_seconds}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ci import form
+from torchkiln import api
 from torchkiln import plan as planning
 from torchkiln.core import resources
 from torchkiln.devices import backends
@@ -77,8 +78,11 @@ def _is_served_by_a_base(of: target_tables.Target, chosen: Mapping[str, str]) ->
     except KilnError:
         return False
     version = made.target.release
-    is_upstreams = chosen["source"] == "submodule" and checkouts.holds_a_known_release(version)
-    return is_upstreams and all(entry.is_shipped for entry in series.load(version).select(made.target, "submodule"))
+    ctx = api.load()
+    is_upstreams = chosen["source"] == "submodule" and checkouts.holds_a_known_release(ctx, version)
+    return is_upstreams and all(
+        entry.is_shipped for entry in series.load(ctx, version).select(made.target, "submodule")
+    )
 
 
 def options(of: target_tables.Target) -> dict[str, str]:
@@ -93,7 +97,7 @@ def plan(of: target_tables.Target) -> planning.Plan:
 
 def _plan(of: target_tables.Target, chosen: Mapping[str, Any]) -> planning.Plan:
     fields = {**chosen, "extensions": parse_extensions([chosen.get("extensions", "")])}
-    return backends.make_plan(of, of.platform, planning.Overrides(**fields))
+    return backends.make_plan(api.load(), of, of.platform, planning.Overrides(**fields))
 
 
 def jobs(of: target_tables.Target) -> int | None:

@@ -6,8 +6,9 @@ import subprocess
 from pathlib import Path
 
 from ci import choices, github, steps
+from torchkiln import api
 from torchkiln.cache import venvs
-from torchkiln.core import console, files
+from torchkiln.core import console
 from torchkiln.core.units import format_size
 from torchkiln.devices import backends
 from torchkiln.errors import KilnError
@@ -27,7 +28,8 @@ _BUILDING = ("configure", "compile", "link", "trial")
 
 
 def _free_bytes() -> int:
-    builds = next(path for path in (files.builds_dir(), *files.builds_dir().parents) if path.exists())
+    ctx = api.load()
+    builds = next(path for path in (ctx.builds_dir, *ctx.builds_dir.parents) if path.exists())
     return min(shutil.disk_usage(path).free for path in (Path.cwd(), builds))
 
 
@@ -60,7 +62,7 @@ def prepare() -> int:
     make_room(needed)
     if step in (*_BUILDING, "test"):
         for version in choices.plan(choices.target()).target.python:
-            venvs.find_python(version)
+            venvs.find_python(api.load(), version)
     if step:
         target, number = choices.target().name, choices.setting("NUMBER", "0")
         github.output("job", f"{target}@{step}-{number}")

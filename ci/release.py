@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ci import choices, github, verdicts
 from ci.github import DIST
+from torchkiln import api
 from torchkiln.core import files
 from torchkiln.errors import KilnError
 from torchkiln.model import record, targets
@@ -55,7 +56,7 @@ def gather() -> int:
     if all(path.name == record.FILE_NAME for path in assets.values()):
         raise KilnError("\n".join(["there is nothing to release:", *left_out]), "Look at the logs of the failed jobs.")
     # This also holds each wheel to its record's hash.
-    index.write([path for path in assets.values() if path.suffix == ".whl"], DIST / "index")
+    index.write(api.load(), [path for path in assets.values() if path.suffix == ".whl"], DIST / "index")
     shutil.rmtree(FOLDER, ignore_errors=True)
     for name, path in assets.items():
         github.link_or_copy(path, FOLDER / name)

@@ -60,7 +60,7 @@ def parse(name: str, description: str | None, argv: list[str]) -> argparse.Names
     parser.add_argument("--out", type=Path, metavar="DIR")
     own = parser.parse_args(argv)
     folder = f"rehearsal-{name}{'-real' * own.real}"
-    own.build_dir = (own.build_dir or files.builds_dir() / folder).absolute()
+    own.build_dir = (own.build_dir or api.load().builds_dir / folder).absolute()
     own.out = (own.out or Path("dist", folder)).absolute()
     host = config.load(trees.HERE).host()
     if host is None or host.name != HOST:
@@ -69,13 +69,14 @@ def parse(name: str, description: str | None, argv: list[str]) -> argparse.Names
 
 
 def llvm() -> Path:
-    return conda.ensure("llvm", [f"clang-{LLVM}", f"lld={LLVM}", f"llvm-tools={LLVM}"]).path
+    return conda.ensure(api.load(), "llvm", [f"clang-{LLVM}", f"lld={LLVM}", f"llvm-tools={LLVM}"]).path
 
 
 def made_once(name: str, module: str, inputs: object, fill: Callable[[Path], None]) -> Path:
     """A folder of stand-ins, which is made again when their code or `inputs` change."""
+    ctx = api.load()
     code = [files.sha256(path) for path in (Path(module), Path(__file__), *sorted(STAND_INS.glob("*.[ch]")))]
-    return folders.made_once(files.cache_dir() / "rehearsals" / f"{name}-{files.digest(code, inputs)[:8]}", fill)
+    return folders.made_once(ctx, ctx.cache_dir / "rehearsals" / f"{name}-{files.digest(code, inputs)[:8]}", fill)
 
 
 def write_scripts(folder: Path, scripts: Mapping[str, str]) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rehearsals import chaos_faults as faults
 from rehearsals.chaos_arena import STARTS, Arena, Broken
+from torchkiln import api
 from torchkiln.core import files
 
 
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     if sys.platform != "linux" or arguments.rounds < 1:
         parser.error("chaos runs on Linux, for one round or more")
-    folder = (arguments.folder or files.cache_dir() / "chaos").resolve()
+    folder = (arguments.folder or api.load().cache_dir / "chaos").resolve()
     if folder.is_dir() and any(folder.iterdir()) and not (folder / "chaos.lock").exists():
         parser.error(f"{folder} holds other files, which chaos would delete")
     kinds = arguments.kind or [*faults.KINDS]

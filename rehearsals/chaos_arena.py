@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model import record
 
@@ -146,7 +147,7 @@ class Arena:
     def _keep(self, version: str) -> dict[Path, tuple[int, int] | None]:
         """Copy the folder for rounds to start from, and return the status of each file of the build."""
         self._start.mkdir(exist_ok=True)
-        process.run(["cp", "-a", self.work, self._start / version])
+        process.run(Shell.here(), ["cp", "-a", self.work, self._start / version])
         found = (path for folder in (self.build, self.out) for path in folder.rglob("*") if path.is_file())
         return {path: status_of(path) for path in sorted(found) if DATED not in path.parts}
 
@@ -167,7 +168,7 @@ class Arena:
         """Prepare a round that is to end with the wheel of `order`."""
         self.right_wheel(order)
         shutil.rmtree(self.work)
-        process.run(["cp", "-a", self._start / ("new" if start == FINISHED else "old"), self.work])
+        process.run(Shell.here(), ["cp", "-a", self._start / ("new" if start == FINISHED else "old"), self.work])
         self.start, self.order, self.events, self.transcript = start, order, [start], ""
         if start == NEW_FOLDER:
             shutil.rmtree(self.build)
@@ -176,7 +177,7 @@ class Arena:
     def torchkiln(self, *words: str, wrapper: Sequence[str] = ()) -> Iterator[process.Child]:
         self.log.unlink(missing_ok=True)
         command = [*wrapper, sys.executable, "-m", "torchkiln", *words]
-        with process.Child(command, cwd=self.project, env=self._env, log=self.log) as child:
+        with process.Child(Shell.here(), command, cwd=self.project, env=self._env, log=self.log) as child:
             yield child
 
     def started(self, wrapper: Sequence[str] = (), order: Order | None = None) -> AbstractContextManager[process.Child]:
@@ -210,7 +211,7 @@ class Arena:
         require(wheels <= {self.old_wheel, self.new_wheel}, "a wrong wheel was delivered")
         require(status or self.new_wheel in wheels, "the build passed without its wheel")
         with suppress(UsageError):
-            latest = files.sha256(*record.last_built(TARGET, self.out.parent))
+            latest = files.sha256(*record.last_built(Shell.here(), TARGET, self.out.parent))
             require(latest == self.new_wheel or not began, "later stages take the old wheel")
 
     def recover(self) -> str:
@@ -221,7 +222,7 @@ class Arena:
             remedy = self.said().rpartition("remedy: ")[2].strip()
             named = re.findall(rf"{re.escape(str(self.folder))}/[^\s,;]*[^\s,;.]", remedy)
             require(named and re.search(r"(?i)\b(delete|remove)\b", remedy), f"no remedy that works: {remedy[-200:]}")
-            process.run(["rm", "-rf", "--", *named])
+            process.run(Shell.here(), ["rm", "-rf", "--", *named])
             with self.started() as child:
                 require(not self.ended(child), f"the remedy did not work: {remedy}")
         wheels = [files.sha256(path) for path in self.out.glob("*.whl")]

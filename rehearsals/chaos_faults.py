@@ -13,8 +13,9 @@ from typing import NamedTuple
 import psutil
 
 from rehearsals.chaos_arena import CHANGES, DATED, Arena, Order, require, status_of
-from torchkiln.core import ambient, owned, process
+from torchkiln.core import owned, process
 from torchkiln.core.process import Child
+from torchkiln.core.shell import Shell
 from torchkiln.model import record
 
 _PRIVATE_MOUNTS = ("unshare", "--map-root-user", "--mount")
@@ -43,8 +44,9 @@ _USERS_FILES = {
 
 
 def can_mount() -> bool:
+    shell = Shell.here()
     trial = [*_PRIVATE_MOUNTS, "mount", "-t", "tmpfs", "chaos", str(Path(__file__).parent)]
-    return bool(ambient.which("unshare")) and not process.run(trial, check=False).returncode
+    return bool(shell.which("unshare")) and not process.run(shell, trial, check=False).returncode
 
 
 def _files(folder: Path, pattern: str = "**/*") -> list[Path]:

@@ -11,6 +11,7 @@ from rehearsals import _foreign
 from torchkiln import api, cli
 from torchkiln.cache import conda, download, folders
 from torchkiln.core import console, files, process
+from torchkiln.core.shell import Shell
 from torchkiln.model.toolchains import Component
 
 _ZIG = (
@@ -50,7 +51,7 @@ def main(argv: list[str]) -> int:
 
 
 def _system() -> _foreign.System:
-    llvm, libcxx = _foreign.llvm(), conda.ensure("libcxx", ["libcxx=16.0.6"], "osx-arm64").path
+    llvm, libcxx = _foreign.llvm(), conda.ensure(api.load(), "libcxx", ["libcxx=16.0.6"], "osx-arm64").path
     home = _foreign.made_once("macos", __file__, (llvm, libcxx), lambda folder: _lay_out(folder, llvm, libcxx))
     defines = {
         **dict.fromkeys(("CMAKE_C_COMPILER", "CMAKE_OBJC_COMPILER"), f"{home}/bin/cc"),
@@ -75,7 +76,9 @@ def _system() -> _foreign.System:
 
 def _lay_out(home: Path, llvm: Path, libcxx: Path) -> None:
     _sdk(home / "MacOSX.sdk", llvm, libcxx)
-    folders.unpack(download.from_conda(*_PYTHON), home / "python", lambda name: [name] * name.startswith("include/"))
+    folders.unpack(
+        download.from_conda(api.load(), *_PYTHON), home / "python", lambda name: [name] * name.startswith("include/")
+    )
     resources = llvm / "lib/clang" / _foreign.LLVM / "include"
     shutil.copytree(resources, home / "clang/include", ignore=shutil.ignore_patterns("omp*"))
     apple = (
@@ -97,7 +100,7 @@ def _lay_out(home: Path, llvm: Path, libcxx: Path) -> None:
     files.write_if_changed(home / "libuv/include/uv.h", (_foreign.STAND_INS / "uv.h").read_bytes())
     (library := home / "libuv/lib/libuv.1.dylib").parent.mkdir()
     link = ["-shared", "-mmacosx-version-min=11.0", "-install_name", f"@rpath/{library.name}", "-o", str(library)]
-    process.run([home / "bin/cc", *link, _foreign.STAND_INS / "uv.c"])
+    process.run(Shell.here(), [home / "bin/cc", *link, _foreign.STAND_INS / "uv.c"])
     library.with_name("libuv.dylib").symlink_to(library.name)
 
 
@@ -106,13 +109,15 @@ def _sdk(sdk: Path, llvm: Path, libcxx: Path) -> None:
         places = {"ziglang/lib/libc/include/any-macos-any/": "usr/include/", "ziglang/lib/libc/darwin/libS": "zig/libS"}
         return [name.replace(start, folder) for start, folder in places.items() if name.startswith(start)]
 
-    folders.unpack(download.from_index(*_ZIG), sdk, place)
+    folders.unpack(download.from_index(api.load(), *_ZIG), sdk, place)
     shutil.copytree(libcxx / "include/c++", sdk / "usr/include/c++")
     system = re.findall(r"(?<=[\s'])(?:_[\w$]+|dyld_stub_binder)", (sdk / "zig/libSystem.tbd").read_text())
     for name in ("System", "c", "dl", "m", "pthread"):
         _stub(sdk / f"usr/lib/lib{name}.tbd", "/usr/lib/libSystem.B.dylib", system)
     # The library leaves part of its names to libc++abi, which Apple's stub lists with its own.
-    names = process.run([llvm / "bin/llvm-nm", "--extern-only", "--just-symbol-name", libcxx / "lib/libc++.1.dylib"])
+    names = process.run(
+        Shell.here(), [llvm / "bin/llvm-nm", "--extern-only", "--just-symbol-name", libcxx / "lib/libc++.1.dylib"]
+    )
     _stub(sdk / "usr/lib/libc++.tbd", "/usr/lib/libc++.1.dylib", set(names.stdout.split()) - set(system))
     _stub(sdk / "usr/lib/libobjc.tbd", "/usr/lib/libobjc.A.dylib", [])
     frameworks = "System/Library/Frameworks"

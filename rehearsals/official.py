@@ -9,7 +9,7 @@ from functools import partial
 
 from rehearsals.oracle import binaries, extensions, facts, index, pins
 from torchkiln import api
-from torchkiln.core import console, files, temporary
+from torchkiln.core import console, temporary
 from torchkiln.errors import KilnError
 from torchkiln.model import releases as known_releases
 from torchkiln.wheel.archive import unpacked
@@ -24,7 +24,7 @@ PARTS = ("pins", "extensions", "wheels")
 def _of_wheel(plan: api.Plan) -> Iterator[tuple[str, Check]]:
     platform = plan.target.platform
     path = index.wheel_of("torch", plan.target.release, platform)
-    with temporary.folder(files.cache_dir() / "sources", "official") as folder, unpacked(path, near=folder) as wheel:
+    with temporary.folder(api.load().cache_dir / "sources", "official") as folder, unpacked(path, near=folder) as wheel:
         yield f"the facts of {platform.name}", partial(facts.check, plan, wheel)
         yield f"repair for {platform.name}", partial(binaries.repair, plan, wheel)
         if platform.name == "linux-x86_64":
@@ -63,7 +63,7 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     releases = [*map(known_releases.resolve, arguments.releases)] or known_releases.newest_of_each_series()
     wrong = 0
-    with temporary.folder(files.cache_dir() / "sources", "no-project") as empty:
+    with temporary.folder(api.load().cache_dir / "sources", "no-project") as empty:
         ctx = api.load(empty)
         for release in releases:
             for name, check in _checks(ctx, release, arguments):

@@ -5,8 +5,10 @@ import shutil
 from pathlib import Path
 
 from rehearsals import trees
+from torchkiln import api
 from torchkiln.cache import folders
-from torchkiln.core import console, files, process
+from torchkiln.core import console, process
+from torchkiln.core.shell import Shell
 
 SUPERPROJECT = "pytorch"
 # A fixed author and date give the remote the same commits on every machine.
@@ -22,11 +24,14 @@ ALLOW_LOCAL_SUBMODULES = {
 def git(folder: Path, *arguments: str) -> str:
     env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _AUTHOR.items()}
     env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "PATH": os.environ["PATH"]}
-    return process.run(["git", "-c", "core.compression=1", *arguments], cwd=folder, env=env).stdout.strip()
+    return process.run(
+        Shell.here(), ["git", "-c", "core.compression=1", *arguments], cwd=folder, env=env
+    ).stdout.strip()
 
 
 def ensure(tree: trees.Tree) -> Path:
     """The superproject's bare repository. It is assembled once, and kept in the cache."""
+    ctx = api.load()
     taken = (place.split("/") for piece in tree.recipe.pieces for place in piece.take.values() if place)
     submodules = sorted({"/".join(parts[:2]) for parts in taken} | set(tree.additions.nested))
 
@@ -36,7 +41,7 @@ def ensure(tree: trees.Tree) -> Path:
         publish(folder / "tree", submodules, folder)
         shutil.rmtree(folder / "tree")
 
-    return folders.made_once(files.cache_dir() / "rehearsals" / f"remote-{tree.key}", fill) / SUPERPROJECT
+    return folders.made_once(ctx, ctx.cache_dir / "rehearsals" / f"remote-{tree.key}", fill) / SUPERPROJECT
 
 
 def publish(tree: Path, submodules: list[str], folder: Path, name: str = SUPERPROJECT) -> str:

@@ -14,6 +14,7 @@ from torchkiln import api, cli
 from torchkiln.build import ordering
 from torchkiln.build.ninja import Ninja
 from torchkiln.core import console, files, process
+from torchkiln.core.shell import Shell
 from torchkiln.source.git import REMOTE_VARIABLE
 
 _WITHOUT_SCIKIT_BUILD = """@builtin
@@ -24,10 +25,11 @@ _WITHOUT_SCIKIT_BUILD = """@builtin
 
 def _check_graph(build: Path, *, compiled: bool) -> None:
     """A build goes on with a graph that it cannot prove. The rehearsal does not."""
-    ninja = Ninja.of(build, os.environ)
-    faults = [f"{race.generated} does not wait for {race.needs}" for race in ordering.races(ninja)]
+    shell = Shell.here()
+    ninja = Ninja.of(shell, build, os.environ)
+    faults = [f"{race.generated} does not wait for {race.needs}" for race in ordering.races(shell, ninja)]
     if compiled:  # Only now does ninja know which generated headers each object includes.
-        found = process.run([ninja.program, "-t", "missingdeps"], cwd=build, check=False)
+        found = process.run(shell, [ninja.program, "-t", "missingdeps"], cwd=build, check=False)
         faults += found.stdout.splitlines()[:20] if found.returncode else []
     if faults:
         raise api.KilnError("\n".join(["the build graph lacks edges:", *faults]), "Add the dependencies in a patch.")
@@ -49,7 +51,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--setuptools", action="store_true", help="leave out the patches that bring scikit-build-core")
     own, others = parser.parse_known_args(argv)
     name = "rehearsal-setuptools" if own.setuptools else "rehearsal-source"
-    own.build_dir = (own.build_dir or files.builds_dir() / name).absolute()
+    own.build_dir = (own.build_dir or api.load().builds_dir / name).absolute()
     own.out = (own.out or Path("dist", name)).absolute()
 
     tree = trees.Tree("source.toml")

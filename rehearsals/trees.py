@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from torchkiln import api
 from torchkiln.cache import folders
 from torchkiln.core import console, files, tables
+from torchkiln.core.shell import Shell
 from torchkiln.source import diffs, mirror, series
 from torchkiln.source.patching import Overlay
 
@@ -35,14 +36,14 @@ class Tree:
         base = mirror.pieces(target)
         kept = tuple(piece for piece in base.pieces if not piece.file.rpartition("/")[2].startswith(extra.without))
         self.recipe = replace(base, pieces=kept + extra.pieces)
-        built_in = {entry.name: entry.path for entry in series.load(target.release).entries}
+        built_in = {entry.name: entry.path for entry in series.load(Shell.here(), target.release).entries}
         self._patches = [diffs.read(built_in[name]) for name in extra.patches]
         self._files = {place: (HERE / "stand_ins" / name).read_bytes() for place, name in extra.files.items()}
         self.key = files.digest(self.recipe, extra.nested, [patch.sha256 for patch in self._patches], self._files)[:8]
 
     def assemble(self, folder: Path) -> None:
-        mirror.assemble(self.recipe, folder)
-        overlay = Overlay(folder)
+        mirror.assemble(api.load(), self.recipe, folder)
+        overlay = Overlay(api.load(), folder)
         for patch in self._patches:
             overlay.apply(patch)
         patched = {name: content.data for name, content in overlay.changes.items() if content}
@@ -51,7 +52,7 @@ class Tree:
 
     def folder(self) -> Path:
         """The assembled tree, in the cache."""
-        return folders.made_once(files.cache_dir() / "rehearsals" / f"tree-{self.key}", self.assemble)
+        return folders.made_once(api.load(), api.load().cache_dir / "rehearsals" / f"tree-{self.key}", self.assemble)
 
     def show_stand_ins(self) -> None:
         console.info(console.table(("no source is served for", "stand-in"), list(self.additions.stand_ins.items())))

@@ -17,6 +17,7 @@ from rehearsals import _foreign
 from torchkiln import api, cli
 from torchkiln.cache import conda
 from torchkiln.core import console, files, process
+from torchkiln.core.shell import Shell
 from torchkiln.model.toolchains import Component
 
 _WINE_HEADERS = Path("/usr/include/wine/wine")
@@ -66,7 +67,10 @@ def main(argv: list[str]) -> int:
     own = _foreign.parse("windows", __doc__, argv)
     if not (shutil.which("wine") and _WINE_HEADERS.is_dir()):
         raise api.KilnError("Wine and its headers are not installed", "apt-get install wine64 wine libwine-dev")
-    llvm, python = _foreign.llvm(), conda.ensure("target_python", [f"python={_foreign.PYTHON}"], "win-64").path
+    llvm, python = (
+        _foreign.llvm(),
+        conda.ensure(api.load(), "target_python", [f"python={_foreign.PYTHON}"], "win-64").path,
+    )
     home = _foreign.made_once("windows", __file__, (llvm, python), lambda folder: _lay_out(folder, llvm, python))
     with _wine("wine-real" if own.real else "wine") as wine:
         wheel = _foreign.build(_system(home, python, wine), own)
@@ -74,7 +78,7 @@ def main(argv: list[str]) -> int:
             return 0
         with tempfile.TemporaryDirectory() as packages, zipfile.ZipFile(wheel) as archive:
             archive.extractall(packages)
-            used = process.run([*wine, python / "python.exe", "-c", _USE], cwd=Path(packages))
+            used = process.run(Shell.here(), [*wine, python / "python.exe", "-c", _USE], cwd=Path(packages))
     console.step(f"Under Wine it imports, and OpenMP, MKL and libuv answer: {used.stdout.strip()}")
     return cli.main(["audit", str(wheel), "--strict"])
 
@@ -82,7 +86,7 @@ def main(argv: list[str]) -> int:
 @contextmanager
 def _wine(name: str) -> Iterator[list[str]]:
     """The words that start a Windows program. Its server is started first, so that it outlives no build step."""
-    prefix = files.cache_dir() / "rehearsals" / name
+    prefix = api.load().cache_dir / "rehearsals" / name
     prefix.mkdir(exist_ok=True)
     settings = ["env", f"WINEPREFIX={prefix}", "WINEDEBUG=-all", "WINEDLLOVERRIDES=mscoree,mshtml="]
     with files.locked(prefix.with_suffix(".lock"), "Wine"):
@@ -92,7 +96,7 @@ def _wine(name: str) -> Iterator[list[str]]:
                 subprocess.run([*settings, *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
             yield [*settings, "wine"]
         finally:
-            process.run([*settings, "wineserver", "--kill"], check=False)
+            process.run(Shell.here(), [*settings, "wineserver", "--kill"], check=False)
 
 
 def _system(home: Path, python: Path, wine: list[str]) -> _foreign.System:
@@ -126,7 +130,7 @@ def _lay_out(home: Path, llvm: Path, python: Path) -> None:
     toolset, tools = home / _TOOLSET, llvm / "bin"
     for part in ("msvcrt", "windows"):
         shutil.copytree(_WINE_HEADERS / part, toolset / "include", dirs_exist_ok=True)
-    openmp = conda.ensure("openmp", ["llvm-openmp"], "win-64").path
+    openmp = conda.ensure(api.load(), "openmp", ["llvm-openmp"], "win-64").path
     shutil.copy(next(path for path in openmp.rglob("omp.h") if path.is_file()), toolset / "include")
     like_msvc = "--target=x86_64-pc-windows-msvc -fms-compatibility-version=19.39 -U__clang__ -fuse-ld=lld -w /GS-"
     programs = {"lib": "llvm-lib", "link": "lld-link", "mt": "llvm-mt", "rc": "llvm-rc"}
@@ -155,7 +159,9 @@ def _libraries(toolset: Path, tools: Path, python: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         for dll in (python / "vcruntime140.dll", *python.glob("api-ms-win-crt-[!p]*.dll")):
-            names = re.findall(r"Name: (\S+)", process.run([tools / "llvm-readobj", "--coff-exports", dll]).stdout)
+            names = re.findall(
+                r"Name: (\S+)", process.run(Shell.here(), [tools / "llvm-readobj", "--coff-exports", dll]).stdout
+            )
             (work / "names.def").write_text("\n".join([f"LIBRARY {dll.name}", "EXPORTS", *names]))
             _run(toolset, work, "link", "/machine:x64", "/def:names.def", f"/out:{dll.stem}.lib")
         for name in ("LIBRARY", "PROGRAM"):
@@ -168,4 +174,4 @@ def _libraries(toolset: Path, tools: Path, python: Path) -> None:
 
 def _run(toolset: Path, folder: Path, program: str, *words: str | Path) -> None:
     env = {"PATH": os.defpath, "INCLUDE": str(toolset / "include"), "LIB": str(toolset / "lib")}
-    process.run([toolset / "bin" / program, *words], cwd=folder, env=env)
+    process.run(Shell.here(), [toolset / "bin" / program, *words], cwd=folder, env=env)

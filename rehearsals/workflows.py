@@ -13,8 +13,10 @@ from pathlib import Path
 from ci.checkout import ROOT, installer_env
 from rehearsals import remote
 from rehearsals.stand_ins import actions
+from torchkiln import api
 from torchkiln.cache import conda, venvs
 from torchkiln.core import console, files, process, temporary
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model import config, record
 
@@ -72,7 +74,8 @@ def _stand_ins(folder: Path) -> list[str]:
 
 def _runner(folder: Path) -> None:
     """The programs that a hosted runner would have: a Python with pip, and gh."""
-    venvs.install(venvs.create(folder, venvs.find_python(venvs.RUNNING_VERSION)), ["pip"])
+    ctx = api.load()
+    venvs.install(ctx, venvs.create(ctx, folder, venvs.find_python(ctx, venvs.RUNNING_VERSION)), ["pip"])
     script = folder / "bin" / "gh"
     files.write_if_changed(
         script, f'#!/bin/sh\nexec {process.quote([sys.executable, "-I", actions.__file__])} gh "$@"\n'
@@ -82,7 +85,7 @@ def _runner(folder: Path) -> None:
 
 def _act(folder: Path, project: Path, inputs: dict[str, str] | None) -> int:
     """With `inputs`, as if they were typed into the form of a manual run."""
-    act = conda.ensure("act", ["act=0.2.87"]).path / "bin" / "act"
+    act = conda.ensure(api.load(), "act", ["act=0.2.87"]).path / "bin" / "act"
     files.write_if_changed(folder / "event.json", json.dumps({"ref": f"refs/tags/{TAG}", "inputs": inputs or {}}))
     command = [
         *(str(act), "workflow_dispatch" if inputs else "push", f"--eventpath={folder / 'event.json'}"),
@@ -105,7 +108,7 @@ def _act(folder: Path, project: Path, inputs: dict[str, str] | None) -> int:
         "TORCHKILN_BUILDS": str(folder / "machine" / "builds"),
         actions.FOLDER_VARIABLE: str(folder),
     }
-    with process.Child(command, cwd=project, env=env, stdout=2, stderr=2) as child:
+    with process.Child(Shell.here(), command, cwd=project, env=env, stdout=2, stderr=2) as child:
         return child.wait()
 
 
@@ -146,7 +149,7 @@ def main(argv: list[str]) -> int:
     if sys.platform != "linux":
         raise KilnError("the workflows are rehearsed on Linux", "Run this there.")
     for version in pythons:
-        venvs.find_python(version)
+        venvs.find_python(api.load(), version)
     with temporary.folder(Path(tempfile.gettempdir()), "workflows") as folder:
         project = _repository(folder, [] if manual else pythons)
         _runner(folder / "python")

@@ -12,6 +12,7 @@ from torchkiln import api
 from torchkiln.build.extension import setting
 from torchkiln.cache import conda
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.toolchain import failures
 from torchkiln.wheel import spec
 from torchkiln.wheel.archive import Wheel
@@ -27,10 +28,11 @@ target_link_libraries(consumer ${TORCH_LIBRARIES})
 
 
 def repair(plan: api.Plan, official: Wheel) -> Iterator[str]:
+    ctx = api.load()
     target, folders = plan.target, []
     if target.platform.system == "darwin":
         # Upstream's build copies the OpenMP that it was given into the wheel.
-        folders.append(conda.ensure("openmp", ["llvm-openmp"], target.platform.conda_subdir).path / "lib")
+        folders.append(conda.ensure(ctx, "openmp", ["llvm-openmp"], target.platform.conda_subdir).path / "lib")
         shutil.copyfile(folders[0] / "libomp.dylib", official.lib / "libomp.dylib")
         target = replace(target, deployment_target=official.tags[0].platform.split("_")[1] + ".0")
     elif target.platform.system == "linux":
@@ -39,7 +41,7 @@ def repair(plan: api.Plan, official: Wheel) -> Iterator[str]:
         target = (
             replace(target, cuda=plan.release.row.cuda.pypi) if has_cuda else replace(target, cuda=None, backend="cpu")
         )
-    repair_in_place(official, spec.RepairSpec(target=target, library_dirs=tuple(folders)))
+    repair_in_place(ctx, official, spec.RepairSpec(target=target, library_dirs=tuple(folders)))
     for path, binary in official.binaries().items():
         if binary.format == "macho" and _string_table(path) % 8:
             yield f"the string table of {path.name} is not aligned, so dyld refuses it"
@@ -58,13 +60,14 @@ def _string_table(path: Path) -> int:
 
 
 def consume(plan: api.Plan, official: Wheel, folder: Path) -> Iterator[str]:
+    shell = Shell.here()
     target = replace(plan.target, arch=plan.target.arch[:1])
-    chain = setting.install_toolchain(setting.toolchain_for(target, (), None), target, {})
+    chain = setting.install_toolchain(api.load(), setting.toolchain_for(shell, target, (), None), target, {})
     files.write_if_changed(folder / "consumer/CMakeLists.txt", _CONSUMER)
     files.write_if_changed(folder / "consumer/main.cpp", "int main() {}\n")
     defines = chain.defines | {"CMAKE_PREFIX_PATH": str(official.torch), "TORCH_CUDA_ARCH_LIST": target.arch[0]}
     options = [f"-D{name}={value}" for name, value in defines.items()]
     command = [str(chain.tool("cmake")), "-GNinja", f"-S{folder}/consumer", f"-B{folder}/consumer/build", *options]
-    done = process.run(command, env=chain.env, check=False)
+    done = process.run(shell, command, env=chain.env, check=False)
     if done.returncode:
         yield failures.first_error(done.stderr)

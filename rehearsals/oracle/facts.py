@@ -11,6 +11,7 @@ from torchkiln import api
 from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Facts, Policy
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import answers
 from torchkiln.inspect import artifact
 from torchkiln.model import gpus, releases
@@ -46,7 +47,8 @@ def check_list_of_wheels(plan: api.Plan) -> Iterator[str]:
 
 
 def check(plan: api.Plan, wheel: Wheel) -> Iterator[str]:
-    subject = examine(artifact.read(wheel.root), Policy())
+    shell = Shell.here()
+    subject = examine(shell, artifact.read(shell, wheel.root), Policy())
     yield from _features(plan, subject.facts, wheel)
     config = (wheel.torch / "share/cmake/Torch/TorchConfig.cmake").read_text("utf-8")
     if (standard := set(re.findall(r"(?:CXX_STANDARD |cxx_std_)(\d+)", config))) != {str(plan.release.row.tools.cxx)}:

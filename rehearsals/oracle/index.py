@@ -14,7 +14,9 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from torchkiln import api
 from torchkiln.cache import download
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model.targets import Platform
 
@@ -56,9 +58,9 @@ def _runs(tag: Tag, python: str) -> bool:
 
 @cache
 def wheels(project: str) -> list[Listed]:
-    with download.scratch_folder() as scratch:
+    with download.scratch_folder(api.load()) as scratch:
         try:
-            download.save_page(canonicalize_name(project), scratch / "page")
+            download.save_page(Shell.here(), canonicalize_name(project), scratch / "page")
         except download.Gone:
             return []
         page = (scratch / "page").read_text("utf-8")
@@ -97,4 +99,4 @@ def wheel_of(project: str, version: str, platform: Platform) -> Path:
     if not fitting:
         raise KilnError(f"the index has no {project} {version} for {platform.name}", "Correct the release's facts.")
     last = max(fitting, key=lambda one: parse_wheel_filename(one.name)[2])
-    return download.from_index(project, last.name, last.sha256)
+    return download.from_index(api.load(), project, last.name, last.sha256)

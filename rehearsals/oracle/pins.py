@@ -30,7 +30,7 @@ def _plans(ctx: api.Context, release: releases.Release) -> Iterator[api.Plan]:
             for python in (*pythons_of(release.version), *release.row.python.free_threaded):
                 overrides = api.Overrides(release=release.version, cuda=cuda, cuda_home=home, python=python)
                 try:
-                    yield backends.make_plan(target, target.platform, overrides)
+                    yield backends.make_plan(ctx, target, target.platform, overrides)
                 except UsageError:
                     if cuda in (None, release.row.cuda.default):
                         raise
@@ -39,7 +39,7 @@ def _plans(ctx: api.Context, release: releases.Release) -> Iterator[api.Plan]:
 @cache
 def _unsolved(specs: tuple[str, ...], subdir: str) -> str | None:
     try:
-        conda.solve(specs, subdir)
+        conda.solve(api.load(), specs, subdir)
     except KilnError as problem:
         return f"on {subdir}, {problem.message.splitlines()[0]}"
     return None
@@ -56,7 +56,7 @@ def check(ctx: api.Context, version: str, *, every_channel: bool) -> Iterator[st
             for packages in plan.toolchain.packages.values():
                 yield from filter(None, [_unsolved(packages.specs, packages.subdir or target.platform.conda_subdir)])
         if is_default and python == release.row.python.lowest:
-            lines += needs.nvidia_lines(plan.target, plan.toolchain, upgrade=False)
+            lines += needs.nvidia_lines(ctx, plan.target, plan.toolchain, upgrade=False)
         for requirement in map(Requirement, lines):
             is_wanted = index.applies(requirement, python, target.platform)
             if is_wanted and not index.offers(requirement, python, target.platform):

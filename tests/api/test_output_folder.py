@@ -11,8 +11,10 @@ import pytest
 from msgspec.structs import replace
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import owned
+from torchkiln.core.shell import Shell
 from torchkiln.delivery import handover
 from torchkiln.errors import UsageError
 from torchkiln.model import record
@@ -41,7 +43,7 @@ def build(out, content, profile="release"):
     source = record.SourceRecord(kind="path", release="2.6.0", sha256="")
     named = {"torchkiln": "0", "target": "t", "platform": "p", "backend": "cpu", "profile": profile, "version": "2"}
     built = record.BuildRecord(**named, source=source, wheels=wheels)
-    handover.remove_previous_wheels(out)
+    handover.remove_previous_wheels(api.load(), out)
     handover._publish(workspace, built, out)
     owned.Record(out).write(out / "audit.md", f"PASS {content}")
     handover._clear_shelf(out, built)
@@ -94,7 +96,9 @@ def test_a_kill_at_any_step_loses_no_wheel_and_leaves_no_report_without_one(tmp_
         for report in out.rglob("audit.md"):
             assert both(report.read_text().split()[1]) == held(report.parent)
         with suppress(UsageError):  # Only a build that has changed nothing yet may go unnoticed.
-            assert {path.read_text() for path in record.last_built("t", out.parent)} == both("new" if count else "old")
+            assert {path.read_text() for path in record.last_built(Shell.here(), "t", out.parent)} == both(
+                "new" if count else "old"
+            )
         build(out, "new")
         assert held(out, "**/*.whl") == both("new")
     assert count > 20
@@ -110,7 +114,7 @@ def test_another_profile_takes_the_folder_and_says_where_the_wheels_went(tmp_pat
 def test_a_wheel_is_kept_though_its_sibling_was_taken_away(tmp_path):
     build(out := tmp_path / "dist/t", "old")
     (out / "torch-3.12.whl").unlink()
-    handover.remove_previous_wheels(out)
+    handover.remove_previous_wheels(api.load(), out)
     assert (held(out, "previous/*/*.whl"), list(out.rglob("audit.md"))) == ({"old 3.13"}, [])
 
 
@@ -135,7 +139,7 @@ def test_files_that_only_look_like_ours_stay_where_they_are(tmp_path, with_notes
     write(out, mine)
     if not with_notes:
         shutil.rmtree(out / owned.FOLDER)
-    handover.remove_previous_wheels(out)
+    handover.remove_previous_wheels(api.load(), out)
     (shelf,) = out.glob("previous/*")
     assert held(shelf, "test-smoke/*.json") == {results_of("old")}
     write(shelf, {"why.txt": "mine"})

@@ -11,6 +11,7 @@ from support.artifacts import wheel
 
 from torchkiln.core import archives
 from torchkiln.core.archives import Damaged
+from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import fatbin
 from torchkiln.errors import UsageError
 from torchkiln.inspect import artifact
@@ -119,11 +120,12 @@ def test_an_edit_with_a_known_answer(samples, kind, read, before, after):
 
 @pytest.mark.parametrize("kind", ["wheel", "conda"])
 def test_an_archive_is_read_until_a_byte_of_its_contents_changes(samples, kind):
-    assert len(artifact.read(mutated(samples[kind], [])).binaries) == 6
+    shell = Shell.here()
+    assert len(artifact.read(shell, mutated(samples[kind], [])).binaries) == 6
     data = samples[kind].read_bytes()
     position = data.index(b"libc10.so") + 200 if kind == "wheel" else len(data) // 2
     with pytest.raises(UsageError, match="damaged"):
-        artifact.read(mutated(samples[kind], [(position, data[position] ^ 0xFF)]))
+        artifact.read(shell, mutated(samples[kind], [(position, data[position] ^ 0xFF)]))
 
 
 @pytest.mark.parametrize("kind", ["elf", "macho", "pe"])
@@ -138,7 +140,7 @@ def test_a_spoilt_binary_is_read_or_called_damaged(samples, kind, edits):
 @given(edits=EDITS)
 def test_a_spoilt_archive_is_read_or_refused(samples, kind, edits):
     with contextlib.suppress(UsageError):
-        assert artifact.read(mutated(samples[kind], edits)).members
+        assert artifact.read(Shell.here(), mutated(samples[kind], edits)).members
 
 
 @given(padding=st.lists(st.integers(0, 5000), min_size=1, max_size=4), cut=st.integers(1, 500))

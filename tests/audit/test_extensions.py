@@ -9,6 +9,7 @@ from support.artifacts import ORIGIN, install, relink, wheel
 from support.small_wheels import library, write
 
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 ERROR = {("extension", "error")}
@@ -44,7 +45,7 @@ def vision(tree, tmp_path):
 
 def loads(site):
     script = "import ctypes; ctypes.CDLL('torch/lib/libtorch.so'); ctypes.CDLL('torchvision/_C.so')"
-    return not process.run([sys.executable, "-S", "-c", script], cwd=site, check=False).returncode
+    return not process.run(Shell.here(), [sys.executable, "-S", "-c", script], cwd=site, check=False).returncode
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import os
 import pytest
 from support import miniature, stand_ins, tools
 
+from torchkiln import api
 from torchkiln.cache import conda
 
 pytestmark = [pytest.mark.linux, pytest.mark.slow]
@@ -13,7 +14,7 @@ CUDA = "linux-cuda --profile=quick --arch=9.0"
 
 
 def free_threaded(tmp_path_factory):
-    prefix = conda.ensure("free-threaded", ["python-freethreading=3.13"]).path
+    prefix = conda.ensure(api.load(), "free-threaded", ["python-freethreading=3.13"]).path
     return [], {"PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"}
 
 

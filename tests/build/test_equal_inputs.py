@@ -10,9 +10,10 @@ import pytest
 from support import miniature
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.build import compiler_cache, workspace
 from torchkiln.core import files
-from torchkiln.model import config, sections
+from torchkiln.model import config
 from torchkiln.toolchain.identity import of_compilers
 
 pytestmark = pytest.mark.linux
@@ -123,7 +124,7 @@ def test_machines_share_objects_whatever_the_path_of_their_caches(build, project
     other = tmp_path / "elsewhere"
     other.mkdir()
     for name in ("conda", "downloads", "pypi"):
-        (other / name).symlink_to(files.cache_dir() / name)
+        (other / name).symlink_to(api.load().cache_dir / name)
     build(folder="far/away", env={**cold, "TORCHKILN_CACHE": str(other)})
     built = project.record("linux-cpu")
     assert built.cache == {"hits": built.objects_compiled, "misses": 0}
@@ -140,7 +141,7 @@ def test_a_header_that_appears_is_seen_in_code_that_only_the_host_compiles(proje
         return b"SEES_NEW" in compiled.read_bytes()
 
     assert not sees("first")
-    assert str(files.cache_dir()).encode() not in (tmp_path / "first/build/.ninja_deps").read_bytes()
+    assert str(api.load().cache_dir).encode() not in (tmp_path / "first/build/.ninja_deps").read_bytes()
     source.with_name("New.h").touch()
     assert sees("second")
 
@@ -155,7 +156,9 @@ def test_a_compiler_is_known_by_all_that_it_runs_and_is_given(tmp_path):
         script(tmp_path / "own" / name, "#!/bin/sh\n")
 
     def identity(passed=None, **packages):
-        return of_compilers({"CMAKE_CXX_COMPILER": str(outer)}, env, passed or {}, packages, msvc=False)["CXX"]
+        return of_compilers(api.load(), {"CMAKE_CXX_COMPILER": str(outer)}, env, passed or {}, packages, msvc=False)[
+            "CXX"
+        ]
 
     assert identity() == identity(toolkit={"cuda-nvcc.conda": "1"})
     seen = [identity(), identity({"SITE_FLAGS": "-O0"}), identity(compiler={"binutils.conda": "1"})]
@@ -168,5 +171,5 @@ def test_a_compiler_is_known_by_all_that_it_runs_and_is_given(tmp_path):
 def test_a_relative_compiler_cache_is_taken_from_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TORCHKILN_COMPILER_CACHE", "cc")
-    env = compiler_cache.environment(sections.CacheSettings(), workspace.Workspace(tmp_path / "b"))
+    env = compiler_cache.environment(api.load(), workspace.Workspace(tmp_path / "b"))
     assert env["CCACHE_DIR"] == str(tmp_path / "cc")

@@ -18,6 +18,7 @@ from torchkiln.build import farm as farms
 from torchkiln.build.scripts import remote
 from torchkiln.cache import venvs
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 
 TOKEN = "Client7Token7"
@@ -45,14 +46,16 @@ def farm(tmp_path):
     if os.geteuid():
         pytest.skip("sccache-dist's workers run only as root")
     bwrap = tools.system("bwrap", "bubblewrap")
-    programs = venvs.ensure(tmp_path / "sccache", venvs.find_python(venvs.RUNNING_VERSION), ["sccache==0.16.0"]).parent
+    programs = venvs.ensure(
+        api.load(), tmp_path / "sccache", venvs.find_python(api.load(), venvs.RUNNING_VERSION), ["sccache==0.16.0"]
+    ).parent
     with ExitStack() as stack:
 
         def start(role, name, text):
             (tmp_path / f"{name}.toml").write_text(text)
             command = [programs / "sccache-dist", role, "--config", tmp_path / f"{name}.toml"]
             env = {"PATH": os.defpath, "SCCACHE_NO_DAEMON": "1", "SCCACHE_LOG": "info"}
-            return stack.enter_context(process.Child(command, env=env, log=tmp_path / f"{name}.log"))
+            return stack.enter_context(process.Child(Shell.here(), command, env=env, log=tmp_path / f"{name}.log"))
 
         port = servers.free_port()
         address, workers = f"http://127.0.0.1:{port}", {}
@@ -126,7 +129,7 @@ def test_without_sccaches_server_all_is_compiled_here_and_some_is_never_sent(tmp
     env = {"SCCACHE_SERVER_UDS": "absent"}
     settings = {"sccache": "absent", "env": env, "hidden": [], "scratch": ".", "tally": "tally"}
     command = [sys.executable, remote.__file__, "gcc", flag, "-o", "one.o", "-c", "one.c"]
-    process.run(command, cwd=tmp_path, env={**os.environ, remote.SETTINGS: json.dumps(settings)})
+    process.run(Shell.here(), command, cwd=tmp_path, env={**os.environ, remote.SETTINGS: json.dumps(settings)})
     assert (tmp_path / "one.o").read_bytes().startswith(b"\x7fELF")
     assert (tmp_path / "tally").read_text() == tally
 

@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.build import guard, workspace
 from torchkiln.build import ledger as ledgers
 from torchkiln.errors import KilnError, UsageError
@@ -21,7 +22,8 @@ PRODUCTS = {"build/a.o": "object", "build/lib.so": "library", "build/.ninja_log"
 
 def run(root, products=None, *, cleanly=True):
     """One run of a build. Returns the state as the guard left it for that run."""
-    with workspace.opened(root) as opened, suppress(OSError), guard.guarded(opened):
+    ctx = api.load()
+    with workspace.opened(ctx, root) as opened, suppress(OSError), guard.guarded(ctx, opened):
         found = opened.state.configured
         write(root, products or {})
         opened.state.configured = "yes"
@@ -40,7 +42,7 @@ def rewrite(path, content):
 
 @pytest.fixture
 def root(tmp_path):
-    with workspace.opened(tmp_path / "b"):
+    with workspace.opened(api.load(), tmp_path / "b"):
         write(tmp_path / "b", {"src/a.cpp": "source"})
     run(tmp_path / "b", PRODUCTS | {"build/.ninja_deps": DEPS})
     return tmp_path / "b"
@@ -176,17 +178,18 @@ def test_a_young_file_is_read_again_though_its_status_is_the_same(root):
 
 
 def test_a_library_that_repair_could_bundle_counts(tmp_path):
+    ctx = api.load()
     write(tmp_path, {"libsite.so.3": "first", "notes.txt": "first"})
-    before = ledgers.bundleable([tmp_path])
+    before = ledgers.bundleable(ctx, [tmp_path])
     rewrite(tmp_path / "notes.txt", "another")
-    assert ledgers.bundleable([tmp_path]) == before
+    assert ledgers.bundleable(ctx, [tmp_path]) == before
     rewrite(tmp_path / "libsite.so.3", "another")
-    assert ledgers.bundleable([tmp_path]) != before
+    assert ledgers.bundleable(ctx, [tmp_path]) != before
 
 
 def test_any_failure_on_a_full_disk_is_named_so_and_its_files_are_not_trusted(root, monkeypatch):
     def fail():
-        with workspace.opened(root) as opened, guard.guarded(opened):
+        with workspace.opened(api.load(), root) as opened, guard.guarded(api.load(), opened):
             write(root, {"build/made.h": "struct Ha"})
             raise KilnError("expected '}'", "Correct that.")
 

@@ -10,6 +10,7 @@ from support import miniature
 from torchkiln.build import ordering
 from torchkiln.build.ninja import Ninja
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
 CONFIGURE = ("build", "linux-cpu", "--stop-after=configure")
@@ -30,14 +31,15 @@ def append(path, text):
 
 
 def test_each_generated_file_can_be_asked_for_alone_in_a_fresh_folder(project, tree, tmp_path):
+    shell = Shell.here()
     root, generated = tmp_path / "with space", ("third_party/onnx/onnx.pb.h", "aten/src/ATen/RegisterCPU.cpp")
 
     def make_alone(*names):
-        ninja = Ninja.of(root / "build", {"CCACHE_DISABLE": "1", "PATH": "/usr/bin:/bin"})
-        assert not ordering.races(ninja)
+        ninja = Ninja.of(shell, root / "build", {"CCACHE_DISABLE": "1", "PATH": "/usr/bin:/bin"})
+        assert not ordering.races(shell, ninja)
         for name in names:
             for words in (["-t", "clean"], ["-j8", name]):
-                process.run([ninja.program, *words], cwd=ninja.build, env=ninja.env)
+                process.run(shell, [ninja.program, *words], cwd=ninja.build, env=ninja.env)
             assert (ninja.build / name).is_file()
 
     assert "order of generators" not in project.torchkiln(*CONFIGURE, "--source", tree, "--build-dir", root).stderr
@@ -57,8 +59,10 @@ def test_a_download_while_configuring_is_refused_before_it_connects(project, tre
 
 
 def test_setup_py_only_packages_and_gives_the_same_files(project, tree, tmp_path, cpu):
+    shell = Shell.here()
+
     def files(wheel):
-        listed = process.run([sys.executable, "-m", "zipfile", "--list", wheel]).stdout.splitlines()[1:]
+        listed = process.run(shell, [sys.executable, "-m", "zipfile", "--list", wheel]).stdout.splitlines()[1:]
         return {name for line in listed if (name := line.split()[0]).startswith("torch/")}
 
     miniature.give_setuptools_shape(tree)
@@ -67,7 +71,9 @@ def test_setup_py_only_packages_and_gives_the_same_files(project, tree, tmp_path
     assert files(wheel) == files(*cpu.wheels("linux-cpu"))
     assert json.loads(project.torchkiln("audit", "--strict", "--format=json").stdout)["artifacts"][0]["passed"]
     python = miniature.install(wheel, tmp_path / "venv")
-    assert process.run([python, "-I", "-c", f"{WORKS}; torch.call('observe', 1)"]).stdout == "10.0 4.0 2.7.0+cpu\n"
+    assert (
+        process.run(shell, [python, "-I", "-c", f"{WORKS}; torch.call('observe', 1)"]).stdout == "10.0 4.0 2.7.0+cpu\n"
+    )
     assert (
         "Nothing has changed"
         in project.torchkiln("build", "linux-cpu", "--source", tree, "--set=USE_OBSERVERS=ON").stderr

@@ -3,8 +3,10 @@ import sys
 import pytest
 from support import miniature, servers, tools
 
+from torchkiln import api
 from torchkiln.cache import conda
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 QUICK = ("build", "linux-cuda", *miniature.build_arguments("cuda"))
@@ -13,7 +15,7 @@ TWINS = 1
 
 
 def valkey(port, *options):
-    program = conda.ensure("valkey", ["valkey-server"]).path / "bin/valkey-server"
+    program = conda.ensure(api.load(), "valkey", ["valkey-server"]).path / "bin/valkey-server"
     return servers.serving(port, program, "--bind", "127.0.0.1", "--port", port, "--save", "", *options)
 
 
@@ -65,7 +67,7 @@ def test_the_tuned_compiler_makes_the_same_wheel_as_the_plain_one(project, tmp_p
     spy = tmp_path / "spy-conda-linux-gnu-g++"
     spy.write_text('#!/bin/sh\necho "$@"; cat /proc/self/maps\n')
     spy.chmod(0o755)
-    said = process.run([tmp_path / "tuned/compiler-launcher", spy, "-c"]).stdout
+    said = process.run(Shell.here(), [tmp_path / "tuned/compiler-launcher", spy, "-c"]).stdout
     assert said.startswith("-c --param=ggc-min-heapsize")
     assert "huge-pages.so" in said
 
@@ -80,12 +82,15 @@ def test_a_distcc_farm_compiles(project, tmp_path, cold):
         project.torchkiln("build", "linux-cpu", *compilers, env=env)
     assert "COMPILE_OK" in log.read_text()
     python = miniature.install(*project.wheels("linux-cpu"), tmp_path / "venv")
-    assert process.run([python, "-I", "-c", "import torch; print(torch.call('sum_up_to', 4))"]).stdout == "10.0\n"
+    assert (
+        process.run(Shell.here(), [python, "-I", "-c", "import torch; print(torch.call('sum_up_to', 4))"]).stdout
+        == "10.0\n"
+    )
 
 
 def test_a_further_python_recompiles_only_the_bindings(project, tmp_path):
     other = "3.12" if sys.version_info[:2] != (3, 12) else "3.13"
-    path = f"{conda.ensure('python', [f'python={other}']).path / 'bin'}:/usr/bin:/bin"
+    path = f"{conda.ensure(api.load(), 'python', [f'python={other}']).path / 'bin'}:/usr/bin:/bin"
     pythons = f"--python={sys.version_info.major}.{sys.version_info.minor},{other}"
     project.torchkiln("build", "linux-cpu", pythons, env={"PATH": path})
     assert len(project.wheels("linux-cpu")) == 2

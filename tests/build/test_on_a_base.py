@@ -7,7 +7,9 @@ import zipfile
 import pytest
 from support import indexes, miniature, stand_ins
 
+from torchkiln import api
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.wheel import elf
 from torchkiln.wheel.archive import unpacked
 
@@ -42,7 +44,7 @@ def compiled(project, target="linux-cuda"):
 
 def described(project, tmp_path):
     python = miniature.install(*project.wheels("linux-cuda"), tmp_path / "venv")
-    return json.loads(process.run([python, "-I", "-c", DESCRIBE]).stdout)
+    return json.loads(process.run(Shell.here(), [python, "-I", "-c", DESCRIBE]).stdout)
 
 
 def add_patch(project, path, line):
@@ -67,7 +69,7 @@ def as_upstream_repairs_it(wheel):
     (wheel.lib / "libgomp.so.1").rename(wheel.root / "torch.libs" / hashed)
     shutil.rmtree(wheel.dist_info / "sboms")
     for path, binary in wheel.binaries().items():
-        editor = elf.Editor(path, binary, 4096)
+        editor = elf.Editor(api.load(), path, binary, 4096)
         editor.replace_needed({name: hashed for name in binary.needed if name == "libgomp.so.1"})
         if path.name == hashed:
             editor.set_soname(hashed)

@@ -7,6 +7,7 @@ import pytest
 from support import miniature
 
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 
@@ -26,7 +27,7 @@ def members(wheel):
 def answers(project, *operators):
     python = miniature.install(*project.wheels("linux-cpu"), project.path / "venv")
     code = "import sys, torch; print([torch.call(name, 3) for name in sys.argv[1:]])"
-    return json.loads(process.run([python, "-I", "-c", code, *operators]).stdout)
+    return json.loads(process.run(Shell.here(), [python, "-I", "-c", code, *operators]).stdout)
 
 
 @pytest.mark.parametrize("release", ["2.7", "2.13", pytest.param("2.8", marks=pytest.mark.slow)])

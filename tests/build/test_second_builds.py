@@ -6,9 +6,11 @@ import sys
 import pytest
 from support import miniature
 
+from torchkiln import api
 from torchkiln.build.scripts import nvcc_step
 from torchkiln.cache import conda
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.model.toolchains import tables
 
 pytestmark = pytest.mark.linux
@@ -27,7 +29,10 @@ def test_only_the_files_that_read_a_macro_are_compiled(project, tmp_path, cold):
     assert misses("--set=CMAKE_CXX_FLAGS=-DREAD_BY_NOTHING") == 1
     assert misses("--set=USE_OBSERVERS=ON") == 2
     python = miniature.install(*project.wheels("linux-cpu"), tmp_path / "venv")
-    assert process.run([python, "-I", "-c", "import torch; print(torch.call('observe', 1))"]).stdout == "1.0\n"
+    assert (
+        process.run(Shell.here(), [python, "-I", "-c", "import torch; print(torch.call('observe', 1))"]).stdout
+        == "1.0\n"
+    )
 
 
 def test_cuda_code_that_only_the_host_compiles_is_part_of_the_key(project, tmp_path):
@@ -68,7 +73,11 @@ def test_one_more_architecture_runs_only_its_own_steps_in_any_folder_with_a_remo
     ("script", "said"), [("echo 'a.cu(1): error: no' >&2; exit 2", "error: no"), ("kill -9 $$", "died due to signal 9")]
 )
 def test_a_step_that_fails_is_reported_and_not_kept(tmp_path, script, said):
-    ccache, tool, wrapper = conda.ensure("tools", TOOLS).path / "bin/ccache", tmp_path / "cicc", tmp_path / "wrapper"
+    ccache, tool, wrapper = (
+        conda.ensure(api.load(), "tools", TOOLS).path / "bin/ccache",
+        tmp_path / "cicc",
+        tmp_path / "wrapper",
+    )
     step = process.quote([sys.executable, "-I", "-S", nvcc_step.__file__, ccache, "identity", tool, wrapper])
     (tmp_path / "a.ii").write_text("code")
 
@@ -78,7 +87,7 @@ def test_a_step_that_fails_is_reported_and_not_kept(tmp_path, script, said):
             path.chmod(0o755)
         (tmp_path / "a.ptx").unlink(missing_ok=True)
         env = {"CCACHE_DIR": str(tmp_path / "cache")}
-        return process.run([wrapper, "a.ii", "-o", "a.ptx"], cwd=tmp_path, env=env, check=False)
+        return process.run(Shell.here(), [wrapper, "a.ii", "-o", "a.ptx"], cwd=tmp_path, env=env, check=False)
 
     failed = run(f"echo half > a.ptx; {script}")
     assert (failed.returncode != 0, said in failed.stderr) == (True, True)

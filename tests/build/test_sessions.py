@@ -7,9 +7,11 @@ import sys
 import pytest
 from support import miniature
 
+from torchkiln import api
 from torchkiln.build.ninja import cached_value
 from torchkiln.cache import venvs
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 WORKS = "import torch; print(torch.call('sum_up_to', 4), torch.call('scale', 1), torch.call('shift', 1))"
@@ -27,7 +29,10 @@ def test_nox_patches_builds_and_audits_and_invoke_audits(tmp_path):
     assert wheel.name.startswith("torch-2.7.0+cpu-")
     assert built.wheels[0].sha256 == files.sha256(wheel)
     assert miniature.git(project.tree, "status", "--porcelain") == ""
-    assert process.run([miniature.install(wheel, tmp_path / "venv"), "-I", "-c", WORKS]).stdout == "10.0 10.0 2.0\n"
+    assert (
+        process.run(Shell.here(), [miniature.install(wheel, tmp_path / "venv"), "-I", "-c", WORKS]).stdout
+        == "10.0 10.0 2.0\n"
+    )
 
     project.nox("audit-linux-cpu", "--strict")
     project.nox("audit-linux-cpu", "--expect", "USE_MKLDNN=OFF", status=1)
@@ -37,8 +42,9 @@ def test_nox_patches_builds_and_audits_and_invoke_audits(tmp_path):
 
 
 def test_an_installed_torchkiln_builds_away_from_its_checkout(tmp_path):
-    python, work = venvs.create(tmp_path / "venv", sys.executable), tmp_path / "work"
-    venvs.install(python, [miniature.REPOSITORY])
+    ctx = api.load()
+    python, work = venvs.create(ctx, tmp_path / "venv", sys.executable), tmp_path / "work"
+    venvs.install(ctx, python, [miniature.REPOSITORY])
     work.mkdir()
     elsewhere, kiln = miniature.Project(work), python.with_name("torchkiln")
     plan = json.loads(elsewhere.run(kiln, "build", "linux-cuda", "--release=2.6", "--dry-run", "--format=json").stdout)
@@ -57,7 +63,9 @@ def test_aarch64_is_cross_built_and_runs_under_qemu(project):
     assert audited["facts"]["gpu_code"] == {"torch/lib/libtorch_cuda.so": {"sass": {"9.0": 1}, "ptx": {"9.0": 1}}}
     (launcher,) = project.path.with_name("builds").glob("*/compiler-launcher")
     compiler = cached_value(launcher.with_name("build"), "CMAKE_CXX_COMPILER")
-    assert not process.run([launcher, compiler, "--version"]).stderr  # The loader would complain of an Arm library.
+    assert not process.run(
+        Shell.here(), [launcher, compiler, "--version"]
+    ).stderr  # The loader would complain of an Arm library.
     probed = project.torchkiln("probe", "--only=import,compile,cudnn")
     assert "under qemu" in probed.stderr
     assert "no compiler under emulation" in probed.stdout

@@ -15,7 +15,8 @@ from torchkiln import api
 from torchkiln.build import compiler_cache
 from torchkiln.build.workspace import Workspace
 from torchkiln.cache import conda, relay
-from torchkiln.core import ambient, files, process
+from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model import stores
 
@@ -25,7 +26,7 @@ PASSWORD = "Hunter2Hunter2"
 
 @contextmanager
 def rclone(protocol, folder, *options):
-    program, port = conda.ensure("rclone", ["rclone"]).path / "bin/rclone", servers.free_port()
+    program, port = conda.ensure(api.load(), "rclone", ["rclone"]).path / "bin/rclone", servers.free_port()
     folder.mkdir(parents=True, exist_ok=True)
     with servers.serving(port, program, "serve", protocol, folder, "--config=", f"--addr=127.0.0.1:{port}", *options):
         yield f"127.0.0.1:{port}"
@@ -50,11 +51,11 @@ def compile_elsewhere(tmp_path):
     def run(remote, **variables):
         local = tmp_path / f"machine-{next(machines)}"
         variables |= {"TORCHKILN_REMOTE_CACHE": remote, "TORCHKILN_COMPILER_CACHE": str(local)}
-        with ambient.using(tmp_path, variables):
-            env = compiler_cache.environment(api.load(tmp_path, variables).cache, Workspace(tmp_path))
+        ctx = api.load(tmp_path, variables)
+        env = compiler_cache.environment(ctx, Workspace(tmp_path))
         assert not [value for value in env.values() if PASSWORD in value or KEYS["AWS_SECRET_ACCESS_KEY"] in value]
         env |= {"PATH": os.environ["PATH"], "CCACHE_STATSLOG": f"{local}.log"}
-        process.run([tools.cmake().with_name("ccache"), "gcc", "-c", "one.c"], cwd=tmp_path, env=env)
+        process.run(Shell.here(), [tools.cmake().with_name("ccache"), "gcc", "-c", "one.c"], cwd=tmp_path, env=env)
         return bool(compiler_cache.counted(Path(f"{local}.log"))["hits"])
 
     return run
@@ -89,7 +90,7 @@ def test_an_s3_store_serves_those_who_sign_rightly(tmp_path, compile_elsewhere):
 def test_an_https_store_needs_a_trusted_certificate_and_its_login(tmp_path, compile_elsewhere, monkeypatch):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = [tools.system("openssl", "openssl"), "req", "-x509", "-nodes", "-newkey", "ed25519", "-subj", "/CN=store"]
-    process.run([*request, "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate])
+    process.run(Shell.here(), [*request, "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate])
     options = (f"--key={key}", f"--cert={certificate}", "--user=kiln", f"--pass={PASSWORD}")
     with rclone("webdav", tmp_path / "store", *options) as host:
         remote = f"https://kiln:{PASSWORD}@{host} @layout=flat"

@@ -8,7 +8,6 @@ import msgspec
 import pytest
 
 from torchkiln import api
-from torchkiln.cache import rules
 from torchkiln.inputs import locking
 from torchkiln.inputs.needs import Conda
 from torchkiln.model import lockfile
@@ -49,6 +48,7 @@ def test_the_lock_keeps_its_blas_unless_another_is_chosen(kiln, tmp_path):
 
 def test_a_refusal_names_the_release_that_wrote_the_lock(tmp_path):
     shutil.copy(STORED, tmp_path)
-    with rules.obeying(lock=api.read_lock(api.load(tmp_path), "linux-cpu")), pytest.raises(api.UsageError) as refusal:
-        locking.check_packages([Conda("absent", ["absent"])], [])
+    ctx = api.load(tmp_path)
+    with pytest.raises(api.UsageError) as refusal:
+        locking.check_packages(ctx.obeying(lock=api.read_lock(ctx, "linux-cpu")), [Conda("absent", ["absent"])], [])
     assert "install torchkiln 0.1.0" in refusal.value.remedy

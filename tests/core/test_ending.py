@@ -12,6 +12,7 @@ import pytest
 
 from torchkiln.core import keeper as keeping
 from torchkiln.core import process, temporary
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="it sends POSIX signals")
 
@@ -21,13 +22,15 @@ from pathlib import Path
 from torchkiln import cli
 from torchkiln.cli import targets
 from torchkiln.core import process, temporary
+from torchkiln.core.shell import Shell
 
 def run(_):
     if "blocked" in sys.argv:
         threading.Thread(target=time.sleep, args=[600]).start()
-    with process.noted_in(Path("notes")), temporary.folder(Path("out")) as work:
+    process.end_survivors(Path("notes"))
+    with temporary.folder(Path("out")) as work:
         orphan = "(sleep 600 & echo $$ $! > pids.new; mv pids.new pids); sleep 600"
-        process.run_logged(["sh", "-c", orphan], work / "log")
+        process.run_logged(Shell.here().noting_in(Path("notes")), ["sh", "-c", orphan], work / "log")
 
 targets.run = run
 sys.exit(cli.main(["targets"]))
@@ -83,15 +86,13 @@ def test_a_kill_that_takes_the_keeper_too_is_made_good_by_the_next_run(tmp_path)
         keeper.kill()
         child.kill()
         assert not gone()
-        with process.noted_in(tmp_path / "notes") as left:
-            assert (left, gone()) == (1, True)
+        assert (process.end_survivors(tmp_path / "notes"), gone()) == (1, True)
 
 
 def test_a_process_that_only_has_a_noted_id_is_spared(tmp_path):
-    with process.Child(["sleep", "600"]) as stranger:
+    with process.Child(Shell.here(), ["sleep", "600"]) as stranger:
         (tmp_path / f"{stranger.pid} 1000.0").touch()
-        with process.noted_in(tmp_path) as left:
-            assert (left, stranger.poll()) == (0, None)
+        assert (process.end_survivors(tmp_path), stranger.poll()) == (0, None)
 
 
 def test_the_command_ends_with_a_launcher_that_is_killed(tmp_path):

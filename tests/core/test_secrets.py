@@ -1,6 +1,8 @@
 import json
+import os
 import sys
 import traceback
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -8,7 +10,8 @@ from hypothesis import strategies as st
 
 from torchkiln import api, cli
 from torchkiln.commands.context import in_context
-from torchkiln.core import ambient, console, process, secrets
+from torchkiln.core import console, process, secrets
+from torchkiln.core.shell import Shell
 
 FRONT, BACK = "MadeUpFront", "MadeUpBack"
 
@@ -16,6 +19,7 @@ FRONT, BACK = "MadeUpFront", "MadeUpBack"
 @pytest.fixture(autouse=True)
 def nothing_learnt(monkeypatch):
     monkeypatch.setattr(secrets, "_learnt", set())
+    monkeypatch.setattr(secrets, "_variables", set())
 
 
 @pytest.mark.parametrize(
@@ -46,8 +50,8 @@ def test_an_address_loses_its_credentials_and_keeps_its_server(text, shown):
         "dist/linux-cpu",
     ],
 )
-def test_other_text_is_kept_even_if_the_password_is_a_word_in_it(tmp_path, text):
-    with ambient.using(tmp_path, {"PIP_INDEX_URL": "https://me:linux@host/simple"}):
+def test_other_text_is_kept_even_if_the_password_is_a_word_in_it(text):
+    with mock.patch.dict(os.environ, {"PIP_INDEX_URL": "https://me:linux@host/simple"}):
         assert secrets.scrub(text) == text
 
 
@@ -58,7 +62,7 @@ def test_other_text_is_kept_even_if_the_password_is_a_word_in_it(tmp_path, text)
 )
 def test_no_piece_of_a_malformed_address_is_shown(name, scheme, odd):
     address = f"{scheme}me:{FRONT}{odd}{BACK}@host:80x/path"
-    with ambient.using(ambient.folder(), {name: address}):
+    with mock.patch.dict(os.environ, {name: address}):
         shown = secrets.scrub(f"{address} has the bad port {FRONT!r} and the path {BACK}@host")
     assert "MadeUp" not in shown
     assert "host:80x/path" in shown
@@ -71,7 +75,7 @@ def test_the_console_json_logs_and_errors_are_all_scrubbed(tmp_path, capsys):
     def leak(_, secret):
         console.warn(secret)
         console.print_json({"path": tmp_path / secret, "said": ['"http://a:b@c"']})
-        process.run_logged([sys.executable, "-c", f"print({secret!r})"], tmp_path / "log")
+        process.run_logged(Shell.here(), [sys.executable, "-c", f"print({secret!r})"], tmp_path / "log")
         raise api.KilnError(secret, secret) from ValueError(secret)
 
     with pytest.raises(api.KilnError) as caught:
@@ -122,5 +126,5 @@ def test_a_plain_word_is_masked_beside_its_name_and_a_switch_is_kept(tmp_path):
 
 def test_a_key_of_several_lines_is_in_no_log(tmp_path):
     secrets.learn_settings({"DEPLOY_PRIVATE_KEY": f"{FRONT}\n{BACK}"})
-    process.run_logged([sys.executable, "-c", f"print({FRONT!r}); print({BACK!r})"], tmp_path / "log")
+    process.run_logged(Shell.here(), [sys.executable, "-c", f"print({FRONT!r}); print({BACK!r})"], tmp_path / "log")
     assert (tmp_path / "log").read_text() == "***\n***\n"

@@ -11,8 +11,10 @@ import pytest
 from support import indexes, miniature
 from support import small_wheels as small
 
+from torchkiln import api
 from torchkiln.cache import download, venvs
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.inspect.binaries import read_binary
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
@@ -69,7 +71,7 @@ def wheel(tmp_path_factory):
 def env(wheel, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHKILN_COMPILER_CACHE", str(tmp_path / "ccache"))
     small.write(tmp_path / "fast_ops-1.0", PROJECT)
-    venvs.install(venvs.create(tmp_path / "env", sys.executable), [wheel])
+    venvs.install(api.load(), venvs.create(api.load(), tmp_path / "env", sys.executable), [wheel])
     return tmp_path / "env"
 
 
@@ -96,7 +98,10 @@ def test_from_an_sdist_in_shards_to_an_installed_extension(kiln, env, tmp_path, 
     assert sorted(env.rglob("*")) == before
 
     kiln("install", "--into", env)
-    assert process.run([venvs.python_in(env), "-I", "-c", "import fast_ops; print(fast_ops.answer)"]).stdout == "42\n"
+    assert (
+        process.run(Shell.here(), [venvs.python_in(env), "-I", "-c", "import fast_ops; print(fast_ops.answer)"]).stdout
+        == "42\n"
+    )
 
 
 def test_each_run_within_a_budget_gets_further(kiln, env):

@@ -15,6 +15,7 @@ from torchkiln.build import backends
 from torchkiln.build.extension import planned, source
 from torchkiln.cache import venvs
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.inspect.binaries import read_binary
 from torchkiln.model import record
 
@@ -73,6 +74,7 @@ def torch(tmp_path_factory, tmp_path):
 
 
 def test_a_folder_is_built_with_torchs_compiler_and_installs_from_its_index(kiln, torch, tmp_path):
+    ctx = api.load()
     wheel = Path(kiln("extension", "tiny", "--torch", torch).out.strip())
     assert (wheel.parent, wheel.name.split("-")[1]) == (torch.parent, "1.0+cpu")
     built = record.read(torch.with_name(record.FILE_NAME))
@@ -84,9 +86,9 @@ def test_a_folder_is_built_with_torchs_compiler_and_installs_from_its_index(kiln
     assert {path.name for path in (tmp_path / "tiny").iterdir()} == {name.partition("/")[0] for name in TINY}
 
     index = Path(json.loads(kiln("index", "--format=json").out)["indexes"]["cpu"]).resolve().as_uri()
-    python = venvs.create(tmp_path / "venv", sys.executable)
-    venvs.install(python, ["--no-config", "--index", index, "tinyext"])
-    said = process.run([python, "-I", "-c", "import tinyext; print(tinyext.answer, tinyext.compiler)"]).stdout
+    python = venvs.create(ctx, tmp_path / "venv", sys.executable)
+    venvs.install(ctx, python, ["--no-config", "--index", index, "tinyext"])
+    said = process.run(ctx, [python, "-I", "-c", "import tinyext; print(tinyext.answer, tinyext.compiler)"]).stdout
     assert said.split() == ["42", built.toolchain["gxx_impl_linux-64"]]
 
     good = wheel.read_bytes()
@@ -122,8 +124,8 @@ def test_with_delivers_and_records_what_it_built(kiln, tmp_path_factory, tmp_pat
     project = miniature.built(tmp_path_factory)
     small.write(tmp_path / "tiny", TINY)
     # The probe of a known extension needs real tensors, which the miniature lacks.
-    tiny = source.obtain(source.wanted(str(tmp_path / "tiny"), "auto", ""))
-    monkeypatch.setattr(planned, "sources", lambda _: [tiny])
+    tiny = source.obtain(api.load(), source.wanted(Shell.here(), str(tmp_path / "tiny"), "auto", ""))
+    monkeypatch.setattr(planned, "sources", lambda *_: [tiny])
     monkeypatch.setenv("TORCHKILN_BUILDS", str(project.path.with_name("builds")))
     monkeypatch.chdir(project.path)
     done = kiln("build", "linux-cpu", "--with", "torchaudio", "--out", tmp_path / "out", "--format=json")
@@ -175,7 +177,7 @@ def test_a_token_is_in_no_log_and_no_wheel(torch, tmp_path):
 
 def test_a_header_outside_the_folder_is_an_input(kiln, torch, tmp_path, monkeypatch):
     # As under Debian's Python, whose own header is found through CPATH too.
-    monkeypatch.setattr(backends, "header_env", lambda _: {"CPATH": str(tmp_path / "first")})
+    monkeypatch.setattr(backends, "header_env", lambda *_: {"CPATH": str(tmp_path / "first")})
     monkeypatch.setenv("CPATH", str(tmp_path / "site"))
     module = "#include <tuning.h>\n" + MODULE.replace("__VERSION__", "TUNING")
     passing = '[targets.linux-cpu]\ntoolchain = { variables = ["CPATH"] }'

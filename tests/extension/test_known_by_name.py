@@ -6,6 +6,7 @@ import pytest
 from support.miniature import git
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.build.extension import source
 from torchkiln.core import files
 from torchkiln.errors import UsageError
@@ -30,12 +31,13 @@ def third(tmp_path, monkeypatch):
 
 
 def test_one_file_of_data_makes_an_extension_known(third, kiln):
+    ctx = api.load()
     planned = kiln("build", "linux-cpu", "--release=2.9", "--with=third", "--dry-run", "--format=json").out
     assert json.loads(planned)["extensions"] == ["third"]
-    found = source.obtain(source.wanted("third", source.DEFAULT, "2.9.1"))
+    found = source.obtain(ctx, source.wanted(ctx, "third", source.DEFAULT, "2.9.1"))
     assert (found.name, found.version) == ("third", "1.5.0")
     with pytest.raises(UsageError, match=r"no version of third for PyTorch 2\.10\.0"):
-        source.obtain(source.wanted("third", source.DEFAULT, "2.10.0"))
+        source.obtain(ctx, source.wanted(ctx, "third", source.DEFAULT, "2.10.0"))
     assert "the source of third, not of PyTorch" in kiln("build", "linux-cpu", "--source=remote", status=2).err
 
 

@@ -6,9 +6,11 @@ import sys
 import pytest
 from support import small_wheels as small
 
+from torchkiln import api
 from torchkiln.build.extension import reads
 from torchkiln.build.extension import source as extension_source
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 BUILD = """
@@ -26,8 +28,8 @@ def build(tmp_path):
     small.write(work := tmp_path / "work", {"code.c": "#include <tuning.h>\n"})
 
     def run(code):
-        env = reads.noting(os.environ, "gcc", work)
-        process.run([sys.executable, "-I", "-S", "-B", "-c", code], cwd=work, env=env)
+        env = reads.noting(Shell.here(), os.environ, "gcc", work)
+        process.run(Shell.here(), [sys.executable, "-I", "-S", "-B", "-c", code], cwd=work, env=env)
         return reads.finish(work, [work])
 
     return run
@@ -66,10 +68,11 @@ def test_nothing_is_vouched_for_after_an_edit_in_the_build_or_a_program_that_was
 
 
 def test_a_link_in_the_source_counts_as_the_file_that_it_leads_to(tmp_path):
+    ctx = api.load()
     small.write(tmp_path, {"ops/setup.py": "", "shared.h": "one"})
     (tmp_path / "ops/shared.h").symlink_to("../shared.h")
-    source = extension_source.obtain(extension_source.wanted(str(tmp_path / "ops"), "auto", ""))
-    copied = source.copy_to(tmp_path / "copy")
-    assert source.digest_as_copied() == copied
+    source = extension_source.obtain(ctx, extension_source.wanted(ctx, str(tmp_path / "ops"), "auto", ""))
+    copied = source.copy_to(ctx, tmp_path / "copy")
+    assert source.digest_as_copied(ctx) == copied
     (tmp_path / "shared.h").write_text("two")
-    assert source.digest_as_copied() != copied
+    assert source.digest_as_copied(ctx) != copied

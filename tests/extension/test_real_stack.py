@@ -30,14 +30,15 @@ print(torchaudio.functional.lfilter(impulse, a, b).tolist())
 @pytest.mark.slow
 @pytest.mark.network
 def test_the_stack_installs_decodes_images_and_runs_its_operators(tmp_path):
+    ctx = api.load()
     if not (torch := os.environ.get("TORCHKILN_TESTS_TORCH")):
         pytest.skip("set TORCHKILN_TESTS_TORCH to the wheel of `torchkiln build linux-cpu`")
     made = [
-        api.extension(api.load(), name, Path(torch), source="mirror", out=tmp_path).wheel
+        api.extension(ctx, name, Path(torch), source="mirror", out=tmp_path).wheel
         for name in ("torchvision", "torchaudio")
     ]
     minor = re.search(r"-cp3(\d+t?)-(many)?linux", torch)[1]
-    python = venvs.create(tmp_path / "venv", venvs.find_python(f"3.{minor}"))
-    venvs.install(python, [torch, *made])
-    assert venvs.check(python) == []
-    assert process.run([python, "-I", "-c", USE]).stdout.splitlines() == ["[1, 2]", "[1.0, 0.5, 0.25]"]
+    python = venvs.create(ctx, tmp_path / "venv", venvs.find_python(ctx, f"3.{minor}"))
+    venvs.install(ctx, python, [torch, *made])
+    assert venvs.check(ctx, python) == []
+    assert process.run(ctx, [python, "-I", "-c", USE]).stdout.splitlines() == ["[1, 2]", "[1.0, 0.5, 0.25]"]

@@ -14,16 +14,16 @@ from support.small_wheels import write
 
 from torchkiln import api
 from torchkiln.build import workspace
-from torchkiln.cache import conda, folders, rules
-from torchkiln.commands.context import in_context
-from torchkiln.core import files, owned
+from torchkiln.cache import conda, folders
+from torchkiln.core import owned
 from torchkiln.errors import UsageError
 from torchkiln.wheel import elf
 
 HOLD = """
 import sys
+from torchkiln import api
 from torchkiln.cache import conda
-conda.ensure("held", ["tool"])
+conda.ensure(api.load(), "held", ["tool"])
 print(flush=True)
 sys.stdin.read()
 """
@@ -32,9 +32,9 @@ sys.stdin.read()
 @pytest.fixture
 def filled(site, cache):
     site.add_conda("tool", "1", {"bin/tool": "x" * 100_000})
-    with rules.obeying():
-        conda.ensure("idle", ["tool"])
-        folders.made_once(cache / "sources/tar-0123456789ab", lambda folder: (folder / "file").write_text("text"))
+    with api.load().holding() as ctx:
+        conda.ensure(ctx, "idle", ["tool"])
+        folders.made_once(ctx, cache / "sources/tar-0123456789ab", lambda folder: (folder / "file").write_text("text"))
     return cache
 
 
@@ -55,8 +55,8 @@ def test_clean_goes_by_the_last_use_and_leaves_what_is_not_ours(filled, kiln):
         (filled / name).touch()
     for path in filled.rglob("*"):
         os.utime(path, (time.time() - 40 * 86400,) * 2)
-    with rules.obeying():
-        folders.made_once(filled / "sources/tar-0123456789ab", pytest.fail)
+    with api.load().holding() as ctx:
+        folders.made_once(ctx, filled / "sources/tar-0123456789ab", pytest.fail)
     before = set(filled.rglob("*"))
     due = entries(kiln, "clean", "--older-than", "30d", "--dry-run")
     assert {"toolchains/idle", "conda/packages"} < set(due) and set(filled.rglob("*")) == before
@@ -68,12 +68,13 @@ def test_clean_goes_by_the_last_use_and_leaves_what_is_not_ours(filled, kiln):
 
 
 def test_what_a_running_command_uses_is_kept_until_it_dies(filled, kiln):
+    ctx = api.load()
     with subprocess.Popen([sys.executable, "-c", HOLD], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
         running.stdout.readline()
         cleaned = entries(kiln, "clean")
         assert cleaned["toolchains/held"]["kept"] == cleaned["conda/packages"]["kept"] == "in use"
-        assert (conda.prefix_path("held", ["tool"]) / "bin/tool").exists()
-        assert not conda.prefix_path("idle", ["tool"]).exists()
+        assert (conda.prefix_path(ctx, "held", ["tool"]) / "bin/tool").exists()
+        assert not conda.prefix_path(ctx, "idle", ["tool"]).exists()
         running.kill()
     kiln("cache", "clean")
     assert not entries(kiln, "list")
@@ -95,8 +96,8 @@ def everything(folder):
 @pytest.mark.parametrize("order", ["before", "after"])
 def test_folders_of_the_users_with_names_like_ours_stay(site, cache, kiln, order):
     def use():
-        with rules.obeying():
-            folders.made_once(cache / "sources/tar-0123456789ab", lambda folder: (folder / "file").touch())
+        with api.load().holding() as ctx:
+            folders.made_once(ctx, cache / "sources/tar-0123456789ab", lambda folder: (folder / "file").touch())
 
     names = ["downloads/imagenet-20240115/labels", "sources/thesis-20250301/main.tex", "tests/20250412/notes"]
     names += ["sources/thesis-20250301.manifest", "sources/thesis-20250301.lock", "downloads/0123456789abcdef/file"]
@@ -114,8 +115,8 @@ def test_a_cache_with_no_record_is_cleaned_by_its_manifests_and_checksums(filled
     listed = set(entries(kiln, "list"))
     shutil.rmtree(filled / owned.FOLDER)
     assert set(entries(kiln, "list")) == listed
-    with rules.obeying():
-        conda.ensure("idle", ["tool"])
+    with api.load().holding() as ctx:
+        conda.ensure(ctx, "idle", ["tool"])
     assert set(entries(kiln, "clean")) == listed and not any(filled.rglob("tool*.*"))
 
 
@@ -132,10 +133,10 @@ def test_a_folder_of_ours_with_work_in_it_is_kept(filled, kiln, name):
 
 def test_a_build_folder_is_kept_for_a_file_that_no_run_made(cache, kiln):
     for name in ("plain", "noted"):
-        with rules.obeying(), workspace.opened(cache / "builds" / name) as opened:
+        with api.load().holding() as ctx, workspace.opened(ctx, cache / "builds" / name) as opened:
             (opened.root / "launcher").touch()
     write(opened.root, {"notes.txt": "mine"})
-    with rules.obeying(), workspace.opened(opened.root):
+    with api.load().holding() as ctx, workspace.opened(ctx, opened.root):
         pass
     kiln("cache", "clean")
     assert [path.name for path in cache.glob("builds/*")] == ["noted"]
@@ -144,7 +145,7 @@ def test_a_build_folder_is_kept_for_a_file_that_no_run_made(cache, kiln):
 def test_a_project_with_a_lock_is_no_build_folder(cache, tmp_path):
     write(project := tmp_path / "project", {"torchkiln.lock": "{}", "venv/mine.py": "mine"})
     before = everything(project)
-    with pytest.raises(UsageError, match="not a build's"), workspace.opened(project):
+    with pytest.raises(UsageError, match="not a build's"), workspace.opened(api.load(), project):
         pass
     assert everything(project) == before
 
@@ -169,19 +170,18 @@ def test_a_file_that_cannot_be_removed_is_named_in_full(filled, kiln, monkeypatc
 
 
 def test_the_default_cache_follows_the_contexts_variables(tmp_path):
-    place = in_context(lambda _: files.cache_dir())
     home = dict.fromkeys(("HOME", "USERPROFILE"), str(tmp_path / "home"))
-    assert place(api.load(tmp_path, home)).is_relative_to(tmp_path / "home")
-    assert place(api.load(tmp_path, home | {"TORCHKILN_CACHE": "~/kiln"})) == tmp_path / "home/kiln"
+    assert api.load(tmp_path, home).cache_dir.is_relative_to(tmp_path / "home")
+    assert api.load(tmp_path, home | {"TORCHKILN_CACHE": "~/kiln"}).cache_dir == tmp_path / "home/kiln"
     named = dict.fromkeys(("XDG_CACHE_HOME", "LOCALAPPDATA"), str(tmp_path / "named"))
-    assert place(api.load(tmp_path, home | named)).is_relative_to(tmp_path / "named/torchkiln")
+    assert api.load(tmp_path, home | named).cache_dir.is_relative_to(tmp_path / "named/torchkiln")
 
 
 def test_a_tool_is_installed_again_after_a_clean(site, kiln):
     site.add_conda("patchelf", "0.19", {"bin/patchelf": "program"})
     for _ in range(2):
-        with rules.obeying():
-            assert elf._patchelf().is_file()
+        with api.load().holding() as ctx:
+            assert elf._patchelf(ctx).is_file()
         kiln("cache", "clean")
 
 

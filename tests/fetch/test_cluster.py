@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 from support import miniature, tools
 
-from torchkiln.core import files, process
+from torchkiln import api
+from torchkiln.core import process
+from torchkiln.core.shell import Shell
 
 SLURM = """\
 ClusterName=test
@@ -48,7 +50,7 @@ wait
 # The toolchain is the one that other tests use. Only the compiler cache starts empty.
 SMALLER = f"""
 SHARDS=2
-export TORCHKILN_COMPILER_CACHE="$TORCHKILN_CACHE/ccache" TORCHKILN_CACHE={shlex.quote(str(files.cache_dir()))}
+export TORCHKILN_COMPILER_CACHE="$TORCHKILN_CACHE/ccache" TORCHKILN_CACHE={shlex.quote(str(api.load().cache_dir))}
 if [ -z "${{SLURM_RESTART_COUNT:-}}" ]; then BUDGET=0.1s; fi
 """
 
@@ -76,8 +78,8 @@ def cluster(tmp_path):
     path = os.pathsep.join([str(state), str(Path(sys.executable).parent), os.environ["PATH"]])
     env = os.environ | {"SLURM_CONF": str(state / "slurm.conf"), "SCRATCH": str(tmp_path / "scratch")}
     command = ["unshare", "--net", "bash", "-c", DAEMONS, "daemons", state]
-    with process.Child(command, env=env, log=state / "log") as daemons:
-        process.run(["bash", "-c", 'until [ -f "$0" ]; do sleep 0.2; done', state / "ready"], timeout=120)
+    with process.Child(Shell.here(), command, env=env, log=state / "log") as daemons:
+        process.run(Shell.here(), ["bash", "-c", 'until [ -f "$0" ]; do sleep 0.2; done', state / "ready"], timeout=120)
         for name in ("sbatch", "squeue"):
             real = shlex.quote(str(tools.system(name, "slurm-client")))
             (state / name).write_text(f'#!/bin/sh\nexec nsenter --net=/proc/{daemons.pid}/ns/net {real} "$@"\n')

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 from support import indexes
 
+from torchkiln import api
 from torchkiln.cache import download, rules
 from torchkiln.errors import KilnError, UsageError
 
@@ -17,8 +18,8 @@ def served(site):
     site.files["/debian/pool/a%2Bb.tar"] = DATA
 
 
-def get():
-    return download.from_debian("pool/a+b.tar", SHA256)
+def get(ctx=None):
+    return download.from_debian(ctx or api.load(), "pool/a+b.tar", SHA256)
 
 
 def with_login(site, login):
@@ -52,7 +53,7 @@ def test_a_login_is_sent_to_its_own_server_alone(site, monkeypatch):
 def test_the_login_of_an_index_goes_with_its_files(site, monkeypatch):
     monkeypatch.setenv(download.INDEX_VARIABLE, with_login(site, "me:secret") + "/simple")
     name = site.add_wheel("one", "1.0")
-    assert download.from_index("one", name, indexes.sha256(site.files[f"/files/{name}"])).name == name
+    assert download.from_index(api.load(), "one", name, indexes.sha256(site.files[f"/files/{name}"])).name == name
     assert [bool(request.login) for request in site.requests] == [True, True]
 
 
@@ -115,10 +116,12 @@ def test_a_file_that_has_left_the_archive_comes_from_the_snapshot(site, monkeypa
 
 
 def test_offline_every_absent_file_is_named_and_no_server_is_asked(site):
+    ctx = api.load()
     get()
-    others = [partial(download.from_debian, f"pool/{name}.tar", "0" * 64) for name in "cd"]
-    with rules.obeying(offline=True), pytest.raises(rules.Absent) as absent:
-        download.together([others[0], get, others[1]])
+    others = [partial(download.from_debian, pool_path=f"pool/{name}.tar", sha256="0" * 64) for name in "cd"]
+    offline = ctx.obeying(offline=True)
+    with pytest.raises(rules.Absent) as absent:
+        download.together(offline, [others[0], get, others[1]])
     assert absent.value.what == ("c.tar", "d.tar") and len(site.requests) == 1
 
 
@@ -130,14 +133,14 @@ def test_a_failure_does_not_wait_for_a_slow_download(site, cache):
         began.set()
         ended.wait()
 
-    def fails():
+    def fails(_):
         began.wait()
         raise KilnError("no")
 
     site.answers = [stalls]
     try:
         with pytest.raises(KilnError, match=r"^no$"):
-            download.together([fails, get])
+            download.together(api.load(), [fails, get])
         assert not list(cache.rglob("a+b.tar"))
     finally:
         ended.set()

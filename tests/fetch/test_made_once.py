@@ -4,6 +4,7 @@ import shutil
 import psutil
 import pytest
 
+from torchkiln import api
 from torchkiln.cache import folders, manifest
 
 
@@ -19,7 +20,7 @@ class Folder:
         folders.make_link(into / "link", "sub/a")
 
     def make(self):
-        return folders.made_once(self.path, self.fill)
+        return folders.made_once(api.load(), self.path, self.fill)
 
 
 @pytest.fixture
@@ -82,7 +83,7 @@ def test_after_a_restart_every_file_is_read(folder, monkeypatch):
 def test_a_failed_repair_takes_nothing_away(folder):
     (folder.path / "sub/a").unlink()
     with pytest.raises(ZeroDivisionError):
-        folders.made_once(folder.path, lambda into: 1 / 0)
+        folders.made_once(api.load(), folder.path, lambda into: 1 / 0)
     assert (folder.path / "sound").is_file() and manifest.fault(folder.path) == "sub/a is missing"
 
 
@@ -97,5 +98,5 @@ def test_an_edit_or_a_new_file_is_set_aside(folder, cache, capsys, name):
 
 
 def test_what_was_made_for_another_key_is_no_edit(folder, cache):
-    folders.made_once(folder.path, lambda into: (into / "sound").write_text("new"), "another key")
+    folders.made_once(api.load(), folder.path, lambda into: (into / "sound").write_text("new"), "another key")
     assert list(contents(folder.path)) == ["sound"] and not (cache / "set-aside").exists()

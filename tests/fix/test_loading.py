@@ -7,6 +7,7 @@ from support import artifacts, stacks
 from support.small_wheels import library, write
 
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 HERE, GONE = "_ZN3c104hereEv", "_ZN3c104goneEv"
@@ -18,7 +19,9 @@ def judged(kiln):
     """The findings' severities and messages, once it is seen that there is an error just if the import fails."""
 
     def run(env, module):
-        imports = not process.run([env / "bin/python3", "-B", "-c", f"import {module}"], check=False).returncode
+        imports = not process.run(
+            Shell.here(), [env / "bin/python3", "-B", "-c", f"import {module}"], check=False
+        ).returncode
         (result,) = json.loads(kiln("audit", env, "--format=json", status=int(not imports)).out)["artifacts"]
         return [(one["severity"], one["message"]) for one in result["findings"]]
 

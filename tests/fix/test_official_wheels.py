@@ -6,15 +6,17 @@ import sys
 import pytest
 from support.stacks import SITE
 
+from torchkiln import api
 from torchkiln.cache import pypi, venvs
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 
 pytestmark = [pytest.mark.slow, pytest.mark.linux, pytest.mark.network]
 USE = "import torch, torchvision, torch._dynamo; torch.backends.cudnn.version(); torchvision.ops.nms"
 
 
 def install(env, *words):
-    pypi.uv("pip", "install", "--python", env, "--no-deps", *words)
+    pypi.uv(api.load(), "pip", "install", "--python", env, "--no-deps", *words)
 
 
 def cut_short(env):
@@ -30,22 +32,25 @@ FAULTS = {
     "an older cuDNN": lambda env: install(env, "nvidia-cudnn-cu13==9.13.0.50"),
     "a library of NVIDIA's deleted": lambda env: (env / SITE / "nvidia/cusparselt/lib/libcusparseLt.so.0").unlink(),
     "an extension cut short": cut_short,
-    "a requirement uninstalled": lambda env: pypi.uv("pip", "uninstall", "--python", env, "sympy"),
+    "a requirement uninstalled": lambda env: pypi.uv(api.load(), "pip", "uninstall", "--python", env, "sympy"),
 }
 
 
 @pytest.fixture(scope="module")
 def env(tmp_path_factory):
     folder = tmp_path_factory.mktemp("official") / "env"
-    venvs.install(venvs.create(folder, sys.executable), ["torch==2.14.1", "torchvision==0.29.1"])
+    venvs.install(
+        api.load(), venvs.create(api.load(), folder, sys.executable), ["torch==2.14.1", "torchvision==0.29.1"]
+    )
     yield folder
     shutil.rmtree(folder)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_apply_mends_it(env, kiln, fault):
+    shell = Shell.here()
     kiln("fix", env)
     FAULTS[fault](env)
-    assert process.run([env / "bin/python", "-c", USE], check=False).returncode
+    assert process.run(shell, [env / "bin/python", "-c", USE], check=False).returncode
     kiln("fix", env, "--apply")
-    process.run([env / "bin/python", "-c", USE])
+    process.run(shell, [env / "bin/python", "-c", USE])

@@ -8,8 +8,10 @@ from packaging.version import Version
 from support import artifacts
 from support import small_wheels as small
 
+from torchkiln import api
 from torchkiln.cache import conda, download, venvs
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.model import record
 from torchkiln.wheel import archive
 
@@ -60,13 +62,16 @@ def extension(torch, name="torchvision", init="from ._C import answer"):
 
 
 def micromamba_program():
-    return conda.ensure("micromamba", ["micromamba=2"]).path / "bin/micromamba"
+    return conda.ensure(api.load(), "micromamba", ["micromamba=2"]).path / "bin/micromamba"
 
 
 def micromamba(folder, *words):
     """Create ``folder/env`` from the channel ``folder/dist/conda``, and conda-forge after it."""
-    channels = ["--override-channels", "-c", folder / "dist/conda", "-c", download.conda_channel()]
+    shell = Shell.here()
+    channels = ["--override-channels", "-c", folder / "dist/conda", "-c", download.conda_channel(shell)]
     env = {**os.environ, "HOME": str(folder), "MAMBA_ROOT_PREFIX": str(folder / "mamba")}
     return process.run(
-        [micromamba_program(), "create", "--no-rc", "--yes", "--prefix", folder / "env", *channels, *words], env=env
+        shell,
+        [micromamba_program(), "create", "--no-rc", "--yes", "--prefix", folder / "env", *channels, *words],
+        env=env,
     ).stdout

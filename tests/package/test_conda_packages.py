@@ -23,6 +23,7 @@ from torchkiln import api
 from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Policy
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.inspect import artifact
 from torchkiln.model import nvidia
 from torchkiln.wheel import conda_depends, conda_package, elf
@@ -51,7 +52,7 @@ def test_the_last_build_installs_with_its_extension(kiln, last_build, tmp_path):
     kiln("audit", "--strict", *(one["path"] for one in made["packages"]))
 
     samples.micromamba(tmp_path, "pytorch", "torchvision", f"python={samples.PYTHON}")
-    assert process.run([tmp_path / "env/bin/torchvision-answer"]).stdout == "42\n"
+    assert process.run(Shell.here(), [tmp_path / "env/bin/torchvision-answer"]).stdout == "42\n"
     (library,) = tmp_path.glob("env/lib/python3.??/site-packages/torch/lib/libtorch_cpu.so")
     assert library.resolve() == (tmp_path / "env/lib/libtorch_cpu.so").resolve()
     assert (library.parents[1] / "include/ATen/Registry.h").samefile(tmp_path / "env/include/ATen/Registry.h")
@@ -150,7 +151,7 @@ def leaving_outside(wheel, folder, soname):
 
     def link(opened):
         for words in (("--add-needed", soname), ("--force-rpath", "--set-rpath", f"$ORIGIN:{library.parent}")):
-            process.run([elf._patchelf(), *words, opened.lib / "libtorch_cpu.so"])
+            process.run(Shell.here(), [elf._patchelf(api.load()), *words, opened.lib / "libtorch_cpu.so"])
         opened.tags = [Tag(small.PYTHON, small.PYTHON, "linux_x86_64")]
 
     return edited(wheel, folder, link)
@@ -162,7 +163,10 @@ def test_a_library_outside_the_wheel_comes_from_conda_forge(kiln, last_build, tm
     assert "0 errors, 0 warnings" in done.err and "libnuma" in records_of("libtorch")[0]["depends"]
     samples.micromamba(tmp_path, "pytorch")
     code = "import torch; print(open('/proc/self/maps').read())"
-    assert f"{tmp_path}/env/lib/libnuma.so" in process.run([tmp_path / "env/bin/python", "-I", "-c", code]).stdout
+    assert (
+        f"{tmp_path}/env/lib/libnuma.so"
+        in process.run(Shell.here(), [tmp_path / "env/bin/python", "-I", "-c", code]).stdout
+    )
 
 
 def test_an_unknown_library_needs_its_package_named(kiln, last_build, tmp_path):
@@ -187,7 +191,7 @@ def test_a_solver_picks_the_backend_and_the_package_imports(kiln, wheels, tmp_pa
     assert ("cuda-cupti >=12,<13" in ours.depends) == bool(driver)
     asyncio.run(rattler.install(records, tmp_path / "env", show_progress=False))
     code = "import torch; print(torch.call('sum_up_to', 4), torch._C._cupti_version() > 0)"
-    assert process.run([tmp_path / "env/bin/python", "-I", "-c", code]).stdout == f"10.0 {bool(driver)}\n"
+    assert process.run(Shell.here(), [tmp_path / "env/bin/python", "-I", "-c", code]).stdout == f"10.0 {bool(driver)}\n"
 
 
 def test_a_channel_without_that_triton_cannot_demote_the_cuda_package(kiln, wheels, tmp_path):
@@ -217,7 +221,7 @@ def test_a_conda_package_has_the_wheels_licences_and_leaves_no_thread(kiln, whee
 
 @pytest.fixture(scope="module")
 def subject(wheels):
-    return examine(artifact.read(wheels["cuda"]), Policy())
+    return examine(Shell.here(), artifact.read(Shell.here(), wheels["cuda"]), Policy())
 
 
 def with_facts(subject, **changes):
@@ -255,7 +259,8 @@ def test_nvidias_exact_pins_become_ranges(subject, soname, stated, arch, expecte
 
 
 def test_dependencies_that_do_not_solve_get_a_warning(capsys):
-    conda_depends.warn_if_unsolvable(["__cuda >=12", "nccl >=2.28,<3"], "linux-64")
+    ctx = api.load()
+    conda_depends.warn_if_unsolvable(ctx, ["__cuda >=12", "nccl >=2.28,<3"], "linux-64")
     assert capsys.readouterr().err == ""
-    conda_depends.warn_if_unsolvable(["nccl >=99"], "linux-64")
+    conda_depends.warn_if_unsolvable(ctx, ["nccl >=99"], "linux-64")
     assert "nccl >=99" in capsys.readouterr().err

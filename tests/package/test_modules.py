@@ -9,8 +9,10 @@ from package import samples
 from support import miniature
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.cache import conda
 from torchkiln.core import owned, process
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 
@@ -19,10 +21,12 @@ NAME = f"pytorch/2.7.0-cpu-py{samples.PYTHON}"
 
 def in_shell(system, script, folder):
     """Run `script` in a bash that has the command ``module``, and no Python of the tests' on its PATH."""
-    prefix = conda.ensure(system, [system]).path
+    prefix = conda.ensure(api.load(), system, [system]).path
     start = next(path for path in prefix.rglob("init/bash") if path.is_file())
     env = {"HOME": str(folder), "PATH": f"{prefix / 'bin'}:{os.defpath}"}
-    return process.run(["bash", "-c", f'source "$0"\nset -e\n{script}', start], env=env, cwd=folder).stdout
+    return process.run(
+        Shell.here(), ["bash", "-c", f'source "$0"\nset -e\n{script}', start], env=env, cwd=folder
+    ).stdout
 
 
 def test_both_systems_load_it_import_from_it_and_unload_it(kiln, last_build, tmp_path):

@@ -12,8 +12,10 @@ from package.samples import edited
 from support import small_wheels as small
 from support import tools
 
+from torchkiln import api
 from torchkiln.cache import venvs
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.model import record
 from torchkiln.wheel import elf
 
@@ -58,7 +60,7 @@ def test_an_interrupted_run_leaves_nothing(kiln, wheels, monkeypatch):
 
 def test_a_waiver_in_the_configuration_lets_a_package_through(kiln, wheels, tmp_path):
     def spoil(opened):
-        process.run([elf._patchelf(), "--set-execstack", opened.lib / "libc10.so"])
+        process.run(Shell.here(), [elf._patchelf(api.load()), "--set-execstack", opened.lib / "libc10.so"])
 
     wheel = edited(wheels["cpu"], tmp_path, spoil)
     built = record.read(wheels["cpu"].with_name(record.FILE_NAME))
@@ -87,18 +89,19 @@ def test_libtorch_bundles_cupti_under_its_soname_on_request(kiln, wheels):
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_installers_take_the_index_and_pip_checks_its_hashes(kiln, wheels, tmp_path, installer):
+    ctx = api.load()
     for name, wheel in wheels.items():
         shutil.copytree(wheel.parent, tmp_path / "dist" / name)
     indexes = json.loads(kiln("index", "--format=json").out)["indexes"]
     assert sorted(indexes) == ["cpu", "cu126.quick"]
-    url, python = Path(indexes["cpu"]).resolve().as_uri(), venvs.create(tmp_path / "venv", sys.executable)
+    url, python = Path(indexes["cpu"]).resolve().as_uri(), venvs.create(ctx, tmp_path / "venv", sys.executable)
     if installer == "uv":
-        venvs.install(python, ["--no-deps", "--no-config", "--index", url, "torch"])
+        venvs.install(ctx, python, ["--no-deps", "--no-config", "--index", url, "torch"])
     else:
-        venvs.install(python, ["pip"])
+        venvs.install(ctx, python, ["pip"])
         pip = [python, "-m", "pip", "--isolated", "install", "--no-deps", "--force-reinstall", "-i", url, "torch"]
-        process.run(pip)
+        process.run(ctx, pip)
         with next(tmp_path.glob("dist/index/cpu/torch/*.whl")).open("ab") as stream:
             stream.write(b"changed")
-        assert "DO NOT MATCH THE HASHES" in process.run(pip, check=False).stderr
-    assert process.run([python, "-I", "-c", "import torch; print(torch.__version__)"]).stdout == "2.7.0+cpu\n"
+        assert "DO NOT MATCH THE HASHES" in process.run(ctx, pip, check=False).stderr
+    assert process.run(ctx, [python, "-I", "-c", "import torch; print(torch.__version__)"]).stdout == "2.7.0+cpu\n"

@@ -11,8 +11,10 @@ from package import samples
 from support import artifacts
 from uv import find_uv_bin
 
+from torchkiln import api
 from torchkiln.cache import venvs
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 
@@ -42,10 +44,11 @@ def put(builds, *names):
 def uv_install(index, gpu, driver, target, *words):
     env = dict(os.environ, NV_VARIANT_PROVIDER_FORCE_SM_ARCH=gpu, NV_VARIANT_PROVIDER_FORCE_CUDA_DRIVER_VERSION=driver)
     options = ["--no-config", "--no-cache", "--python", sys.executable, "--target", target, "--index-url", index]
-    process.run([find_uv_bin(), "pip", "install", *options, *words], env=env)
+    process.run(Shell.here(), [find_uv_bin(), "pip", "install", *options, *words], env=env)
 
 
 def test_uv_takes_the_wheel_for_each_gpu_and_pip_the_plain_one(kiln, builds, tmp_path):
+    ctx = api.load()
     put(builds, *builds)
     Path("links").mkdir()
     for name in builds:
@@ -68,10 +71,10 @@ def test_uv_takes_the_wheel_for_each_gpu_and_pip_the_plain_one(kiln, builds, tmp
         assert (site / "torch/which").read_text() == expected, (gpu, driver)
         assert [path.name for path in site.glob("for_*")] == [f"for_{expected}-1.dist-info"]
 
-    python = venvs.create(tmp_path / "venv", sys.executable)
-    venvs.install(python, ["pip"])
+    python = venvs.create(ctx, tmp_path / "venv", sys.executable)
+    venvs.install(ctx, python, ["pip"])
     options = ["--no-deps", "--python-version=3.11", "--target=by-pip", "--index-url", index]
-    process.run([python, "-m", "pip", "--isolated", "install", *options, "torch"])
+    process.run(ctx, [python, "-m", "pip", "--isolated", "install", *options, "torch"])
     assert Path("by-pip/torch/which").read_text() == "cpu"
 
 

@@ -56,7 +56,7 @@ def test_the_arm_linker_script_is_asked_of_the_releases_that_have_it(planned, re
 @pytest.mark.parametrize(("release", "gcc"), [("2.11", "11.4.0"), ("2.12", "14.3.0")])
 def test_on_an_arm_machine_the_compiler_passes_the_release_s_test_of_sve(release, gcc):
     target = config.load().target("linux-aarch64-cuda")
-    made = backends.make_plan(target, target.platform, api.Overrides(release=release))
+    made = backends.make_plan(api.load(), target, target.platform, api.Overrides(release=release))
     assert f"gxx_impl_linux-aarch64={gcc}" in made.toolchain.packages["compiler"].specs
 
 
@@ -94,7 +94,7 @@ def test_mkl_is_the_default_where_the_pinned_compiler_links_it(planned, words, b
 
 def test_a_program_that_changes_the_blas_has_chosen_it():
     target = replace(config.load().target("linux-cpu"), blas="openblas")
-    assert backends.make_plan(target, None, api.Overrides()).options["BLAS"] == "OpenBLAS"
+    assert backends.make_plan(api.load(), target, None, api.Overrides()).options["BLAS"] == "OpenBLAS"
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_what_a_target_states_does_not_follow_the_release(planned, tmp_path):
     assert config.load().target("win-cuda").cuda == "13.0"
     assert [planned(f"win-cuda {words}")["cupti"] for words in ("", "--release 2.6")] == ["bundled", "off"]
     changed = replace(config.load().target("linux-aarch64-cuda"), arch=("8.7",))
-    assert backends.make_plan(changed, None, api.Overrides(release="2.9")).target.arch == ("8.7",)
+    assert backends.make_plan(api.load(), changed, None, api.Overrides(release="2.9")).target.arch == ("8.7",)
 
 
 def test_options_that_a_release_lost_are_not_asked_for(planned):
@@ -153,7 +153,7 @@ def test_the_limits_of_a_branch_apply_once_it_is_fetched(tmp_path):
     target = config.load(tmp_path).target("linux-cuda")
     fetched = plan.SourceSpec(kind="submodule", release="2.16.0", patches=(), present=True)
     with pytest.raises(UsageError, match=r"2\.16\.0 cannot be built with CUDA 12\.4"):
-        backends.make_plan(target, None, api.Overrides(ref="main", cuda="12.4"), fetched)
+        backends.make_plan(api.load(), target, None, api.Overrides(ref="main", cuda="12.4"), fetched)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,9 @@ def test_nothing_is_refused_for_a_release_that_only_stands_in(planned, words):
 def test_a_commit_that_turns_out_to_be_the_default_release_is_planned_as_that(tmp_path, target):
     target = config.load(tmp_path).target(target)
     fetched = plan.SourceSpec(kind="submodule", release="2.14.1", patches=(), present=True)
-    by_ref, plain = (backends.make_plan(target, None, api.Overrides(ref=ref), fetched) for ref in ("0f" * 20, None))
+    by_ref, plain = (
+        backends.make_plan(api.load(), target, None, api.Overrides(ref=ref), fetched) for ref in ("0f" * 20, None)
+    )
     assert replace(by_ref, overrides=plain.overrides) == plain
 
 
@@ -185,11 +187,16 @@ def test_a_tree_older_than_every_row_takes_the_oldest(planned, tree):
 
 
 def test_a_patch_release_whose_tree_keeps_the_first_version(planned, tree, tmp_path):
+    ctx = api.load()
     fetched = plan.SourceSpec(kind="submodule", release="2.9.0", patches=(), present=True)
     for overrides in (api.Overrides(ref="v2.9.1"), api.Overrides(release="2.9")):
-        assert backends.make_plan(config.load().target("linux-cpu"), None, overrides, fetched).version == "2.9.1+cpu"
+        assert (
+            backends.make_plan(ctx, config.load().target("linux-cpu"), None, overrides, fetched).version == "2.9.1+cpu"
+        )
     for overrides in (api.Overrides(ref="release/2.9"), api.Overrides(ref="ours", release="2.9")):
-        assert backends.make_plan(config.load().target("linux-cpu"), None, overrides, fetched).version == "2.9.0+cpu"
+        assert (
+            backends.make_plan(ctx, config.load().target("linux-cpu"), None, overrides, fetched).version == "2.9.0+cpu"
+        )
     tree("2.9.0a0")
     assert planned("linux-cpu --source tree --release 2.9")["version"] == "2.9.0+cpu"
 

@@ -24,7 +24,7 @@ def test_a_local_version_comes_from_the_option_or_the_target(planned, tmp_path):
 @given(st.text("aB01.-_+ é/", max_size=6))
 def test_a_label_is_refused_or_spelt_as_installers_spell_it(label):
     try:
-        version = backends.make_plan(LINUX_CPU, None, api.Overrides(local_version=label)).version
+        version = backends.make_plan(api.load(), LINUX_CPU, None, api.Overrides(local_version=label)).version
     except UsageError as problem:
         assert "cannot be a local version" in problem.message
     else:

@@ -9,8 +9,8 @@ from support.miniature import git
 from support.small_wheels import write
 
 from torchkiln import api
-from torchkiln.cache import rules
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.inputs import obtain
 from torchkiln.model import lockfile
 
@@ -21,7 +21,7 @@ def commit(folder, version, when):
     git(folder, "add", ".")
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     env = {**os.environ, "GIT_COMMITTER_DATE": when}
-    process.run(["git", *identity, "commit", "--quiet", "--message=Change"], cwd=folder, env=env)
+    process.run(Shell.here(), ["git", *identity, "commit", "--quiet", "--message=Change"], cwd=folder, env=env)
     return git(folder, "rev-parse", "HEAD").strip()
 
 
@@ -34,8 +34,8 @@ def remote(tmp_path, monkeypatch):
     return tmp_path / "remote"
 
 
-def fetched(**overrides):
-    ctx = api.load()
+def fetched(lock=None, **overrides):
+    ctx = api.load().obeying(lock=lock)
     return obtain.settle(ctx, api.plan(ctx, "linux-cpu", api.Overrides(**overrides))).version
 
 
@@ -61,13 +61,13 @@ def test_successive_nights_differ_and_sort_under_one_label(remote, planned):
 
 @pytest.mark.parametrize(("ref", "version"), [("v2.17.0", "2.17.0"), ("nightly", "2.17.0.dev20261230")])
 def test_a_lock_s_commit_keeps_the_version_of_its_ref(remote, ref, version):
+    ctx = api.load()
     git(remote, "tag", "v2.17.0")
     git(remote, "branch", "nightly")
     head = git(remote, "rev-parse", "HEAD").strip()
     source = lockfile.Source(kind="submodule", release="2.17.0", ref=ref, commit=head, sha256="0" * 64)
-    lock = lockfile.Lock(host=api.load().config.host().name, source=source, conda=(), python=())
-    with rules.obeying(offline=False, lock=lock):
-        assert fetched() == f"{version}+cpu"
+    lock = lockfile.Lock(host=ctx.config.host().name, source=source, conda=(), python=())
+    assert fetched(lock) == f"{version}+cpu"
 
 
 def test_a_submodule_that_is_pinned_past_the_last_release(remote, tmp_path):

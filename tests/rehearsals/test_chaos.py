@@ -3,6 +3,7 @@ import pytest
 from rehearsals import chaos
 from rehearsals import chaos_arena as arena
 from rehearsals import chaos_faults as faults
+from torchkiln import api
 from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
@@ -10,7 +11,7 @@ pytestmark = pytest.mark.linux
 
 @pytest.fixture(scope="module")
 def ready():
-    folder = files.cache_dir() / "chaos"
+    folder = api.load().cache_dir / "chaos"
     with files.locked(folder / "chaos.lock", str(folder)):
         yield arena.Arena(folder)
 

@@ -7,7 +7,7 @@ import pytest
 from support.miniature import git
 from support.small_wheels import write
 
-from torchkiln import source
+from torchkiln import api, source
 from torchkiln.errors import KilnError
 from torchkiln.model import config
 from torchkiln.source import tree
@@ -30,10 +30,10 @@ def prepare(target, tmp_path):
     write(tmp_path / "tree", FILES)
 
     def run(generated=(), *, killed=False):
-        tree = source.prepare(source.obtain("./tree", target), target, tmp_path / "src")
+        tree = source.prepare(api.load(), source.obtain(api.load(), "./tree", target), target, tmp_path / "src")
         write(tree.path, dict.fromkeys(generated, "generated"))
         if not killed:
-            source.end_run(tree.path)
+            source.end_run(api.load(), tree.path)
         return tree.record.sha256
 
     return run
@@ -53,7 +53,7 @@ def obtain(target, tmp_path, monkeypatch):
         git(tmp_path / name, "commit", "--quiet", "--message=Start")
     monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", (tmp_path / "remote").as_uri())
     commit = git(tmp_path / "remote", "rev-parse", "HEAD").strip()
-    return lambda: source.obtain("submodule", target, commit).path
+    return lambda: source.obtain(api.load(), "submodule", target, commit).path
 
 
 def rewrite(path, text, later=0):
@@ -90,11 +90,12 @@ def test_without_its_notes_a_damaged_copy_is_refused(prepare, tmp_path):
 
 
 def test_added_files_count_as_source_and_generated_ones_do_not(prepare, tmp_path, capsys):
+    ctx = api.load()
     plain = prepare(["torch/version.py"])
     assert prepare(["torch/csrc/generated/later.h"], killed=True) == prepare() == prepare() == plain
-    assert not tree.holds_edits(tmp_path / "src")
+    assert not tree.holds_edits(ctx, tmp_path / "src")
     write(tmp_path / "src", {"Fix.h": "first"})
-    assert tree.holds_edits(tmp_path / "src")
+    assert tree.holds_edits(ctx, tmp_path / "src")
     first = prepare(killed=True)
     assert "files added in" in capsys.readouterr().err
     assert prepare() == first != plain
@@ -106,14 +107,15 @@ def test_added_files_count_as_source_and_generated_ones_do_not(prepare, tmp_path
 
 @pytest.mark.parametrize("ending", ["ended", "killed", "no notes"])
 def test_a_file_that_appears_during_a_run_is_the_users_unless_the_build_writes_it(prepare, tmp_path, ending):
+    ctx = api.load()
     script = 'file(WRITE "${CMAKE_CURRENT_SOURCE_DIR}/stamp.txt" "")\n'
     write(tmp_path / "tree", {"lib/CMakeLists.txt": script, "lib/Config.h.in": ""})
     plain = prepare(["lib/stamp.txt", "lib/Config.h", "torch/version.py"])
-    assert not tree.holds_edits(tmp_path / "src")
+    assert not tree.holds_edits(ctx, tmp_path / "src")
     assert prepare(["lib/Kernel.h"], killed=ending == "killed") == plain
     if ending == "no notes":
         (tmp_path / "src/.torchkiln/added.json").unlink()
-    assert tree.holds_edits(tmp_path / "src")
+    assert tree.holds_edits(ctx, tmp_path / "src")
     assert prepare() != plain
     (tmp_path / "src/lib/Kernel.h").unlink()
     assert prepare() == plain
@@ -121,11 +123,12 @@ def test_a_file_that_appears_during_a_run_is_the_users_unless_the_build_writes_i
 
 @pytest.mark.parametrize("name", ["a.py", "Kernel.h"])
 def test_a_file_that_is_saved_during_a_run_marks_its_record(prepare, target, tmp_path, name):
-    tree = source.prepare(source.obtain("./tree", target), target, tmp_path / "src")
+    ctx = api.load()
+    tree = source.prepare(ctx, source.obtain(ctx, "./tree", target), target, tmp_path / "src")
     write(tree.path, {"torch/version.py": "generated"})
-    assert source.as_built(tree) == tree
+    assert source.as_built(ctx, tree) == tree
     write(tree.path, {name: "saved"})
-    built = source.as_built(tree).record
+    built = source.as_built(ctx, tree).record
     assert (tree.record.modified, built.modified, built.sha256) == (False, True, prepare())
 
 
@@ -152,7 +155,8 @@ def test_a_checkout_that_git_cannot_read_is_refused(obtain, tmp_path, lost):
 
 
 def test_a_file_gone_from_the_users_checkout_is_named(obtain, target, tmp_path, capsys):
+    ctx = api.load()
     (tmp_path / "remote/inner/a.py").unlink()
-    source.prepare(source.obtain("./remote", target), target, tmp_path / "src")
+    source.prepare(ctx, source.obtain(ctx, "./remote", target), target, tmp_path / "src")
     assert "lacks: inner/a.py" in capsys.readouterr().err
     assert not (tmp_path / "remote/inner/a.py").exists()

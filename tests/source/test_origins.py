@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from support import miniature
 from support.miniature import git
 
-from torchkiln import source
+from torchkiln import api, source
 from torchkiln.cache import download
 from torchkiln.errors import KilnError
 from torchkiln.model import config, releases
@@ -60,7 +60,7 @@ def archive(tmp_path, monkeypatch):
 
 
 def test_auto_falls_back_to_the_mirror_and_says_so(archive, capsys):
-    origin = source.obtain("auto", config.load().target("linux-cpu"))
+    origin = source.obtain(api.load(), "auto", config.load().target("linux-cpu"))
     assert (origin.kind, (origin.path / "CMakeLists.txt").is_file()) == ("mirror", True)
     said = capsys.readouterr().err
     assert "warning: Source: the mirror, because" in said
@@ -76,20 +76,21 @@ def test_auto_tries_a_silent_remote_three_times(archive, monkeypatch, capsys):
     monkeypatch.setattr(git_commands, "REACH_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", f"git://127.0.0.1:{silent.getsockname()[1]}/x")
-        assert source.obtain("auto", config.load().target("linux-cpu")).kind == "mirror"
+        assert source.obtain(api.load(), "auto", config.load().target("linux-cpu")).kind == "mirror"
     said = capsys.readouterr().err
     assert said.count("trying again") == 2
 
 
 def test_the_mirror_refuses_a_changed_or_absent_file(archive):
+    ctx = api.load()
     target = replace(config.load().target("linux-cpu"), release="2.6.0")
     archive.write_bytes(b"changed")
     with pytest.raises(KilnError, match="but the pin is"):
-        source.obtain("mirror", target)
+        source.obtain(ctx, "mirror", target)
     archive.unlink()
     with pytest.raises(KilnError, match="answers 404"):
-        source.obtain("mirror", target)
-    assert not mirror.folder_for(target).exists()
+        source.obtain(ctx, "mirror", target)
+    assert not mirror.folder_for(ctx, target).exists()
 
 
 def test_bad_tarballs(archive, kiln, tmp_path):

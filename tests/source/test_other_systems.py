@@ -11,6 +11,7 @@ from torchkiln import api, source
 from torchkiln.build import configure
 from torchkiln.cache import conda
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.model import config
 from torchkiln.source import series
 from torchkiln.source.patching import Overlay
@@ -28,12 +29,12 @@ int made() { return make(Value()); }
 
 @pytest.fixture(scope="module")
 def tree():
-    return source.obtain("mirror", config.load().target("linux-cpu")).path
+    return source.obtain(api.load(), "mirror", config.load().target("linux-cpu")).path
 
 
 def patched(tree, target, path, without=None):
-    overlay = Overlay(tree)
-    for entry in series.load("2.6.0").select(config.load().target(target), "submodule"):
+    overlay = Overlay(api.load(), tree)
+    for entry in series.load(Shell.here(), "2.6.0").select(config.load().target(target), "submodule"):
         if not (without and entry.name.startswith(without)):
             overlay.apply(entry.read())
     assert not overlay.warnings
@@ -50,7 +51,7 @@ def build(folder, files, *defines):
     write(folder, files)
     ninja = f"-DCMAKE_MAKE_PROGRAM={tools.cmake().with_name('ninja')}"
     for step in (["-S.", "-Bbuild", "-GNinja", ninja, *defines], ["--build", "build"]):
-        if (done := process.run([tools.cmake(), *step], cwd=folder, check=False)).returncode:
+        if (done := process.run(Shell.here(), [tools.cmake(), *step], cwd=folder, check=False)).returncode:
             return done.stdout + done.stderr
     return None
 
@@ -127,13 +128,14 @@ add_dependencies(functorch torch_extension_module)
 
 
 def test_xnnpack_compiles_for_arm_with_the_pinned_compiler(tree, tmp_path):
-    pinned = api.plan(api.load(), "linux-aarch64-cuda", api.Overrides(source="mirror")).toolchain
-    gcc = conda.ensure("compiler", pinned.packages["compiler"].specs).path / "bin/aarch64-conda-linux-gnu-gcc"
+    ctx = api.load()
+    pinned = api.plan(ctx, "linux-aarch64-cuda", api.Overrides(source="mirror")).toolchain
+    gcc = conda.ensure(ctx, "compiler", pinned.packages["compiler"].specs).path / "bin/aarch64-conda-linux-gnu-gcc"
     folders = ("XNNPACK/include", "XNNPACK/src", "pthreadpool/include", "FP16/include")
 
     def errors(file, *flags):
         words = [gcc, "-fsyntax-only", *(f"-I{tree / 'third_party' / name}" for name in folders), *flags, file]
-        return re.findall(r"error: .*", process.run(words, check=False).stderr)
+        return re.findall(r"error: .*", process.run(ctx, words, check=False).stderr)
 
     kernel = tree / "third_party/XNNPACK/src/u8-vclamp/u8-vclamp-neon-u64.c"
     assert "incompatible pointer type" in errors(kernel)[0]
@@ -155,7 +157,7 @@ def test_shared_inline_functions_do_not_come_from_the_kernels_for_sve(tmp_path):
 
     def version(name, *defines):
         assert build(tmp_path / name, files, *defines) is None
-        return process.run([tmp_path / name / "build/torch_cpu"], check=False).returncode
+        return process.run(Shell.here(), [tmp_path / name / "build/torch_cpu"], check=False).returncode
 
     assert version("upstream") == 9
     assert version("ours", f"-DCMAKE_PROJECT_Torch_INCLUDE={Path(configure.__file__).with_name('hook.cmake')}") == 8

@@ -10,6 +10,8 @@ import pytest
 from support.miniature import git
 from support.small_wheels import write
 
+from torchkiln import api
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model import config
 from torchkiln.source import diffs, series
@@ -37,14 +39,14 @@ BACKEND = '[build-system]\nbuild-backend = "scikit_build_core.build"\n'
 
 
 def held(folder, overlay=None):
-    overlay = overlay or Overlay(folder)
+    overlay = overlay or Overlay(api.load(), folder)
     names = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if ".git" not in path.parts}
     return {name: content for name in names | overlay.changes.keys() if (content := overlay.read(name))}
 
 
 def patched(tree, text, **options):
     (tree.parent / "x.patch").write_bytes(text.encode() if isinstance(text, str) else text)
-    overlay = Overlay(tree)
+    overlay = Overlay(api.load(), tree)
     return overlay.apply(diffs.read(tree.parent / "x.patch", **options)), overlay
 
 
@@ -161,7 +163,7 @@ def test_a_site_adds_to_the_built_in_series_or_is_told_what_it_drops(kiln, tmp_p
         return json.loads(kiln("build", "linux-cpu", "--source=mirror", "--dry-run", "--format=json").out)
 
     def warnings():
-        return series.load("2.6.0").warnings(config.load().target("linux-cpu"), "mirror")
+        return series.load(Shell.here(), "2.6.0").warnings(config.load().target("linux-cpu"), "mirror")
 
     first, second, *rest = planned("@builtin\n")["source"]["patches"]
     assert planned(f"@builtin\n-{second}\nsite.patch\n")["source"]["patches"] == [first, *rest, "site.patch"]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from support.miniature import git
 from support.small_wheels import write
 
-from torchkiln import source
+from torchkiln import api, source
 from torchkiln.model import config
 from torchkiln.source import diffs, upkeep
 
@@ -86,7 +86,7 @@ def test_the_mirror_s_prebuilt_project_is_not_upstream_s(lay, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     lay({"third_party/cpuinfo/lib/libcpuinfo.so": ""}, {"fix.patch": patch("third_party/cpuinfo/src/init.c")})
     origin = source.Origin(kind="mirror", path=tmp_path / "tree", release="9.1.0")
-    (verdict,) = upkeep.check(origin, [replace(config.load().target("linux-cpu"), release="9.1.0")])
+    (verdict,) = upkeep.check(api.load(), origin, [replace(config.load().target("linux-cpu"), release="9.1.0")])
     assert "has it prebuilt" in verdict.detail and "source=submodule,path" in verdict.remedy
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import miniature
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.core import files
 from torchkiln.errors import UsageError
 from torchkiln.source import diffs
@@ -102,7 +103,7 @@ def test_git_and_we_read_each_others_patches(tmp_path):
     write(tmp_path, {"a.txt": OLD, "ours.patch": PATCH})
     miniature.git(tmp_path, "add", "a.txt")
     miniature.git(tmp_path, "-c", "core.autocrlf=false", "apply", "ours.patch")
-    overlay = Overlay(tmp_path)
+    overlay = Overlay(api.load(), tmp_path)
     assert overlay.read("a.txt").text == NEW
     overlay.apply(diffs.parse("back.patch", miniature.git(tmp_path, "diff", "-R")))
     assert overlay.read("a.txt").text == OLD
@@ -111,7 +112,7 @@ def test_git_and_we_read_each_others_patches(tmp_path):
 @given(TEXTS, TEXTS)
 def test_a_rendered_diff_turns_old_into_new(old, new):
     assume(old != new)
-    overlay = Overlay(miniature.MINIATURE)
+    overlay = Overlay(api.load(), miniature.MINIATURE)
     overlay.changes["f"] = Content(old.encode())
     overlay.apply(diffs.parse("x.patch", diffs.render("f", old, new)))
     assert overlay.read("f").text == new

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from support.miniature import git
 from support.small_wheels import write
 
-from torchkiln import source
+from torchkiln import api, source
 from torchkiln.core import files
 from torchkiln.model import config, releases
 from torchkiln.source import checkouts
@@ -38,30 +38,31 @@ def target(tmp_path, monkeypatch):
 def test_upstreams_tags_stand_for_the_listed_commits(target, monkeypatch):
     monkeypatch.delenv("TORCHKILN_PYTORCH_REMOTE")
     for ref in (None, "v2.9.1"):
-        checkout = checkouts.locate("2.9.1", ref)
+        checkout = checkouts.locate(api.load(), "2.9.1", ref)
         assert (checkout.ref, checkout.fallback) == ("d38164a545b4a4e4e0cf73ce67173f70574890b6", None)
-    assert checkouts.locate("2.16.0", None).ref == "v2.16.0"
+    assert checkouts.locate(api.load(), "2.16.0", None).ref == "v2.16.0"
 
 
 def test_a_fork_gives_the_listed_commit_if_it_has_it_and_its_own_tag_on_request(target, tmp_path, monkeypatch):
     listed = commit(tmp_path / "remote", {"version.txt": "2.9.1"})
     tagged = commit(tmp_path / "remote", {"fork.txt": "ours"})
     git(tmp_path / "remote", "tag", "v2.9.1")
-    assert source.obtain("submodule", target).commit == tagged
+    assert source.obtain(api.load(), "submodule", target).commit == tagged
     known = releases.release("2.9.1")
     monkeypatch.setattr(releases, "listed", lambda: [replace(known, pins=replace(known.pins, commit=listed))])
-    assert source.obtain("submodule", target).commit == listed
-    assert source.obtain("submodule", target, "v2.9.1").commit == tagged
+    assert source.obtain(api.load(), "submodule", target).commit == listed
+    assert source.obtain(api.load(), "submodule", target, "v2.9.1").commit == tagged
 
 
 def test_in_a_checkout_too_a_copy_that_lacks_the_listed_commit_is_asked_for_the_tag(target, tmp_path):
+    ctx = api.load()
     tagged = commit(tmp_path / "remote", {"version.txt": "2.9.1"})
     git(tmp_path / "remote", "tag", "v2.9.1")
     write(tmp_path, {".gitmodules": '[submodule "pytorch"]\n\tpath = pytorch\n\turl = ../absent\n'})
     git(tmp_path, "init", "--quiet")
     git(tmp_path, "update-index", "--add", "--cacheinfo", f"160000,{releases.release('2.9.1').pins.commit},pytorch")
-    assert source.default_release(None) == "2.9.1"
-    origin = source.obtain("submodule", target)
+    assert source.default_release(ctx, None) == "2.9.1"
+    origin = source.obtain(ctx, "submodule", target)
     assert (origin.path, origin.commit) == (tmp_path / "pytorch", tagged)
 
 
@@ -78,12 +79,12 @@ def test_a_release_tarball_is_known_by_its_checksum(target, tmp_path, monkeypatc
     commit(tmp_path / "remote", {"version.txt": "2.9.1"})
     tarball = tmp_path / "pytorch-v2.9.1.tar.gz"
     git(tmp_path / "remote", "archive", f"--output={tarball}", "HEAD")
-    assert source.obtain(str(tarball), target).commit is None
+    assert source.obtain(api.load(), str(tarball), target).commit is None
     assert "is not upstream's file of that name" in capsys.readouterr().err
     release = releases.release("2.9.1")
     ours = replace(release, pins=replace(release.pins, sha256=files.sha256(tarball)))
     monkeypatch.setattr(releases, "listed", lambda: [ours])
-    assert source.obtain(str(tarball), target).commit == release.pins.commit
+    assert source.obtain(api.load(), str(tarball), target).commit == release.pins.commit
 
 
 @pytest.fixture

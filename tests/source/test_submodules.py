@@ -7,7 +7,7 @@ import pytest
 from support.miniature import git
 from support.small_wheels import write
 
-from torchkiln import source
+from torchkiln import api, source
 from torchkiln.cache import rules
 from torchkiln.model import config
 
@@ -105,14 +105,16 @@ def test_our_own_checkout_is_filled_again_unless_it_was_moved(kiln, remote, tmp_
 
 
 def test_offline_takes_the_checkout_as_it_was_fetched_or_names_it(remote):
+    ctx = api.load()
     target = config.load().target("linux-cpu")
-    with rules.obeying(offline=True), pytest.raises(rules.Absent, match="the checkout of main"):
-        source.obtain("auto", target, "main")
-    fetched = source.obtain("auto", target, "main")
+    offline = ctx.obeying(offline=True)
+    with pytest.raises(rules.Absent, match="the checkout of main"):
+        source.obtain(offline, "auto", target, "main")
+    fetched = source.obtain(ctx, "auto", target, "main")
     git(remote, "commit", "--quiet", "--allow-empty", "--message=Later")
-    with rules.obeying(offline=True):
-        assert source.obtain("auto", target, "main") == fetched
-    assert source.obtain("auto", target, "main").commit != fetched.commit
+    offline = ctx.obeying(offline=True)
+    assert source.obtain(offline, "auto", target, "main") == fetched
+    assert source.obtain(ctx, "auto", target, "main").commit != fetched.commit
 
 
 def test_a_stripped_submodule_that_no_option_replaces_has_a_way_on(kiln, tmp_path):

@@ -17,7 +17,7 @@ from support.miniature import git
 from support.servers import free_port
 from support.small_wheels import write
 
-from torchkiln import source
+from torchkiln import api, source
 from torchkiln.errors import KilnError
 from torchkiln.model import config
 from torchkiln.source import git as git_commands
@@ -100,7 +100,7 @@ def server(tmp_path, monkeypatch):
 
 
 def obtain(spec=None, ref="main"):
-    return source.obtain(spec, config.load().target("linux-cpu"), ref)
+    return source.obtain(api.load(), spec, config.load().target("linux-cpu"), ref)
 
 
 def test_the_default_stops_and_gives_the_command_for_the_mirror(kiln, server, monkeypatch, tmp_path):
@@ -128,7 +128,7 @@ def test_upstreams_tests_do_not_come_from_a_branchs_last_fetch(server):
     (server.folder / "top").rename(server.folder / "gone")
     installed = SimpleNamespace(built=None, release="2.6.0")
     with pytest.raises(git_commands.Unreachable):
-        setting.origin_for(installed, config.load().target("linux-cpu"), None, "main")
+        setting.origin_for(api.load(), installed, config.load().target("linux-cpu"), None, "main")
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it sends a POSIX signal")
@@ -152,7 +152,7 @@ def test_a_stall_stops_the_command_and_costs_only_what_had_not_arrived(kiln, ser
     kiln(*PREPARE)
     assert (tmp_path / "work/src/second/name.txt").read_text() == "second"
     assert (server.packs["first"], server.packs["second"]) == (1, 2)
-    assert not tree.checkout_holds_work(obtain(ref=None).path)
+    assert not tree.checkout_holds_work(api.load(), obtain(ref=None).path)
 
 
 def test_a_slow_fetch_is_no_stall(server, monkeypatch):

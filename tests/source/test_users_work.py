@@ -46,11 +46,11 @@ def obtain(remotes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", (tmp_path / "top").as_uri())
-    return lambda: source.obtain("submodule", config.load().target("linux-cpu"), "main")
+    return lambda: source.obtain(api.load(), "submodule", config.load().target("linux-cpu"), "main")
 
 
 def prepare(origin, tmp_path):
-    return source.prepare(origin, config.load().target("linux-cpu"), tmp_path / "src")
+    return source.prepare(api.load(), origin, config.load().target("linux-cpu"), tmp_path / "src")
 
 
 def advance(tmp_path, text):
@@ -67,7 +67,7 @@ def test_submodules_follow_the_branch_until_the_user_commits_in_one(obtain, tmp_
     advance(tmp_path, "later\n")
     assert not prepare(obtain(), tmp_path).record.modified
     assert (top / DEEP / "a.c").read_text() == "later\n"
-    assert not tree.checkout_holds_work(top)
+    assert not tree.checkout_holds_work(api.load(), top)
     commit(top / DEEP, {"a.c": "our fix\n"})
     obtain()
     advance(tmp_path, "latest\n")
@@ -83,7 +83,7 @@ def test_submodules_that_git_itself_cloned_follow_too(obtain, tmp_path):
     shutil.rmtree(top / "outer")
     shutil.rmtree(top / ".git/modules")
     git(top, "submodule", "--quiet", "update", "--init", "--recursive", "--depth=1")
-    assert not tree.checkout_holds_work(top)
+    assert not tree.checkout_holds_work(api.load(), top)
     advance(tmp_path, "later\n")
     assert (obtain().path / DEEP / "a.c").read_text() == "later\n"
 
@@ -121,7 +121,7 @@ def stash_with_no_files(folder):
 def test_history_in_a_submodule_keeps_the_checkout_and_is_not_built(obtain, tmp_path, work):
     origin = obtain()
     work(origin.path / DEEP)
-    assert tree.checkout_holds_work(origin.path)
+    assert tree.checkout_holds_work(api.load(), origin.path)
     assert not prepare(obtain(), tmp_path).record.modified
 
 
@@ -148,7 +148,7 @@ def test_the_sbom_carries_the_mark(obtain, tmp_path):
     plan = settle(ctx, api.plan(ctx, "linux-cpu", api.Overrides(ref="main")))
 
     def sbom():
-        part = provenance.of_source(plan, prepare(plan.source.origin, tmp_path)).source
+        part = provenance.of_source(api.load(), plan, prepare(plan.source.origin, tmp_path)).source
         (listed,) = json.loads(cyclonedx.render(Component(role="wheel", name="torch"), [part], 0))["components"]
         return {note["name"]: note["value"] for note in listed["properties"]}
 

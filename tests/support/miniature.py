@@ -15,8 +15,10 @@ from packaging.version import Version
 from support.servers import kill_tree
 
 from rehearsals.remote import ALLOW_LOCAL_SUBMODULES, publish
+from torchkiln import api
 from torchkiln.cache import venvs
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.model import config, record
 
 REPOSITORY = Path(__file__).parents[2]
@@ -39,7 +41,7 @@ def git(folder, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     # Fixed dates give every copy of the miniature the same commit.
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2025-01-01T00:00:00Z")
-    return process.run(["git", *identity, *arguments], cwd=folder, env={**os.environ, **dates}).stdout
+    return process.run(Shell.here(), ["git", *identity, *arguments], cwd=folder, env={**os.environ, **dates}).stdout
 
 
 @dataclass(frozen=True)
@@ -189,8 +191,9 @@ def built(tmp_path_factory, target="linux-cpu"):
 
 def install(wheel, venv, python=sys.executable):
     """Install `wheel` with its requirements in a new environment, and return the interpreter."""
-    interpreter = venvs.create(venv, Path(python))
-    venvs.install(interpreter, [wheel])
+    ctx = api.load()
+    interpreter = venvs.create(ctx, venv, Path(python))
+    venvs.install(ctx, interpreter, [wheel])
     return interpreter
 
 

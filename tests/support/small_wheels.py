@@ -10,7 +10,9 @@ from pathlib import Path
 import msgspec
 from support import tools
 
+from torchkiln import api
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.model import config
 from torchkiln.wheel.repair import repair_with_edits
 from torchkiln.wheel.spec import RepairSpec
@@ -157,9 +159,10 @@ def linux(folder, cuda=False):
 
 
 def cmake(source, build, definitions, *arguments):
+    shell = Shell.here()
     program = tools.cmake()
-    process.run([program, "-S", source, "-B", build, *(f"-D{k}={v}" for k, v in definitions.items())])
-    process.run([program, "--build", build, *arguments])
+    process.run(shell, [program, "-S", source, "-B", build, *(f"-D{k}={v}" for k, v in definitions.items())])
+    process.run(shell, [program, "--build", build, *arguments])
 
 
 def run_cxx_consumer(prefix, folder):
@@ -172,14 +175,14 @@ def run_cxx_consumer(prefix, folder):
     }
     write(folder, contents)
     cmake(folder, folder / "build", {"CMAKE_PREFIX_PATH": prefix})
-    return process.run([folder / "build" / "use"]).stdout
+    return process.run(Shell.here(), [folder / "build" / "use"]).stdout
 
 
 def run_python(site, code, **variables):
     """Run `code` with only `site` added to the interpreter's own library."""
     env = {**os.environ, "PYTHONPATH": str(site), **variables}
-    return process.run([sys.executable, "-S", "-B", "-c", code], env=env, cwd=site).stdout.strip()
+    return process.run(Shell.here(), [sys.executable, "-S", "-B", "-c", code], env=env, cwd=site).stdout.strip()
 
 
 def repaired(raw, out, spec):
-    return repair_with_edits(raw, out, spec)[0]
+    return repair_with_edits(api.load(), raw, out, spec)[0]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from torchkiln import api
 from torchkiln.cache import conda
 
 CUDA = "12.6"
@@ -20,21 +21,21 @@ def llvm(program):
 
     There is no SDK or C library for other systems, so compile with -nostdlib and call the linker itself.
     """
-    folder = conda.ensure("llvm", [f"clang-{LLVM}", f"lld={LLVM}", f"llvm-tools={LLVM}"]).path / "bin"
+    folder = conda.ensure(api.load(), "llvm", [f"clang-{LLVM}", f"lld={LLVM}", f"llvm-tools={LLVM}"]).path / "bin"
     return folder / (f"{program}-{LLVM}" if program.startswith("clang") else program)
 
 
 @cache
 def offload_tool(program):
     """clang-offload-bundler or llvm-readelf, of an LLVM that knows all of AMD's processors that we list."""
-    return conda.ensure("offload", ["clang-tools=21", "llvm-tools=21"]).path / "bin" / program
+    return conda.ensure(api.load(), "offload", ["clang-tools=21", "llvm-tools=21"]).path / "bin" / program
 
 
 @cache
 def cuda_prefix():
     """A conda prefix with nvcc, the CUDA runtime, CUPTI and the driver's stub."""
     specs = [f"{name}={CUDA}" for name in ("cuda-nvcc-impl", "cuda-cupti-dev", "cuda-driver-dev")]
-    return conda.ensure("nvcc", specs).path
+    return conda.ensure(api.load(), "nvcc", specs).path
 
 
 def nvcc():
@@ -49,7 +50,7 @@ def cuda_lib():
 @cache
 def static_cupti():
     """A real libcupti_static.a. conda-forge's is from CUDA 12.8."""
-    return next(conda.ensure("cupti-static", ["cuda-cupti-static=12.8"]).path.rglob("libcupti_static.a"))
+    return next(conda.ensure(api.load(), "cupti-static", ["cuda-cupti-static=12.8"]).path.rglob("libcupti_static.a"))
 
 
 def cross_gcc(program="gcc"):
@@ -76,21 +77,23 @@ def _lacking(what, package):
 
 @cache
 def cmake():
-    return conda.ensure("tools", ["cmake=3.31.8", "ninja=1.13.2", "ccache=4.14"]).path / "bin/cmake"
+    return conda.ensure(api.load(), "tools", ["cmake=3.31.8", "ninja=1.13.2", "ccache=4.14"]).path / "bin/cmake"
 
 
 @cache
 def put_compiler_on_path():
     """Tests compile as a user would, with the machine's GCC. A machine that has none gets conda-forge's."""
     if not shutil.which("g++"):
-        prefix = conda.ensure("gxx", ["gxx=12", "gcc=12", "binutils", "make"]).path
+        prefix = conda.ensure(api.load(), "gxx", ["gxx=12", "gcc=12", "binutils", "make"]).path
         os.environ["PATH"] += f"{os.pathsep}{prefix / 'bin'}"
 
 
 @cache
 def old_system():
     """The words that start a program on the least that manylinux_2_28 promises: glibc 2.28 and GCC 7's runtime."""
-    prefix = conda.ensure("old-system", ["sysroot_linux-64=2.28", "libstdcxx-ng=7.5.0", "libgcc-ng=7.5.0"]).path
+    prefix = conda.ensure(
+        api.load(), "old-system", ["sysroot_linux-64=2.28", "libstdcxx-ng=7.5.0", "libgcc-ng=7.5.0"]
+    ).path
     libc = prefix / "x86_64-conda-linux-gnu/sysroot/lib64"
     # conda's compilers and interpreters name their own, newer runtime in a search path. What is loaded first wins.
     first = f"LD_PRELOAD={prefix}/lib/libgcc_s.so.1 {prefix}/lib/libstdc++.so.6"

@@ -11,6 +11,7 @@ from uv import find_uv_bin
 
 from torchkiln import api
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.toolchain import library_wheels, toolkits
 
 
@@ -21,7 +22,7 @@ def planned(target, release, toolkit):
 def solved_by_conda(specs):
     import rattler
 
-    gateway = rattler.Gateway(cache_dir=files.cache_dir() / "conda/repodata")
+    gateway = rattler.Gateway(cache_dir=api.load().cache_dir / "conda/repodata")
     virtual = [package.into_generic() for package in rattler.VirtualPackage.detect()]
     records = asyncio.run(rattler.solve(["conda-forge"], list(specs), gateway=gateway, virtual_packages=virtual))
     return {record.name.normalized for record in records}
@@ -31,7 +32,7 @@ def solved_by_uv(requirements, machine, folder):
     (folder / "wanted.in").write_text("\n".join(requirements))
     options = [*library_wheels.installer_options(requirements, machine), "--only-binary=:all:", "--no-annotate"]
     command = [find_uv_bin(), "pip", "compile", "--python", sys.executable, "--no-header", *options, "wanted.in"]
-    return {line.partition("==")[0] for line in process.run(command, cwd=folder).stdout.split()}
+    return {line.partition("==")[0] for line in process.run(Shell.here(), command, cwd=folder).stdout.split()}
 
 
 @pytest.mark.linux

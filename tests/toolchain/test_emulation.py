@@ -3,8 +3,10 @@
 import pytest
 from support import tools
 
+from torchkiln import api
 from torchkiln.cache import venvs
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.verify import emulation
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
@@ -17,14 +19,15 @@ extern "C" int caught() { try { throw std::runtime_error("7"); } catch (std::exc
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
-    return emulation.install(tmp_path_factory.mktemp("arm") / "env", venvs.RUNNING_VERSION, ["six"])
+    return emulation.install(api.load(), tmp_path_factory.mktemp("arm") / "env", venvs.RUNNING_VERSION, ["six"])
 
 
 def call(python, folder, function, *flags):
+    shell = Shell.here()
     (folder / "code.cpp").write_text(CODE)
-    process.run([tools.cross_gcc("g++"), "-shared", "-fPIC", *flags, "code.cpp", "-o", "libcode.so"], cwd=folder)
+    process.run(shell, [tools.cross_gcc("g++"), "-shared", "-fPIC", *flags, "code.cpp", "-o", "libcode.so"], cwd=folder)
     code = f"import ctypes; print(ctypes.CDLL('./libcode.so').{function}())"
-    return process.run([python, "-S", "-c", code], cwd=folder, check=False)
+    return process.run(shell, [python, "-S", "-c", code], cwd=folder, check=False)
 
 
 def test_a_library_with_its_own_runpath_finds_the_cxx_runtime(python, tmp_path):

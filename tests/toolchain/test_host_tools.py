@@ -26,11 +26,13 @@ TREE = {
 
 
 def test_protoc_and_sleefs_generators_are_built_from_the_tree(tmp_path):
+    ctx = api.load()
+
     def packages(source):
-        return api.plan(api.load(), "linux-aarch64-cuda", api.Overrides(source=source)).toolchain.packages
+        return api.plan(ctx, "linux-aarch64-cuda", api.Overrides(source=source)).toolchain.packages
 
     assert "host_compiler" not in packages("mirror")
-    compiler = conda.ensure("host_compiler", packages("submodule")["host_compiler"].specs).path
+    compiler = conda.ensure(ctx, "host_compiler", packages("submodule")["host_compiler"].specs).path
     toolchain = install.Toolchain(
         folders={"tools": tools.cmake().parents[1], "host_compiler": compiler},
         defines={},
@@ -40,7 +42,7 @@ def test_protoc_and_sleefs_generators_are_built_from_the_tree(tmp_path):
         cupti=None,
     )
     write(tmp_path, TREE)
-    defines = generators.build(toolchain, tmp_path, tmp_path / "host", ())
-    assert process.run([defines["CAFFE2_CUSTOM_PROTOC_EXECUTABLE"]]).stdout == "protoc\n"
-    assert process.run([Path(defines["NATIVE_BUILD_DIR"], "bin/mkrename")]).stdout == "mkrename\n"
-    assert generators.build(toolchain, tmp_path, tmp_path / "host", defines) == {}
+    defines = generators.build(ctx, toolchain, tmp_path, tmp_path / "host", ())
+    assert process.run(ctx, [defines["CAFFE2_CUSTOM_PROTOC_EXECUTABLE"]]).stdout == "protoc\n"
+    assert process.run(ctx, [Path(defines["NATIVE_BUILD_DIR"], "bin/mkrename")]).stdout == "mkrename\n"
+    assert generators.build(ctx, toolchain, tmp_path, tmp_path / "host", defines) == {}

@@ -3,7 +3,9 @@
 import pytest
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.build import workspace
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model import config
 from torchkiln.toolchain import hosts
@@ -14,15 +16,16 @@ from torchkiln.toolchain import hosts
     ("version", "said"), [("12.1", "MPS needs the macOS 12.3 SDK"), ("13.3", "target 14.0"), ("15.2", "")]
 )
 def test_the_sdk_is_checked_before_configuring(tmp_path, version, said):
+    shell = Shell.here()
     script = f'#!/bin/sh\ncase "$3" in *version) echo {version};; *) echo {tmp_path};; esac\n'
     write(tmp_path, {"xcrun": script, "System/Library/Frameworks/MetalPerformanceShadersGraph.framework/x": ""})
     (tmp_path / "xcrun").chmod(0o755)
     target, env = config.load().target("osx-mps"), {"PATH": str(tmp_path)}
     if said:
         with pytest.raises(KilnError, match=said):
-            hosts.prepare(target, None, env)
+            hosts.prepare(shell, target, None, env)
     else:
-        assert hosts.prepare(target, None, env).env == {"SDKROOT": str(tmp_path)}
+        assert hosts.prepare(shell, target, None, env).env == {"SDKROOT": str(tmp_path)}
 
 
 def test_the_newest_msvc_that_the_toolkit_accepts_is_chosen(tmp_path):
@@ -53,10 +56,10 @@ def test_the_default_folder_fits_windows_and_a_chosen_one_is_kept(monkeypatch, t
     monkeypatch.setenv("TORCHKILN_CACHE", str(deep))
     monkeypatch.delenv("TORCHKILN_BUILDS", raising=False)
     name = ("win-cuda", "release", "0" * 8)
-    assert workspace.default_root(*name, windows=False).is_relative_to(deep)
-    workspace.check_path(workspace.default_root(*name, windows=True), "--build-dir", windows=True)
+    assert workspace.default_root(api.load(), *name, windows=False).is_relative_to(deep)
+    workspace.check_path(workspace.default_root(api.load(), *name, windows=True), "--build-dir", windows=True)
     monkeypatch.setenv("TORCHKILN_BUILDS", str(deep))
-    assert workspace.default_root(*name, windows=True).is_relative_to(deep)
+    assert workspace.default_root(api.load(), *name, windows=True).is_relative_to(deep)
 
 
 @pytest.mark.linux
@@ -71,13 +74,15 @@ def test_probes_and_tests_get_visual_studios_environment_on_windows_only(tmp_pat
         (tmp_path / name).chmod(0o755)
     platforms, env = config.load().platforms, {"PATH": str(tmp_path / "bin"), "KEPT": "1"}
     windows = platforms["windows-x86_64"]
-    assert hosts.with_compiler(windows, env) == env
+    assert hosts.with_compiler(Shell.here(), windows, env) == env
     monkeypatch.setenv("PROGRAMFILES(X86)", str(tmp_path))
-    entered = hosts.with_compiler(windows, env)
+    entered = hosts.with_compiler(Shell.here(), windows, env)
     assert (entered["PATH"], entered["KEPT"]) == ("C:\\VC", "1")
     assert ".bat x64 -vcvars_ver=14.44.2" in entered["ASKED"]
-    assert hosts.with_compiler(platforms["linux-x86_64"], env) == env
-    assert hosts.with_compiler(windows, {"PATH": str(tmp_path / "own")}) == {"PATH": str(tmp_path / "own")}
+    assert hosts.with_compiler(Shell.here(), platforms["linux-x86_64"], env) == env
+    assert hosts.with_compiler(Shell.here(), windows, {"PATH": str(tmp_path / "own")}) == {
+        "PATH": str(tmp_path / "own")
+    }
 
 
 @pytest.mark.linux
@@ -92,4 +97,7 @@ def test_avx512_registers_are_kept_out_of_avx2_code_if_msvc_knows_how(tmp_path, 
     for name in programs:
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PROGRAMFILES(X86)", str(tmp_path))
-    assert hosts.prepare(config.load().target("win-cuda"), None, {"PATH": str(tmp_path / "bin")}).cxx_flags == flags
+    assert (
+        hosts.prepare(Shell.here(), config.load().target("win-cuda"), None, {"PATH": str(tmp_path / "bin")}).cxx_flags
+        == flags
+    )

@@ -12,6 +12,7 @@ from support import indexes, miniature, tools
 from torchkiln import api
 from torchkiln.build.ninja import Ninja
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.toolchain import programs
 
@@ -65,7 +66,7 @@ def test_the_miniature_is_built_and_probed_with_nothing_but_debians_packages(pro
     assert used["libuv"].startswith("/usr/lib/")
     assert (built.packages, built.probes[0].status) == ({}, "passed")
     assert built.cache["misses"] > 10
-    numpy = process.run([PYTHON, "-I", "-c", "import numpy; print(numpy.__version__)"]).stdout.strip()
+    numpy = process.run(Shell.here(), [PYTHON, "-I", "-c", "import numpy; print(numpy.__version__)"]).stdout.strip()
     assert built.toolchain[f"{Path(PYTHON).name}-numpy"] == numpy
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.suffix in (".whl", ".conda", ".bz2")]
     assert "[-Wunused-variable]" in (project.path / "dist/linux-cpu/logs/compile.log").read_text()
@@ -102,7 +103,7 @@ def test_an_older_ninja_lists_inputs_as_the_pinned_one_does(tmp_path):
     program = tools.system_file("/usr/bin/ninja", "ninja-build")
     script = files.write_script(tmp_path / "ninja", programs.adapter("ninja", program, "1.11.1"))
     (tmp_path / "build.ninja").write_text("rule cc\n  command = true\nbuild all: cc plain.c a$ b.c it's.c\n")
-    assert Ninja(script, tmp_path, os.environ).inputs() == {"plain.c", "a b.c", "it's.c"}
+    assert Ninja(Shell.here(), script, tmp_path, os.environ).inputs() == {"plain.c", "a b.c", "it's.c"}
 
 
 def planned(tmp_path, table, target="linux-cpu", **overrides):

@@ -10,6 +10,7 @@ from support import miniature, tools
 from torchkiln import api
 from torchkiln.cache import conda, venvs
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.toolchain import environment, install
 
 pytestmark = pytest.mark.linux
@@ -18,35 +19,38 @@ pytestmark = pytest.mark.linux
 @pytest.fixture(scope="module")
 def toolchain():
     plan = api.plan(api.load(), "linux-cpu", api.Overrides(source=str(miniature.MINIATURE)))
-    return install.install(plan.toolchain, plan.target, plan.options, environment.inherited({}))
+    return install.install(api.load(), plan.toolchain, plan.target, plan.options, environment.inherited({}))
 
 
 @pytest.fixture(scope="module")
 def compiled(toolchain, tmp_path_factory):
     made = tmp_path_factory.mktemp("runtime") / "newer_runtime.o"
     code = Path(__file__).with_name("newer_runtime.cpp")
-    process.run([toolchain.defines["CMAKE_CXX_COMPILER"], "-std=c++17", "-fPIC", "-c", code, "-o", made])
+    process.run(Shell.here(), [toolchain.defines["CMAKE_CXX_COMPILER"], "-std=c++17", "-fPIC", "-c", code, "-o", made])
     return made
 
 
 @pytest.mark.parametrize("linker", ["mold", "GNU ld"])
 def test_newer_functions_share_the_state_of_the_systems_runtime(toolchain, compiled, tmp_path, linker):
+    shell = Shell.here()
     flags = shlex.split(toolchain.defines["CMAKE_SHARED_LINKER_FLAGS"])
     flags = [flag for flag in flags if linker == "mold" or "mold" not in flag]
     compiler, library, program = toolchain.defines["CMAKE_CXX_COMPILER"], tmp_path / "librun.so", tmp_path / "run"
-    process.run([compiler, "-shared", *flags, compiled, "-o", library])
+    process.run(shell, [compiler, "-shared", *flags, compiled, "-o", library])
     assert (b"mold 2." in library.read_bytes()) == (linker == "mold")
     (tmp_path / "main.c").write_text("int run(int); int main(void) { return run(9); }")
-    process.run([toolchain.defines["CMAKE_C_COMPILER"], *flags, tmp_path / "main.c", library, "-o", program])
+    process.run(shell, [toolchain.defines["CMAKE_C_COMPILER"], *flags, tmp_path / "main.c", library, "-o", program])
 
     this_system = [
         "env",
         "LD_BIND_NOW=1",
-        f"LD_PRELOAD={process.run(['g++', '-print-file-name=libstdc++.so']).stdout.strip()}",
+        f"LD_PRELOAD={process.run(shell, ['g++', '-print-file-name=libstdc++.so']).stdout.strip()}",
     ]
     for system in (tools.old_system(), this_system):
-        assert process.run([*system, program]).stdout == "1,5\n0.25\nstd::bad_array_new_length\n10\nour handler\n"
-    exported = process.run([compiler.removesuffix("g++") + "nm", "-DC", "--defined-only", library]).stdout
+        assert (
+            process.run(shell, [*system, program]).stdout == "1,5\n0.25\nstd::bad_array_new_length\n10\nour handler\n"
+        )
+    exported = process.run(shell, [compiler.removesuffix("g++") + "nm", "-DC", "--defined-only", library]).stdout
     assert "__throw_bad_array_new_length" not in exported
     assert "std::filesystem::file_size" not in exported
 
@@ -56,17 +60,17 @@ def test_the_wheel_imports_with_glibc_2_28_and_the_runtime_of_gcc_7(tmp_path_fac
     assert wheel.name.endswith("-manylinux_2_28_x86_64.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)
-    python = conda.ensure("python", [f"python={venvs.RUNNING_VERSION}"]).path / "bin/python"
+    python = conda.ensure(api.load(), "python", [f"python={venvs.RUNNING_VERSION}"]).path / "bin/python"
     code = (
         "import os, torch; print(os.confstr('CS_GNU_LIBC_VERSION'), torch.call('digits', 1234));"
         "print(*{line.split('/')[-1] for line in open('/proc/self/maps') if 'libstdc++' in line})"
     )
-    said = process.run([*tools.old_system(), python, "-c", code], cwd=tmp_path).stdout
+    said = process.run(Shell.here(), [*tools.old_system(), python, "-c", code], cwd=tmp_path).stdout
     assert said.split() == ["glibc", "2.28", "4.0", "libstdc++.so.6.0.24"]
 
 
 def test_the_record_names_what_was_asked_for_and_not_what_the_tools_run_on(toolchain):
-    tools_environment = conda.ensure("tools", ["cmake=3.31.8", "ninja=1.13.2", "ccache=4.14"])
+    tools_environment = conda.ensure(api.load(), "tools", ["cmake=3.31.8", "ninja=1.13.2", "ccache=4.14"])
     assert "libcurl" in tools_environment.packages
     assert "libcurl" not in toolchain.versions
     assert toolchain.versions["cmake"] == "3.31.8"

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.unity import pack
 from torchkiln.unity.clashes import Analysis
 from torchkiln.unity.layout import Batch, Layout
@@ -40,14 +42,15 @@ CHANGED = {
 
 def objection(folder, first, second):
     write(folder, {"shared.h": HEADER, "a.cpp": f"{first}\n", "b.cpp": f"{second}\n"})
-    analysis = Analysis(Tree(folder, [], folder / "cache"), ["a.cpp", "b.cpp"])
+    analysis = Analysis(Tree(api.load(), folder, [], folder / "cache"), ["a.cpp", "b.cpp"])
     return analysis.obstacle("a.cpp") or analysis.obstacle("b.cpp") or analysis.clash("a.cpp", "b.cpp")
 
 
 def answer(folder, *sources):
+    shell = Shell.here()
     write(folder, {"main.cpp": "int answer(); int main() { return answer(); }"})
-    process.run(["g++", "-std=c++17", "main.cpp", *sources], cwd=folder)
-    return process.run([folder / "a.out"], check=False).returncode
+    process.run(shell, ["g++", "-std=c++17", "main.cpp", *sources], cwd=folder)
+    return process.run(shell, [folder / "a.out"], check=False).returncode
 
 
 @pytest.mark.linux
@@ -71,7 +74,7 @@ def test_a_kernel_stays_behind_the_registration_of_its_class(tmp_path, argument,
         "c.cpp": f"void run({argument});\nTORCH_LIBRARY_IMPL(quantized, CPU, m) {{ m.impl(run); }}\n",
     }
     write(tmp_path, sources)
-    analysis = Analysis(Tree(tmp_path, [], tmp_path / "cache"), list(sources))
+    analysis = Analysis(Tree(api.load(), tmp_path, [], tmp_path / "cache"), list(sources))
     candidates = [pack.Candidate(name, "", "torch_cpu", "-O2" if name == "b.cpp" else "") for name in sources]
     assert [members for _, members in pack._Packer(analysis, {}).pack(candidates)] == batches
 
@@ -81,7 +84,7 @@ def test_sources_that_onednn_changes_share_a_group_only_with_each_other(tmp_path
     sources = {"a.cpp": "int a;\n", "b.cpp": switched.format("b"), "c.cpp": "int c;\n", "d.cpp": switched.format("d")}
     sources["e.cpp"] = switched.format("e") + "TORCH_LIBRARY(e, m) {}\n"
     write(tmp_path, sources)
-    analysis = Analysis(Tree(tmp_path, [], tmp_path / "cache"), list(sources))
+    analysis = Analysis(Tree(api.load(), tmp_path, [], tmp_path / "cache"), list(sources))
     packed = pack._Packer(analysis, {}).pack([pack.Candidate(name, "", "torch_cpu", "") for name in sources])
     assert [members for _, members in packed] == [["a.cpp", "c.cpp", "e.cpp"], ["b.cpp", "d.cpp"]]
 
@@ -89,7 +92,7 @@ def test_sources_that_onednn_changes_share_a_group_only_with_each_other(tmp_path
 def test_groups_keep_the_sources_that_only_another_tree_has(tmp_path):
     write(tmp_path, {"a.cpp": "static int x;\n", "b.cpp": "static int x;\n"})
     stored = [Batch("dnnl-1", ["dnnl/a.cpp", "dnnl/b.cpp"]), Batch("mixed-1", ["a.cpp", "other.cpp", "b.cpp"])]
-    after = pack.extend(Layout(batches=stored), tmp_path, [], tmp_path / "cache")
+    after = pack.extend(api.load(), Layout(batches=stored), tmp_path, [], tmp_path / "cache")
     assert after.batches == [stored[0], Batch("mixed-1", ["a.cpp", "other.cpp"])]
 
 

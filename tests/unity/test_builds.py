@@ -6,6 +6,7 @@ from support.small_wheels import write
 
 from torchkiln import unity
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.unity import automatic, refusals
 from torchkiln.unity.layout import Batch, Layout
 
@@ -27,6 +28,7 @@ def append(path, text):
 
 
 def test_proved_batches_change_nothing_but_the_number_of_compiles(project, tmp_path):
+    shell = Shell.here()
     root = tmp_path / "work"
 
     def build(*options):
@@ -35,8 +37,8 @@ def test_proved_batches_change_nothing_but_the_number_of_compiles(project, tmp_p
     def behaviour():
         python = miniature.install(*project.wheels("linux-cpu"), tmp_path / "venv")
         libraries = sorted(tmp_path.glob("venv/lib/*/site-packages/torch/lib/libtorch*.so"))
-        symbols = process.run(["nm", "--dynamic", "--defined-only", "--just-symbols", *libraries]).stdout
-        return symbols, process.run([python, "-I", "-c", EVERY_OPERATOR]).stdout
+        symbols = process.run(shell, ["nm", "--dynamic", "--defined-only", "--just-symbols", *libraries]).stdout
+        return symbols, process.run(shell, [python, "-I", "-c", EVERY_OPERATOR]).stdout
 
     build()
     assert project.record("linux-cpu").batches == {"proved": 0, "unproved": 0}

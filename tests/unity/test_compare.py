@@ -6,6 +6,7 @@ import shutil
 import pytest
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.unity import compare
 from torchkiln.unity.assembly import NotUnderstood
 from torchkiln.unity.compiler import Compiler
@@ -172,7 +173,7 @@ def compiled(tmp_path):
     def read(name, text):
         write(tmp_path / "src", {name: f"{text}\n"})
         path = tmp_path / "src" / name
-        return compare.Compiled.read(*Compiler(tmp_path, os.environ).assemble(flags, path))
+        return compare.Compiled.read(*Compiler(api.load(), tmp_path, os.environ).assemble(flags, path))
 
     return read
 

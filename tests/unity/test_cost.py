@@ -3,6 +3,7 @@ import json
 import pytest
 from support.small_wheels import write
 
+from torchkiln.core.shell import Shell
 from torchkiln.unity import cost
 
 KERNELS = "aten/src/ATen/native/cpu"
@@ -25,7 +26,9 @@ def configured(tmp_path, monkeypatch):
 
 
 def test_a_kernels_copy_for_an_instruction_set_weighs_as_much_as_the_kernel(configured, tmp_path):
-    weights = cost.weights(configured({f"{name}.AVX2.cpp": f"#include <{name}>\n" for name in (BIG, SMALL)}))
+    weights = cost.weights(
+        Shell.here(), configured({f"{name}.AVX2.cpp": f"#include <{name}>\n" for name in (BIG, SMALL)})
+    )
     assert weights[f"{BIG}.AVX2.cpp.o"] == cost.estimate(tmp_path / "src" / BIG, tmp_path)
     assert weights[f"{BIG}.AVX2.cpp.o"] > 5 * weights[f"{SMALL}.AVX2.cpp.o"]
 
@@ -35,7 +38,7 @@ def test_a_batchs_files_have_the_times_recorded_for_its_instruction_set(configur
     seconds = {f"build/{SMALL}.AVX2.cpp": 90, f"build/{SMALL}.AVX512.cpp": 4}
     write(tmp_path, {"batches/9.1.0.json": json.dumps({"batches": batches, "seconds": seconds})})
     unit = f'#include "../src/{BIG}"\n#include "../src/{SMALL}"\n'
-    times = cost.file_by_file(configured({"batch-AVX2.cpp": unit, "batch-AVX512.cpp": unit}))
+    times = cost.file_by_file(Shell.here(), configured({"batch-AVX2.cpp": unit, "batch-AVX512.cpp": unit}))
     guess = cost.estimate(tmp_path / "src" / BIG, tmp_path)
     assert {name: list(files.values()) for name, files in times.items()} == {
         "batch-AVX2.cpp.o": [guess, 90],
@@ -46,4 +49,4 @@ def test_a_batchs_files_have_the_times_recorded_for_its_instruction_set(configur
 def test_a_source_that_is_named_like_a_unit_is_not_one(configured):
     name = "operators/batch-matrix-multiply.c"
     build = configured({name: '#include "a.h"\n#include "b.h"\n'})
-    assert list(cost.file_by_file(build)[f"{name}.o"]) == [build / name]
+    assert list(cost.file_by_file(Shell.here(), build)[f"{name}.o"]) == [build / name]

@@ -8,7 +8,9 @@ import pytest
 from support import tools
 from support.small_wheels import write
 
+from torchkiln import api
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.unity import proofs, prove, script, survey, units
 from torchkiln.unity.compiler import Compiler
@@ -44,23 +46,25 @@ class Small:
         script.of_proofs(self.root, chosen)
         defines = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", f"-DCMAKE_CXX_COMPILER={shutil.which('g++')}"]
         defines.append(f"-DCMAKE_MAKE_PROGRAM={tools.cmake().with_name('ninja')}")
-        process.run([tools.cmake(), "-GNinja", "-S", self.root / "src", "-B", self.root / "build", *defines])
+        process.run(
+            Shell.here(), [tools.cmake(), "-GNinja", "-S", self.root / "src", "-B", self.root / "build", *defines]
+        )
 
     def prove(self, stored=(), only=()):
         self.configure()
-        tree = Tree(self.root / "src", ["first", "second"], self.root / "facts")
-        return prove.prove(Layout(proofs=list(stored)), Compiler(self.root, os.environ), tree, 2, only)
+        tree = Tree(api.load(), self.root / "src", ["first", "second"], self.root / "facts")
+        return prove.prove(Layout(proofs=list(stored)), Compiler(api.load(), self.root, os.environ), tree, 2, only)
 
     def use(self, stored):
         """The names of the members of each unit that CMake makes of the proofs that hold."""
         self.configure()
-        compiler, links = Compiler(self.root, os.environ), survey.links(self.root)
+        compiler, links = Compiler(api.load(), self.root, os.environ), survey.links(self.root)
         held = proofs.holding(proofs.place(stored, links, compiler), links, compiler, 2)
         self.configure([one.proof for one in held if len(one.sources) > 1])
         return sorted("".join(path.stem for path in paths) for paths in units.members(self.root / "build").values())
 
     def library(self):
-        process.run([tools.cmake().with_name("ninja")], cwd=self.root / "build")
+        process.run(Shell.here(), [tools.cmake().with_name("ninja")], cwd=self.root / "build")
         return ctypes.CDLL(self.root / "build/libsmall.so")
 
 

@@ -7,13 +7,16 @@ import pytest
 from support.small_wheels import write
 
 from torchkiln.core import process, twins
+from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 TWIN = "#pragma once\nnamespace twin {}\n"
 
 
 def times_read(folder, *headers):
-    text = process.run(["g++", "-E", "-xc++", *(f"-include{name}" for name in headers), os.devnull], cwd=folder).stdout
+    text = process.run(
+        Shell.here(), ["g++", "-E", "-xc++", *(f"-include{name}" for name in headers), os.devnull], cwd=folder
+    ).stdout
     return text.count("namespace twin")
 
 

@@ -13,6 +13,7 @@ from packaging.metadata import Metadata
 from support import miniature
 from support import small_wheels as small
 
+from torchkiln import api
 from torchkiln.build import provenance
 from torchkiln.core import files
 from torchkiln.model import config
@@ -73,7 +74,7 @@ def test_the_sbom_is_valid_and_names_no_machine_or_server(built):
     project, info, _ = built
     text = info["sboms/torch.cdx.json"].decode()
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
-    private = (str(project.path.parent), str(files.cache_dir()), "hunter2", "example.org", "https:", "file:")
+    private = (str(project.path.parent), str(api.load().cache_dir), "hunter2", "example.org", "https:", "file:")
     assert [word for word in private if word in text] == []
 
 

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from support import artifacts, tools
 from support import small_wheels as small
 
+from torchkiln import api
 from torchkiln.cache import conda
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import read_binary
 
@@ -24,7 +26,7 @@ def repair(folder, target):
 
 def signature_holds(path):
     """Whether each page has the hash that the code directory states, which is what macOS checks."""
-    headers = process.run([tools.llvm("llvm-objdump"), "--macho", "--private-headers", path]).stdout
+    headers = process.run(Shell.here(), [tools.llvm("llvm-objdump"), "--macho", "--private-headers", path]).stdout
     data, start = path.read_bytes(), int(re.search(r"LC_CODE_SIGNATURE\s+cmdsize \d+\s+dataoff (\d+)", headers)[1])
     directory = start + struct.unpack_from(">I", data, start + 16)[0]
     hashes, _, _, slots, limit = struct.unpack_from(">5I", data, directory + 16)
@@ -80,7 +82,7 @@ def test_the_string_table_stays_aligned_whatever_the_number_of_indirect_symbols(
     artifacts.dylib(lib / "libshm.dylib", values, "-rpath", "/stale", code=code)
     repaired = repair(mac, "osx-mps")[1] / "torch/lib/libshm.dylib"
     said = process.run(
-        [tools.llvm("llvm-objdump"), "--macho", "--private-headers", "--indirect-symbols", repaired]
+        Shell.here(), [tools.llvm("llvm-objdump"), "--macho", "--private-headers", "--indirect-symbols", repaired]
     ).stdout
     assert int(re.search(r"stroff (\d+)", said)[1]) % 8 == 0
     assert sorted(re.findall(r" _(value\d)\n", said)) == names
@@ -132,14 +134,14 @@ def test_windows_refuses_two_runtimes_of_openmp(tmp_path):
 
 @pytest.mark.slow
 def test_mkl_and_the_forwarder_of_llvms_openmp_are_one_runtime(tmp_path, kiln):
-    prefix = conda.ensure("mkl", ["mkl-devel=2024.2.2", "llvm-openmp"], "win-64").path / "Library"
+    prefix = conda.ensure(api.load(), "mkl", ["mkl-devel=2024.2.2", "llvm-openmp"], "win-64").path / "Library"
     lib = artifacts.windows(tmp_path / "raw") / "torch/lib"
     imports = [
         prefix / "lib" / name for name in ("libiomp5md.lib", "mkl_intel_lp64_dll.lib", "mkl_intel_thread_dll.lib")
     ]
     calls = ["-include:__imp_omp_get_max_threads", "-include:__imp_mkl_blas_dgemm"]
     link = [tools.llvm("lld-link"), "-dll", "-noentry", "-nodefaultlib", "-machine:x64", f"-out:{lib}/shm.dll"]
-    process.run([*link, *calls, *imports])
+    process.run(Shell.here(), [*link, *calls, *imports])
     assert {"libomp.dll", "mkl_intel_thread.2.dll"} <= set(read_binary(lib / "shm.dll").needed)
     spec = replace(small.spec("win-cuda", tmp_path), library_dirs=(prefix / "bin",))
     site = small.unpack(small.repaired(small.pack(tmp_path / "raw", "any"), tmp_path / "dist", spec), tmp_path / "site")

@@ -12,6 +12,7 @@ from torchkiln.audit import features, packaging_checks
 from torchkiln.audit.findings import Code, Facts, Policy
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.devices import vendors
 from torchkiln.inspect import claims as claims_reader
 from torchkiln.inspect import environment, loader
@@ -23,19 +24,19 @@ from torchkiln.inspect.loader import Loading
 from torchkiln.model import manylinux, versions
 
 
-def examine(artifact: Artifact, policy: Policy) -> Subject:
-    subject = _examine(artifact, policy, artifact.disk, None)
+def examine(shell: Shell, artifact: Artifact, policy: Policy) -> Subject:
+    subject = _examine(shell, artifact, policy, artifact.disk, None)
     found = environment.extensions(artifact)
-    extensions = tuple(_examine(one, Policy(gpus=policy.gpus), artifact.disk, subject.claims) for one in found)
+    extensions = tuple(_examine(shell, one, Policy(gpus=policy.gpus), artifact.disk, subject.claims) for one in found)
     facts = replace(subject.facts, extensions=tuple(extension.facts for extension in extensions))
     return dataclasses.replace(subject, facts=facts, extensions=extensions)
 
 
-def _examine(artifact: Artifact, policy: Policy, disk: Disk | None, torch: Claims | None) -> Subject:
+def _examine(shell: Shell, artifact: Artifact, policy: Policy, disk: Disk | None, torch: Claims | None) -> Subject:
     claims = claims_reader.read(artifact)
     # A plain Linux tag promises no system but the one that built the wheel, so it may use that system's libraries.
     if claims.name_tags and all("-linux_" in tag for tag in claims.name_tags):
-        artifact.disk = Disk()
+        artifact.disk = Disk(shell)
     settled, evidence = features.gather(artifact, claims) if artifact.is_torch else ({}, {})
     loading = loader.simulate(artifact, claims) if artifact.is_torch else Loading()
     counted = {name: _counted(code) for name, code in sorted(artifact.gpu_code.items())}

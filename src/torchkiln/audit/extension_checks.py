@@ -116,7 +116,7 @@ def _too_old(pair: Pair) -> Iterator[Finding]:
             by_supplier[lack.supplier].append(lack)
     for supplier, lacks in by_supplier.items():
         versions = some(sorted({version for lack in lacks for version in lack.versions}))
-        remedy, mend = symbol_checks.for_old_library(pair.torch, supplier)
+        remedy, mend = symbol_checks.for_old_library(pair.torch, supplier, pair.together.disk)
         message = f"needs {versions}, and {supplier} is older"
         yield from _fault(pair, [lack.user for lack in lacks], message, remedy if mend else None, mend)
 

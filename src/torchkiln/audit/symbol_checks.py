@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from torchkiln.audit import environment_checks, loading_checks
 from torchkiln.audit.findings import Finding, Mend, Severity, some
 from torchkiln.audit.subject import Subject
-from torchkiln.core import ambient
 from torchkiln.inspect import suppliers, symbol_names
+from torchkiln.inspect.disk import Disk
 from torchkiln.inspect.linking import Links, Undefined
 from torchkiln.model import nvidia
 
@@ -24,7 +24,7 @@ def undefined(subject: Subject) -> Iterator[Finding]:
         supplier = lack.supplier or _nvidias(loading.links, lack)
         if supplier:
             message = f"{too_old(lack, supplier)}: {harm}"
-            remedy, mend = for_old_library(subject, supplier)
+            remedy, mend = for_old_library(subject, supplier, subject.artifact.disk)
             yield Finding("undefined-symbol", severity, supplier, message, remedy, mend=mend)
             continue
         message = f"nothing defines {len(lack.symbols)} of its symbols, so {harm}: {_spelled(lack.symbols)}"
@@ -55,10 +55,10 @@ def too_old(lack: Undefined, supplier: str) -> str:
     return f"{supplier} is too old, having no {wanted}, which {posixpath.basename(lack.user)} needs"
 
 
-def for_old_library(torch: Subject, library: str) -> tuple[str, Mend | None]:
-    """The remedy for a library that lacks what its user needs."""
+def for_old_library(torch: Subject, library: str, searched: Disk | None) -> tuple[str, Mend | None]:
+    """The remedy for a library that lacks what its user needs. `searched` is where the loader looked for it."""
     name, disk = posixpath.basename(library), torch.disk
-    folders = ambient.env().get("LD_LIBRARY_PATH", "").split(":")
+    folders = searched.library_path if searched else []
     if (folder := posixpath.dirname(library)) and folder in map(posixpath.normpath, folders):
         rest = ":".join(one for one in folders if posixpath.normpath(one) != folder)
         command = ("export", f"LD_LIBRARY_PATH={rest}") if rest else ("unset", "LD_LIBRARY_PATH")

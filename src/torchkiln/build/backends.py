@@ -15,10 +15,12 @@ from pyproject_hooks import BuildBackendHookCaller
 
 from torchkiln.build import no_network
 from torchkiln.build.workspace import Workspace
-from torchkiln.cache import folders, rules, venvs
+from torchkiln.cache import folders, venvs
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.core.tables import read_toml
 from torchkiln.errors import KilnError
+from torchkiln.model.context import Context
 from torchkiln.model.toolchains import tables
 from torchkiln.toolchain import failures
 
@@ -70,10 +72,10 @@ def uses_scikit_build(source: Path) -> bool:
     return name_of(source) == _SCIKIT_BUILD
 
 
-def requirements(source: Path) -> list[str]:
+def requirements(ctx: Context, source: Path) -> list[str]:
     """What the build's environment holds. NNPACK would download six while it configures."""
     listed = [line for line in _build_system(source).get("requires", []) if not _TOOLS.match(line)]
-    if rules.machines_tools():
+    if ctx.machines_tools:
         return [*of_any_version(uses_scikit_build(source)), *listed]
     return [*(tables().backend if uses_scikit_build(source) else _SETUPTOOLS), *listed, "six"]
 
@@ -85,20 +87,21 @@ def of_any_version(scikit_build: bool) -> list[str]:
     return ["setuptools", "wheel", "numpy", "pyyaml", "typing-extensions", "six"]
 
 
-def run_logged(command: process.Command, cwd: Path, env: Mapping[str, str], log: Path) -> None:
-    status = process.run_logged(command, log, cwd=cwd, env=env)
+def run_logged(shell: Shell, command: process.Command, cwd: Path, env: Mapping[str, str], log: Path) -> None:
+    status = process.run_logged(shell, command, log, cwd=cwd, env=env)
     no_network.check(log)
     if status:
         raise failures.explain(f"the {log.stem} step", log.read_text("utf-8", "replace"), log)
 
 
 def call_backend(
+    shell: Shell,
     workspace: Workspace,
     tree: Path,
     settings: Mapping[str, str | list[str]],
     env: Mapping[str, str],
     log: Path,
-    runner: Callable[[process.Command, Path, Mapping[str, str], Path], None] = run_logged,
+    runner: Callable[[Shell, process.Command, Path, Mapping[str, str], Path], None] = run_logged,
 ) -> Path:
     """Have the back end of `tree` build a wheel, with its output in `log`."""
     out = workspace.root / "raw"
@@ -107,7 +110,7 @@ def call_backend(
 
     def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         as_target = ["-c", _AS_THE_TARGET] if _SUFFIX in env else []
-        runner([cmd[0], "-u", "-s", *as_target, *cmd[1:]], tree, {**env, **(extra_environ or {})}, log)
+        runner(shell, [cmd[0], "-u", "-s", *as_target, *cmd[1:]], tree, {**env, **(extra_environ or {})}, log)
 
     python = str(venvs.python_in(workspace.venv))
     hooks = BuildBackendHookCaller(str(tree), name_of(tree), runner=run, python_executable=python)
@@ -115,40 +118,44 @@ def call_backend(
         return out / hooks.build_wheel(str(out), settings)
 
 
-def ensure_venv(workspace: Workspace, python: Path) -> None:
-    interpreter = venvs.ensure(workspace.venv, python, requirements(workspace.source))
-    if rules.machines_tools():
-        process.run([interpreter, "-I", "-B", "-c", _BRING_SIX])
+def ensure_venv(ctx: Context, workspace: Workspace, python: Path) -> None:
+    interpreter = venvs.ensure(ctx, workspace.venv, python, requirements(ctx, workspace.source))
+    if ctx.machines_tools:
+        process.run(ctx, [interpreter, "-I", "-B", "-c", _BRING_SIX])
 
 
-def include_dir(python: Path) -> tuple[Path, str]:
+def include_dir(shell: Shell, python: Path) -> tuple[Path, str]:
     """The folder of Python's headers, and the name of the one for this processor."""
-    folder, multiarch = process.run([python, "-I", "-c", _HEADERS]).stdout.splitlines()
+    folder, multiarch = process.run(shell, [python, "-I", "-c", _HEADERS]).stdout.splitlines()
     if not Path(folder, "Python.h").is_file():
         raise KilnError(f"{python} has no Python.h", "Install its headers, such as Debian's python3-dev.")
     return Path(folder), multiarch
 
 
-def header_env(python: Path) -> dict[str, str]:
+def header_env(ctx: Context, python: Path) -> dict[str, str]:
     """Debian keeps one of Python's headers where a compiler with its own sysroot does not look."""
-    include, multiarch = include_dir(python)
+    include, multiarch = include_dir(ctx, python)
     real = include.parent / multiarch / include.name / "pyconfig.h"
     if not real.is_file():
         return {}
-    shim = files.cache_dir() / "toolchains" / "python-headers"
+    shim = ctx.cache_dir / "toolchains" / "python-headers"
     files.write_if_changed(shim / real.relative_to(include.parent), real.read_bytes())
     return {"CPATH": str(shim)}
 
 
-def _run_scikit_build(workspace: Workspace, settings: Settings, env: Mapping[str, str], log: Path) -> Path:
+def _run_scikit_build(
+    shell: Shell, workspace: Workspace, settings: Settings, env: Mapping[str, str], log: Path
+) -> Path:
     """Run scikit-build-core once, with its output in `log`, and return the wheel that it made."""
-    return call_backend(workspace, workspace.source, {"build-dir": str(workspace.build), **settings}, env, log)
+    return call_backend(shell, workspace, workspace.source, {"build-dir": str(workspace.build), **settings}, env, log)
 
 
 class Backend(Protocol):
-    def configure(self, workspace: Workspace, defines: Strings, env: Strings, log: Path) -> None: ...
+    def configure(self, shell: Shell, workspace: Workspace, defines: Strings, env: Strings, log: Path) -> None: ...
 
-    def build_wheel(self, workspace: Workspace, defines: Strings, env: Strings, log: Path, jobs: int) -> Path: ...
+    def build_wheel(
+        self, shell: Shell, workspace: Workspace, defines: Strings, env: Strings, log: Path, jobs: int
+    ) -> Path: ...
 
 
 def of(source: Path) -> Backend:
@@ -161,14 +168,16 @@ def scikit_build_settings(defines: Strings) -> dict[str, str | list[str]]:
 
 
 class _ScikitBuild:
-    def configure(self, workspace: Workspace, defines: Strings, env: Strings, log: Path) -> None:
+    def configure(self, shell: Shell, workspace: Workspace, defines: Strings, env: Strings, log: Path) -> None:
         """scikit-build-core cannot stop after configuring, but it can build a target that does nothing."""
         nothing = {"build.targets": [_NOTHING], "install.components": [_NOTHING]}
-        _run_scikit_build(workspace, scikit_build_settings(defines) | nothing, env, log).unlink()
+        _run_scikit_build(shell, workspace, scikit_build_settings(defines) | nothing, env, log).unlink()
 
-    def build_wheel(self, workspace: Workspace, defines: Strings, env: Strings, log: Path, jobs: int) -> Path:
+    def build_wheel(
+        self, shell: Shell, workspace: Workspace, defines: Strings, env: Strings, log: Path, jobs: int
+    ) -> Path:
         settings = scikit_build_settings(defines) | {"build.tool-args": [f"-j{jobs}"]}
-        return _run_scikit_build(workspace, settings, env, log)
+        return _run_scikit_build(shell, workspace, settings, env, log)
 
 
 class _Setuptools:
@@ -177,9 +186,11 @@ class _Setuptools:
     It packages whatever lies in its tree, so it gets a fresh copy each time, into which CMake installs.
     """
 
-    def configure(self, workspace: Workspace, defines: Strings, env: Strings, log: Path) -> None:
+    def configure(self, shell: Shell, workspace: Workspace, defines: Strings, env: Strings, log: Path) -> None:
         python = venvs.python_in(workspace.venv)
-        headers, numpy_headers, packages = process.run([python, "-I", "-c", _ASK_PYTHON], env=env).stdout.splitlines()
+        headers, numpy_headers, packages = process.run(
+            shell, [python, "-I", "-c", _ASK_PYTHON], env=env
+        ).stdout.splitlines()
         prefixes = [defines.get("CMAKE_PREFIX_PATH"), Path(packages).as_posix()]
         everything = {
             "BUILD_PYTHON": "ON",
@@ -194,21 +205,25 @@ class _Setuptools:
         }
         options = [f"-D{name}={value}" for name, value in everything.items()]
         folders = ["-S", str(workspace.source), "-B", str(workspace.build)]
-        run_logged([env["CMAKE_EXECUTABLE"], "--no-warn-unused-cli", *folders, *options], workspace.root, env, log)
+        run_logged(
+            shell, [env["CMAKE_EXECUTABLE"], "--no-warn-unused-cli", *folders, *options], workspace.root, env, log
+        )
 
-    def build_wheel(self, workspace: Workspace, defines: Strings, env: Strings, log: Path, jobs: int) -> Path:
+    def build_wheel(
+        self, shell: Shell, workspace: Workspace, defines: Strings, env: Strings, log: Path, jobs: int
+    ) -> Path:
         tree = _staging(workspace)
         folders.remove_tree(tree)
         # Some of the installed files go into the source folder, so the copy is made after that.
         install = [env["CMAKE_EXECUTABLE"], "--install", str(workspace.build)]
-        run_logged(install, workspace.root, env, log.with_name("install.log"))
+        run_logged(shell, install, workspace.root, env, log.with_name("install.log"))
         shutil.copytree(workspace.source, tree, symlinks=True, dirs_exist_ok=True)
         forestall_nccl(tree)
         for earlier in (path for kind in ("bdist", "lib", "temp") for path in workspace.build.glob(f"{kind}.*-*")):
             folders.remove_tree(earlier)
-        _link_folder(tree / "build", workspace.build)
+        _link_folder(shell, tree / "build", workspace.build)
         try:
-            return call_backend(workspace, tree, {}, _beside(env, _for_setup_py(defines, jobs)), log)
+            return call_backend(shell, workspace, tree, {}, _beside(env, _for_setup_py(defines, jobs)), log)
         finally:
             folders.remove_tree(tree)
 
@@ -231,9 +246,9 @@ def _beside(env: Strings, added: Strings) -> dict[str, str]:
     return {**env, **added, **checked, "TORCHKILN_FOR_SETUP_PY": ";".join(added)}
 
 
-def _link_folder(link: Path, target: Path) -> None:
+def _link_folder(shell: Shell, link: Path, target: Path) -> None:
     if os.name == "nt":  # A junction needs no privilege, where a symbolic link does.
-        process.run(["cmd.exe", "/d", "/c", "mklink", "/j", link, target])
+        process.run(shell, ["cmd.exe", "/d", "/c", "mklink", "/j", link, target])
     else:
         link.symlink_to(target)
 

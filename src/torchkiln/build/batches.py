@@ -13,7 +13,7 @@ from torchkiln.build.ninja import Ninja
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import console, files, secrets, twins
 from torchkiln.errors import UsageError
-from torchkiln.model.sections import CacheSettings
+from torchkiln.model.context import Context
 from torchkiln.plan import Plan, Run
 from torchkiln.toolchain import failures
 from torchkiln.unity import automatic, layout, proofs, refusals, script, survey, units
@@ -28,10 +28,10 @@ def note_variables(root: Path, env: Mapping[str, str]) -> None:
     files.write_if_changed(root / _VARIABLES, msgspec.json.encode(secrets.scrub_values(dict(env))))
 
 
-def compiler_of(root: Path) -> Compiler:
+def compiler_of(ctx: Context, root: Path) -> Compiler:
     """The compiler of the build in the folder `root`, with the variables that its last run gave it."""
     try:
-        return Compiler(root, msgspec.json.decode((root / _VARIABLES).read_bytes(), type=dict[str, str]))
+        return Compiler(ctx, root, msgspec.json.decode((root / _VARIABLES).read_bytes(), type=dict[str, str]))
     except (FileNotFoundError, msgspec.DecodeError) as problem:
         remedy = "Run its `torchkiln build` command with --stop-after generate."
         raise UsageError(f"the build in {root} is not ready for proofs", remedy) from problem
@@ -40,14 +40,13 @@ def compiler_of(root: Path) -> Compiler:
 class Batches:
     """A method that returns True has written another script, so the tree has to be configured again."""
 
-    def __init__(
-        self, plan: Plan, run: Run, cache: CacheSettings, workspace: Workspace, deadline: float | None
-    ) -> None:
-        self.run, self.cache, self.workspace, self.deadline = run, cache, workspace, deadline
-        self.release, self.jobs = plan.target.release, compiling.job_count(plan, run, cache)
+    def __init__(self, ctx: Context, plan: Plan, run: Run, workspace: Workspace, deadline: float | None) -> None:
+        self.ctx = ctx
+        self.run, self.workspace, self.deadline = run, workspace, deadline
+        self.release, self.jobs = plan.target.release, compiling.job_count(plan, run, ctx.cache)
         self.proved = run.batch and not run.unproved_batches
         self.stored = layout.Layout()
-        if self.proved and (path := layout.find(self.release)):
+        if self.proved and (path := layout.find(ctx, self.release)):
             self.stored = layout.load(path)
         self.offered = files.digest(self.stored.proofs, self.stored.excluded)
         self.compiled: Counter[str] = Counter()
@@ -75,7 +74,9 @@ class Batches:
             self._use(self._allowed(self.in_use))
             return
         with self.workspace.timed("batches"):
-            made = script.prepare(self.workspace.source, self.release, self.workspace.root, enabled=self.run.batch)
+            made = script.prepare(
+                self.ctx, self.workspace.source, self.release, self.workspace.root, enabled=self.run.batch
+            )
         self.script, self.digest, self.summary = made.script, made.digest, made.summary
 
     def propose(self) -> bool:
@@ -83,8 +84,8 @@ class Batches:
         if self.proved or not self.run.batch:
             return False
         with self.workspace.timed("batches"):
-            facts = script.facts_cache(self.release)
-            found = automatic.analyse(self.workspace.source, self.release, self.workspace.build, facts)
+            facts = script.facts_cache(self.ctx, self.release)
+            found = automatic.analyse(self.ctx, self.workspace.source, self.release, self.workspace.build, facts)
         if found:
             self.drop_refused()
         return found
@@ -95,7 +96,7 @@ class Batches:
         goals = [f"cmake_object_order_depends_target_{target}" for target in sorted(targets)]
         console.step(f"Generating sources and headers; the log is {log}")
         log.unlink(missing_ok=True)
-        ninja = replace(ninja, env=compiling.with_launchers(self.cache, workspace, ninja.env))
+        ninja = replace(ninja, env=compiling.with_launchers(self.ctx, self.ctx.cache, workspace, ninja.env))
         with workspace.timed("compile"):
             outcome = ninja.run([f"-j{self.jobs}", *goals], log, self.deadline, lambda _: None, workspace.note_memory)
         self.compiled += compiler_cache.statistics(workspace) + Counter(objects=len(outcome.compiled))
@@ -106,7 +107,7 @@ class Batches:
         return not outcome.status
 
     def _holding(self, ninja: Ninja, links: dict[str, survey.Link], candidates: list[Proof]) -> list[Proof]:
-        compiler = Compiler(self.workspace.root, ninja.env)
+        compiler = Compiler(self.ctx, self.workspace.root, ninja.env)
         with self.workspace.timed("batches"):
             held = proofs.holding(proofs.place(candidates, links, compiler), links, compiler, self.jobs)
         return [one.proof for one in held if len(one.sources) > 1]
@@ -118,7 +119,7 @@ class Batches:
         """
         candidates = [proof for proof in self._allowed(self.stored.proofs) if proof.target not in needless]
         links = survey.links(self.workspace.root) if candidates or self.run.stop_after else {}
-        placed = proofs.place(candidates, links, Compiler(self.workspace.root, ninja.env))
+        placed = proofs.place(candidates, links, Compiler(self.ctx, self.workspace.root, ninja.env))
         targets = {one.proof.target for one in placed if len(one.sources) > 1}
         if self.run.stop_after:
             targets = {target for target, link in links.items() if sum(bool(source.name) for source in link) > 1}

@@ -6,24 +6,26 @@ from pathlib import Path
 
 from torchkiln.build import farm
 from torchkiln.build.workspace import Workspace
-from torchkiln.core import ambient, files
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model import stores
+from torchkiln.model.context import Context
 from torchkiln.model.sections import CacheSettings
 
 _STATISTICS = "ccache-statistics.log"
 
 
-def _folder() -> Path:
-    chosen = ambient.env().get("TORCHKILN_COMPILER_CACHE")
-    return ambient.path(chosen).resolve() if chosen else files.cache_dir() / "ccache"
+def _folder(ctx: Context) -> Path:
+    chosen = ctx.env.get("TORCHKILN_COMPILER_CACHE")
+    return ctx.path(chosen).resolve() if chosen else ctx.cache_dir / "ccache"
 
 
 def scratch(workspace: Workspace) -> Path:
     return workspace.root / "ccache-temp"
 
 
-def environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]:
+def environment(ctx: Context, workspace: Workspace) -> dict[str, str]:
+    settings = ctx.cache
     env = {
         # Paths under this folder become relative, so a build in any other folder hits.
         "CCACHE_BASEDIR": str(workspace.root),
@@ -33,34 +35,34 @@ def environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]
         # Direct mode does not see a header that has appeared, and the inode cache judges a file by its times.
         "CCACHE_NODIRECT": "1",
         "CCACHE_NOINODECACHE": "1",
-        "CCACHE_DIR": str(_folder()),
+        "CCACHE_DIR": str(_folder(ctx)),
         "CCACHE_MAXSIZE": settings.max_size,
         "CCACHE_SLOPPINESS": "locale",
         "CCACHE_TEMPDIR": str(scratch(workspace)),
     }
     if settings.remote:
         remote = stores.parse(settings.remote)
-        env["CCACHE_REMOTE_STORAGE"] = " ".join(_for_ccache(store, settings.read_only) for store in remote)
+        env["CCACHE_REMOTE_STORAGE"] = " ".join(_for_ccache(ctx, store, settings.read_only) for store in remote)
         env["CCACHE_RESHARE"] = "1"
     return env
 
 
-def _for_ccache(store: stores.Store, read_only: bool) -> str:
+def _for_ccache(shell: Shell, store: stores.Store, read_only: bool) -> str:
     if read_only:
         others = (setting for setting in store.settings if setting[0] != "read-only")
         store = stores.Store(store.url, (*others, ("read-only", "true")))
     if store.scheme in stores.RELAYED:
         from torchkiln.cache import relay  # requests is slow to import.
 
-        store = relay.standing_in_for(store, ambient.env())
+        store = relay.standing_in_for(store, shell.env)
     return store.for_ccache()
 
 
-def compile_environment(settings: CacheSettings, workspace: Workspace) -> dict[str, str]:
+def compile_environment(shell: Shell, settings: CacheSettings, workspace: Workspace) -> dict[str, str]:
     """What only ninja's compiles get: CMake's small trial programs are neither counted nor sent away."""
     env = counting(workspace)
     if settings.distcc_hosts:
-        distcc = ambient.which("distcc")
+        distcc = shell.which("distcc")
         if distcc is None:
             raise KilnError("distcc hosts are set, and distcc is not installed", "Install distcc.")
         locks = workspace.root / "distcc"

@@ -14,9 +14,11 @@ from torchkiln.build import compiler_cache, farm, no_network, ordering, prefixes
 from torchkiln.build.ninja import Ninja, Outcome
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import console, files, progress, resources, secrets, shards
+from torchkiln.core.shell import Shell
 from torchkiln.core.units import format_duration
 from torchkiln.errors import BudgetSpent
 from torchkiln.inspect.ninja import target_of
+from torchkiln.model.context import Context
 from torchkiln.model.sections import CacheSettings
 from torchkiln.plan import Plan, Run
 from torchkiln.toolchain import failures, ninjalog
@@ -80,10 +82,10 @@ def job_count(plan: Plan, run: Run, cache: CacheSettings) -> int:
     return run.jobs or local + compiler_cache.farm_slots(cache)
 
 
-def objects(ninja: Ninja) -> dict[str, float]:
+def objects(shell: Shell, ninja: Ninja) -> dict[str, float]:
     """Every object of the build, with its estimated cost."""
     needed = ninja.inputs()
-    return {name: weight for name, weight in unity.weights(ninja.build).items() if name in needed}
+    return {name: weight for name, weight in unity.weights(shell, ninja.build).items() if name in needed}
 
 
 def rebuild_warning(built: set[str], kept: set[str], before: Mapping[str, str], now: Mapping[str, str]) -> str | None:
@@ -100,17 +102,17 @@ def rebuild_warning(built: set[str], kept: set[str], before: Mapping[str, str], 
     return f"most of the tree, {len(built - kept)} of {len(built)} objects, is rebuilt after a change to {cause}"
 
 
-def with_launchers(cache: CacheSettings, workspace: Workspace, env: Mapping[str, str]) -> dict[str, str]:
+def with_launchers(ctx: Context, cache: CacheSettings, workspace: Workspace, env: Mapping[str, str]) -> dict[str, str]:
     """`env` for ninja's compiles, with the programs that stand between ccache and the compilers.
 
     With a scheduler, sccache runs from here on, until `farm.leave` or the end of this process.
     """
-    extra = compiler_cache.compile_environment(cache, workspace)
+    extra = compiler_cache.compile_environment(ctx, cache, workspace)
     if cache.scheduler:
-        extra |= farm.join(cache.scheduler, workspace, env)
-    elif not cache.distcc_hosts and (launcher := prefixes.for_gcc(workspace, env)):
+        extra |= farm.join(ctx, cache.scheduler, workspace, env)
+    elif not cache.distcc_hosts and (launcher := prefixes.for_gcc(ctx, workspace, env)):
         extra["CCACHE_PREFIX"] = str(launcher)
-    if launcher := prefixes.for_nvcc(workspace, env, extra.get("CCACHE_PREFIX", "")):
+    if launcher := prefixes.for_nvcc(ctx, workspace, env, extra.get("CCACHE_PREFIX", "")):
         extra["CCACHE_PREFIX"] = str(launcher)
     return {**env, **extra}
 
@@ -119,9 +121,9 @@ def with_launchers(cache: CacheSettings, workspace: Workspace, env: Mapping[str,
 class Compile:
     """One run's compile of a configured tree."""
 
+    ctx: Context
     plan: Plan
     run: Run
-    cache: CacheSettings
     workspace: Workspace
     deadline: float | None
     needless: Collection[str]
@@ -143,9 +145,9 @@ class Compile:
         return target_of(name) not in self.needless
 
     def _compile(self, ninja: Ninja, settings: Mapping[str, str]) -> Counter[str]:
-        workspace, jobs = self.workspace, job_count(self.plan, self.run, self.cache)
-        weights = {name: weight for name, weight in objects(ninja).items() if self._is_real(name)}
-        ninja = replace(ninja, env=with_launchers(self.cache, workspace, ninja.env))
+        workspace, jobs = self.workspace, job_count(self.plan, self.run, self.ctx.cache)
+        weights = {name: weight for name, weight in objects(self.ctx, ninja).items() if self._is_real(name)}
+        ninja = replace(ninja, env=with_launchers(self.ctx, self.ctx.cache, workspace, ninja.env))
         repeat.generate(workspace, ninja, weights, jobs, self.deadline)
         pending = self._schedule(ninja, weights)
         built = weights.keys() & ninjalog.durations(ninja.build).keys()
@@ -160,7 +162,7 @@ class Compile:
         counts = _counts(workspace, compiled)
         if counts["remote_errors"]:
             console.warn(f"the remote cache failed {counts['remote_errors']} times; those objects were compiled here")
-        for fault in compiler_cache.faults(self.cache):
+        for fault in compiler_cache.faults(self.ctx.cache):
             console.warn(f"the remote cache could not always be used: {fault}")
         console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
         if (steps := prefixes.nvcc_statistics(workspace))["hits"]:
@@ -193,7 +195,7 @@ class Compile:
                 jobs, ninja = again
                 continue
             said = log.read_bytes()[start:].decode("utf-8", "replace").replace("\r\n", "\n")
-            if _part_refused_units(said, workspace, ninja):
+            if _part_refused_units(self.ctx, said, workspace, ninja):
                 raise BatchesChanged(_counts(workspace, compiled))
             no_network.check(log)
             raise failures.explain("the compile", outcome.failure, log)
@@ -209,11 +211,11 @@ def _new_log(workspace: Workspace) -> Path:
     return log
 
 
-def _part_refused_units(said: str, workspace: Workspace, ninja: Ninja) -> bool:
+def _part_refused_units(shell: Shell, said: str, workspace: Workspace, ninja: Ninja) -> bool:
     """A unit that is too large for the memory, even with one job, is parted like any other that fails."""
     if failures.machine_failed(said) and not failures.out_of_memory(said):
         return False
-    refused = refusals.learn(said, workspace.source, workspace.build, ninja.env)
+    refused = refusals.learn(shell, said, workspace.source, workspace.build, ninja.env)
     if refused:
         refusals.announce(refused, workspace.logs / "refused-by-compiler.log")
     return bool(refused)

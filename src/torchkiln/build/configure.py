@@ -12,7 +12,9 @@ from torchkiln.build import backends, repeat
 from torchkiln.build.launchers import write_launchers
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import console, files
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
+from torchkiln.model.context import Context
 from torchkiln.model.targets import IF_AVAILABLE
 from torchkiln.model.toolchains import tables
 from torchkiln.plan import Plan
@@ -48,6 +50,7 @@ def defines_for(given: Mapping[str, str], toolchain_defines: Mapping[str, str]) 
 
 
 def settings_for(
+    ctx: Context,
     plan: Plan,
     toolchain: Toolchain,
     workspace: Workspace,
@@ -61,7 +64,7 @@ def settings_for(
     for script in (hook, hook.with_name("amend.cmake")):
         files.write_if_changed(script, Path(__file__).with_name(script.name).read_bytes())
     repeat.for_toolchain(workspace, toolchain)
-    launchers = write_launchers(toolchain, workspace)
+    launchers = write_launchers(ctx, toolchain, workspace)
     ours = {
         **{f"CMAKE_{language}_COMPILER_LAUNCHER": ";".join(words) for language, words in launchers.items()},
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
@@ -81,7 +84,7 @@ def settings_for(
         "PYTORCH_BUILD_NUMBER": "1",
         "PYTORCH_BUILD_VERSION": plan.version,
         "PYTORCH_EXTRA_INSTALL_REQUIREMENTS": " | ".join(plan.extra_requirements),
-        **backends.header_env(python),
+        **backends.header_env(ctx, python),
     }
     if "CPATH" in env and "CPATH" in toolchain.env:
         env["CPATH"] += os.pathsep + toolchain.env["CPATH"]
@@ -101,7 +104,7 @@ def _name_outputs(database: Path) -> None:
 
 
 def configure(
-    workspace: Workspace, settings: Settings, inputs: str, env: Mapping[str, str]
+    shell: Shell, workspace: Workspace, settings: Settings, inputs: str, env: Mapping[str, str]
 ) -> tuple[dict[str, str], str]:
     """CMake's variables and its output. `inputs` is a digest of the settings and all that they act on."""
     state, build, log = workspace.state, workspace.build, workspace.logs / "configure.log"
@@ -119,7 +122,7 @@ def configure(
         workspace.save()
         with workspace.timed("configure"):
             try:
-                backends.of(workspace.source).configure(workspace, settings.defines, env, log)
+                backends.of(workspace.source).configure(shell, workspace, settings.defines, env, log)
             except KilnError as problem:
                 if advice := failures.for_installed_copies(settings.defines, problem.message):
                     problem.remedy = f"{advice} The full log is {log}."

@@ -16,7 +16,8 @@ import msgspec
 from torchkiln.build.scripts import remote
 from torchkiln.build.workspace import Workspace
 from torchkiln.cache import folders
-from torchkiln.core import ambient, console, files, process, secrets, temporary
+from torchkiln.core import console, files, process, secrets, temporary
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model.versions import version_of
 
@@ -72,18 +73,18 @@ def slots(scheduler: str) -> int:
     return 0
 
 
-def sccache() -> str:
+def sccache(shell: Shell) -> str:
     """The client, once all that it needs is known to be here."""
     if sys.platform != "linux":
         raise KilnError("a scheduler is set, and only builds on Linux can use one", "Leave cache.scheduler out here.")
     remedy = f"Install sccache {_OLDEST} or later, in the farm's version: uv tool install sccache"
-    program = ambient.which("sccache")
+    program = shell.which("sccache")
     if program is None:
         raise KilnError("a scheduler is set, and sccache is not on PATH", remedy)
-    version = re.search(r"\d+(\.\d+)+", process.run([program, "--version"], remedy=remedy).stdout)
+    version = re.search(r"\d+(\.\d+)+", process.run(shell, [program, "--version"], remedy=remedy).stdout)
     if version is None or version_of(version[0]) < version_of(_OLDEST):
         raise KilnError(f"{program} is older than {_OLDEST}", remedy)
-    if not ambient.env().get(TOKEN):
+    if not shell.env.get(TOKEN):
         raise KilnError(
             f"a scheduler is set, and {TOKEN} is not", "Set it to the token of the scheduler's client_auth."
         )
@@ -93,8 +94,9 @@ def sccache() -> str:
 class _Client:
     """sccache's local server. It has a socket and settings of its own, so a user's other builds never meet it."""
 
-    def __init__(self, scheduler: str, workspace: Workspace) -> None:
-        self.program, self.folder = sccache(), workspace.root / _FOLDER
+    def __init__(self, shell: Shell, scheduler: str, workspace: Workspace) -> None:
+        self.shell = shell
+        self.program, self.folder = sccache(shell), workspace.root / _FOLDER
         self.tally, self.scratch = self.folder / "tally", self.folder / "scratch"
         folders.remove_tree(self.scratch)
         self.scratch.mkdir(parents=True)
@@ -114,14 +116,14 @@ class _Client:
             self.ending = stack.pop_all()
 
     def _start(self, scheduler: str, log: Path, stack: ExitStack) -> None:
-        values = {"scheduler": scheduler, "toolchains": str(self.folder / "toolchains"), "token": ambient.env()[TOKEN]}
+        values = {"scheduler": scheduler, "toolchains": str(self.folder / "toolchains"), "token": self.shell.env[TOKEN]}
         quoted = {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
         configuration = Path(self.env["SCCACHE_CONF"])
         configuration.write_text(_CONFIGURATION.format(**quoted), "utf-8")
-        env = {name: value for name, value in ambient.env().items() if not name.startswith(("SCCACHE_", "MAKEFLAGS"))}
+        env = {name: value for name, value in self.shell.env.items() if not name.startswith(("SCCACHE_", "MAKEFLAGS"))}
         env |= self.env | {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1", "SCCACHE_IDLE_TIMEOUT": "0"}
         env["SCCACHE_LOG"] = "warn"
-        self.server = stack.enter_context(process.Child([self.program], cwd=self.folder, env=env, log=log))
+        self.server = stack.enter_context(process.Child(self.shell, [self.program], cwd=self.folder, env=env, log=log))
         give_up = time.monotonic() + _SECONDS_TO_START
         while not Path(self.env["SCCACHE_SERVER_UDS"]).exists():
             if self.server.poll() is not None or time.monotonic() > give_up:
@@ -133,19 +135,21 @@ class _Client:
         seen = Counter(self.tally.read_text("ascii").split())
         on_workers = 0
         with suppress(KilnError, msgspec.DecodeError):
-            said = process.run([self.program, "--show-stats", "--stats-format=json"], env=self.env, timeout=60).stdout
+            said = process.run(
+                self.shell, [self.program, "--show-stats", "--stats-format=json"], env=self.env, timeout=60
+            ).stdout
             on_workers = sum(msgspec.json.decode(said, type=_Report).stats.dist_compiles.values())
         # sccache also counts a compile that failed on a worker, and that was then repeated here.
         on_workers = max(on_workers - seen[remote.REPEATED], 0)
         return Counter(remote=on_workers, fell_back=seen[remote.SENT] - on_workers)
 
 
-def join(scheduler: str, workspace: Workspace, env: Mapping[str, str]) -> dict[str, str]:
+def join(shell: Shell, scheduler: str, workspace: Workspace, env: Mapping[str, str]) -> dict[str, str]:
     """The variables that send a build's compiles to the farm, until `leave`. `env` is the build's."""
     if workspace.root in _clients and _clients[workspace.root].server.poll() is not None:
         leave(workspace)
     if workspace.root not in _clients:
-        _clients[workspace.root] = _Client(scheduler, workspace)
+        _clients[workspace.root] = _Client(shell, scheduler, workspace)
         try:
             found = status(scheduler)
             console.info(f"The farm has {found.num_servers} workers with {found.num_cpus} cores")

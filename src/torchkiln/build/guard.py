@@ -21,6 +21,7 @@ from torchkiln.build.workspace import Workspace
 from torchkiln.cache import folders
 from torchkiln.core import console, files
 from torchkiln.errors import DiskFull, KilnError
+from torchkiln.model.context import Context
 
 # CMake runs again, as it may list folders, and keeps its cache.
 _OUTDATED = "outdated"
@@ -32,10 +33,10 @@ _SECONDS_BETWEEN_LEDGERS = 120
 
 
 @contextmanager
-def guarded(workspace: Workspace) -> Iterator[None]:
+def guarded(ctx: Context, workspace: Workspace) -> Iterator[None]:
     """Discard what cannot be trusted, and keep the ledger up to date while the block builds."""
     folders.remove_tree(compiler_cache.scratch(workspace))
-    ledger = _verify(workspace)
+    ledger = _verify(ctx, workspace)
     started, at_start = _now(workspace), set(ledger.source)
     ledgers.write(workspace.ledger, ledger)
     workspace.save()
@@ -43,7 +44,7 @@ def guarded(workspace: Workspace) -> Iterator[None]:
 
     def keep_up() -> None:
         while not done.wait(_SECONDS_BETWEEN_LEDGERS):
-            _update(workspace, ledger, started)
+            _update(ctx, workspace, ledger, started)
 
     thread = threading.Thread(target=keep_up, daemon=True)
     thread.start()
@@ -63,7 +64,7 @@ def guarded(workspace: Workspace) -> Iterator[None]:
         if not disk_full:
             ledger.closed = True
             ledger.edited |= _late_headers(workspace, at_start)
-            _update(workspace, ledger, started)
+            _update(ctx, workspace, ledger, started)
 
 
 def damage(workspace: Workspace) -> str | None:
@@ -93,7 +94,7 @@ def _now(workspace: Workspace) -> int:
     return clock.stat().st_mtime_ns
 
 
-def _update(workspace: Workspace, ledger: Ledger, started: int) -> None:
+def _update(ctx: Context, workspace: Workspace, ledger: Ledger, started: int) -> None:
     now = _look(workspace, ledger)
     ledger.generated |= now.source.keys() - ledger.source.keys()
     own = {name for name in ledger.source.keys() - ledger.generated if not name.endswith(".pyc")}
@@ -103,7 +104,7 @@ def _update(workspace: Workspace, ledger: Ledger, started: int) -> None:
     ledger.overtaken |= any(now.source.get(name, _UNKNOWN).modified != ledger.source[name].modified for name in own)
     with suppress(OSError):  # The older ledger stays, and says that this run did not end.
         if now.build.get(LOG) != ledger.build.get(LOG):
-            _note_outside(workspace, ledger, started)
+            _note_outside(ctx, workspace, ledger, started)
         ledger.build, ledger.source = now.build, now.source
         ledgers.write(workspace.ledger, ledger)
 
@@ -116,22 +117,22 @@ def _late_headers(workspace: Workspace, at_start: set[str]) -> set[str]:
     return {name for name in added if Path(name).name in names and str(workspace.source / name) not in known}
 
 
-def _note_outside(workspace: Workspace, ledger: Ledger, started: int) -> None:
+def _note_outside(ctx: Context, workspace: Workspace, ledger: Ledger, started: int) -> None:
     """Add the machine's files that are new to the ledger. One that has changed during the run is not vouched for."""
-    now, cache = _now(workspace), files.cache_dir()
+    now, cache = _now(workspace), ctx.cache_dir
 
     def is_fresh(name: str) -> bool:
         path = Path(name)
         return started < path.stat().st_ctime_ns <= now and not path.resolve().is_relative_to(cache)
 
-    new = ledgers.outside_inputs(workspace.build, workspace.root) - ledger.outside.keys()
+    new = ledgers.outside_inputs(ctx, workspace.build, workspace.root) - ledger.outside.keys()
     ledger.outside |= ledgers.scan("", new, {}) | dict.fromkeys(filter(is_fresh, new), _UNKNOWN)
-    for folder in header_files.outside_folders(workspace.build, workspace.root) - ledger.folders.keys():
-        headers = header_files.under(folder, workspace.root)
+    for folder in header_files.outside_folders(ctx, workspace.build, workspace.root) - ledger.folders.keys():
+        headers = header_files.under(ctx, folder, workspace.root)
         ledger.folders[folder] = "" if any(map(is_fresh, headers)) else files.digest(headers)
 
 
-def _verify(workspace: Workspace) -> Ledger:
+def _verify(ctx: Context, workspace: Workspace) -> Ledger:
     """The ledger of the folder, once all in it that is wrong has been deleted or marked to be made again."""
     before = ledgers.read(workspace.ledger)
     if before is None:
@@ -145,7 +146,7 @@ def _verify(workspace: Workspace) -> Ledger:
     changed -= bytecode
     generated = {name for name in changed - before.edited if not _is_edit(name, before, now)}
     _say_damage(before, spoilt, generated)
-    if replaced := _changes_outside(workspace, before, now):
+    if replaced := _changes_outside(ctx, workspace, before, now):
         console.info(f"{min(replaced)} has changed since it was used, so everything is built again")
         spoilt |= {LOG, DEPS}
         now.outside, now.folders = {}, {}
@@ -206,10 +207,10 @@ def _foreign_files(workspace: Workspace, before: Ledger, now: Ledger) -> set[str
     return (before.foreign & now.build.keys()) | {name for name in new if str(workspace.build / name) not in made}
 
 
-def _changes_outside(workspace: Workspace, before: Ledger, now: Ledger) -> set[str]:
+def _changes_outside(ctx: Context, workspace: Workspace, before: Ledger, now: Ledger) -> set[str]:
     """The machine's files that hold something else, and its folders that have gained or lost a header."""
     now.outside = ledgers.scan("", before.outside, before.outside)
-    now.folders = {folder: files.digest(header_files.under(folder, workspace.root)) for folder in before.folders}
+    now.folders = {folder: files.digest(header_files.under(ctx, folder, workspace.root)) for folder in before.folders}
     folders = {folder for folder, digest in before.folders.items() if digest != now.folders[folder]}
     return differing(before.outside, now.outside) | folders
 

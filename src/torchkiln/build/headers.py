@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchkiln.build import ledger
-from torchkiln.core import files
+from torchkiln.model.context import Context
 
 _SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def")
 _FLAGS = re.compile(r"^  (?:INCLUDES|FLAGS) = (.*)", re.MULTILINE)
@@ -48,7 +48,7 @@ def taken_in_unlisted(paths: Iterable[str], build: Path, read: Iterable[str]) ->
     return {path for path in paths if any(_file_name(path) in text for text in texts)}
 
 
-def outside_folders(build: Path, root: Path) -> set[str]:
+def outside_folders(ctx: Context, build: Path, root: Path) -> set[str]:
     """The machine's folders that compiles search, whether or not they exist. Those of the cache are pinned."""
     names = set[str]()
     with suppress(OSError):  # The tree is not configured.
@@ -57,12 +57,12 @@ def outside_folders(build: Path, root: Path) -> set[str]:
         for facts in build.glob("CMakeFiles/*/CMake*Compiler.cmake"):
             names.update(";".join(_IMPLICIT.findall(facts.read_text("utf-8", "replace"))).split(";"))
     folders = {(build / name).resolve() for name in names if name.isprintable()}
-    ours = (root.resolve(), files.cache_dir())
+    ours = (root.resolve(), ctx.cache_dir)
     return {str(folder) for folder in folders if not any(map(folder.is_relative_to, ours))}
 
 
-def under(folder: str, root: Path) -> list[str]:
+def under(ctx: Context, folder: str, root: Path) -> list[str]:
     """The paths of the headers in one of `outside_folders`, which may hold the build folder `root`."""
-    own = (f"{root.resolve().as_posix()}/", f"{files.cache_dir().as_posix()}/")
+    own = (f"{root.resolve().as_posix()}/", f"{ctx.cache_dir.as_posix()}/")
     paths = ledger.names_in(folder, f"{Path(folder).as_posix()}/")
     return sorted(among((path for path in paths if not path.startswith(own)), ()))

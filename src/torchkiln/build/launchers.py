@@ -13,6 +13,7 @@ from torchkiln.build.scripts import nvcc_lookup, unchanged
 from torchkiln.build.workspace import Workspace
 from torchkiln.cache import folders, venvs
 from torchkiln.core import files
+from torchkiln.model.context import Context
 from torchkiln.toolchain.install import Toolchain
 
 _FOLDER = "launchers"
@@ -51,7 +52,7 @@ _COMPILE_AND_CHECK = """#!/bin/sh
 """
 
 
-def write_launchers(toolchain: Toolchain, workspace: Workspace) -> dict[str, list[str]]:
+def write_launchers(ctx: Context, toolchain: Toolchain, workspace: Workspace) -> dict[str, list[str]]:
     """The words to put before the compiler of each of CMake's languages."""
     folder = workspace.root / _FOLDER
     folders.remove_tree(folder)
@@ -65,29 +66,29 @@ def write_launchers(toolchain: Toolchain, workspace: Workspace) -> dict[str, lis
     }
     if os.name == "nt":
         return commands
-    (folder / "toolchains").symlink_to(_pinned())
+    (folder / "toolchains").symlink_to(_pinned(ctx))
     ccache(workspace).symlink_to(toolchain.tool("ccache"))
     check = shlex.join([sys.executable, "-I", "-S", unchanged.__file__])
     files.write_script(folder / _CHECK, _COMPILE_AND_CHECK.format(check=check))
-    return {language: [str(_script(folder, language, command))] for language, command in commands.items()}
+    return {language: [str(_script(ctx, folder, language, command))] for language, command in commands.items()}
 
 
 def ccache(workspace: Workspace) -> Path:
     return workspace.root / _FOLDER / "ccache"
 
 
-def as_compiles_see(path: Path) -> str:
-    return str(path).replace(_pinned(), _TOOLCHAINS)
+def as_compiles_see(ctx: Context, path: Path) -> str:
+    return str(path).replace(_pinned(ctx), _TOOLCHAINS)
 
 
-def _pinned() -> str:
-    return f"{files.cache_dir()}/toolchains/"
+def _pinned(ctx: Context) -> str:
+    return f"{ctx.cache_dir}/toolchains/"
 
 
-def _script(folder: Path, language: str, command: list[str]) -> Path:
+def _script(ctx: Context, folder: Path, language: str, command: list[str]) -> Path:
     keep_the_link = f"-Xcompiler={','.join(_KEEP_THE_LINK)}" if language == "CUDA" else " ".join(_KEEP_THE_LINK)
     text = _LAUNCHER.format(
-        real=shlex.quote(_pinned()),
+        real=shlex.quote(_pinned(ctx)),
         link=_TOOLCHAINS,
         here=shlex.quote(str(folder)),
         keep_the_link=shlex.quote(keep_the_link),

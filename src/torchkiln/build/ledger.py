@@ -11,9 +11,11 @@ import msgspec
 from msgspec.structs import replace
 
 from torchkiln.build.ninja import Ninja
-from torchkiln.core import ambient, files, stamps, stopping
+from torchkiln.core import files, stamps, stopping
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.inspect import ninja
+from torchkiln.model.context import Context
 
 # A power cut can empty a file this young and leave its status, and a coarse clock can hide a second write to it.
 _YOUNG_NS = 120 * 10**9
@@ -110,7 +112,7 @@ def words_of_steps(build: Path) -> str:
     return "\n".join({step.variable(name) for step in ninja.steps(build) for name in names})
 
 
-def outside_inputs(build: Path, root: Path) -> set[str]:
+def outside_inputs(shell: Shell, build: Path, root: Path) -> set[str]:
     """The files outside the build folder `root` that the objects and libraries in `build` were made from."""
     names: set[str] = set()
     with suppress(OSError, KilnError):  # The tree is not configured, or nothing is compiled yet.
@@ -119,18 +121,18 @@ def outside_inputs(build: Path, root: Path) -> set[str]:
         names.update(_PATH.findall(words_of_steps(build)))
         names.update(ninja.ever_read(build))
         if not stopping.requested.is_set():
-            names.update(Ninja.of(build, ambient.env()).inputs("all", "build.ninja"))
+            names.update(Ninja.of(shell, build, shell.env).inputs("all", "build.ninja"))
     paths = {Path(name if Path(name).is_absolute() else os.path.normpath(build / name)) for name in names}
     # A folder inside may be a link to one outside.
     inside = {folder for folder in {path.parent for path in paths} if folder.resolve().is_relative_to(root)}
     return {str(path) for path in paths if path.parent not in inside and str(path).isprintable() and path.is_file()}
 
 
-def bundleable(folders: Iterable[Path]) -> dict[str, stamps.Stamp]:
+def bundleable(ctx: Context, folders: Iterable[Path]) -> dict[str, stamps.Stamp]:
     """The status of the shared libraries that repair may copy from `folders`. Those in the cache are pinned."""
     found = {}
     for folder in folders:
-        if folder.is_relative_to(files.cache_dir()):
+        if folder.is_relative_to(ctx.cache_dir):
             continue
         for path in folder.glob("*"):
             if _LIBRARY.search(path.name) and path.is_file():

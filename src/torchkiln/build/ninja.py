@@ -17,6 +17,7 @@ import psutil
 
 from torchkiln.core import process, secrets
 from torchkiln.core.process import Child
+from torchkiln.core.shell import Shell
 
 STATUS = "[%f/%t] "
 _STEP = re.compile(r"\[\d+/\d+\] (?:Building \w+ object (.+)|.*)")
@@ -40,18 +41,19 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Ninja:
+    shell: Shell
     program: Path
     build: Path
     env: Mapping[str, str]
 
     @classmethod
-    def of(cls, build: Path, env: Mapping[str, str]) -> Self:
+    def of(cls, shell: Shell, build: Path, env: Mapping[str, str]) -> Self:
         """The ninja that a build folder was configured for."""
-        return cls(Path(cached_value(build, "CMAKE_MAKE_PROGRAM")), build, env)
+        return cls(shell, Path(cached_value(build, "CMAKE_MAKE_PROGRAM")), build, env)
 
     def _query(self, *arguments: str) -> str:
         env = {**self.env, "NINJA_STATUS": STATUS}
-        return process.run([self.program, *arguments], cwd=self.build, env=env).stdout
+        return process.run(self.shell, [self.program, *arguments], cwd=self.build, env=env).stdout
 
     def inputs(self, *targets: str) -> set[str]:
         """Every file that `targets` need, or the default target."""
@@ -77,7 +79,9 @@ class Ninja:
         command, env = [str(self.program), *arguments], {**self.env, "NINJA_STATUS": STATUS}
         with (
             log.open("a", encoding="utf-8") as stream,
-            Child(command, cwd=self.build, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child,
+            Child(
+                self.shell, command, cwd=self.build, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            ) as child,
         ):
             try:
                 outcome = _watch(child, stream, deadline, tick, gauge)

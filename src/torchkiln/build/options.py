@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from torchkiln.core import console, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError, closest
 from torchkiln.model import targets
 from torchkiln.model.targets import IF_AVAILABLE, switch
@@ -57,9 +58,9 @@ def scan(tree: Path) -> TreeOptions:
     )
 
 
-def _known_to_cmake(name: str, known: TreeOptions, cmake: Path) -> bool:
+def _known_to_cmake(shell: Shell, name: str, known: TreeOptions, cmake: Path) -> bool:
     if name.startswith("CMAKE_"):
-        listed = process.run([cmake, "--help-variable-list"]).stdout.split()
+        listed = process.run(shell, [cmake, "--help-variable-list"]).stdout.split()
         patterns = (re.sub(r"<LANG>", "(C|CXX|CUDA|ASM|OBJC|OBJCXX)", word) for word in listed)
         return any(re.fullmatch(re.sub(r"<[^>]+>", r"\\w+", p), name) for p in patterns if p.startswith("CMAKE_"))
     # find_package(Name) reads variables such as Name_ROOT that the tree never spells.
@@ -68,14 +69,14 @@ def _known_to_cmake(name: str, known: TreeOptions, cmake: Path) -> bool:
 
 
 def settle(
-    requested: Mapping[str, str], known: TreeOptions, tree: Path, cmake: Path
+    shell: Shell, requested: Mapping[str, str], known: TreeOptions, tree: Path, cmake: Path
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The options to give this tree, and the reason for each optional feature that it cannot have."""
     built_in = {*targets.built_in_flags(), *_IMPLIED}
     given, left_out = {}, {}
     for name, value in requested.items():
         folder = tables().needs_source.get(name)
-        if name not in known.mentioned and not _known_to_cmake(name, known, cmake):
+        if name not in known.mentioned and not _known_to_cmake(shell, name, known, cmake):
             # The built-in targets serve several releases, and an option that is gone is off.
             if name in built_in and value == IF_AVAILABLE:
                 left_out[name] = "this tree has no such option"

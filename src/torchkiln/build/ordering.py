@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from torchkiln.build.ninja import Ninja
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.inspect import ninja as ninja_files
 
 EXPLICIT_ONLY = "CMAKE_ADD_CUSTOM_COMMAND_DEPENDS_EXPLICIT_ONLY"
@@ -36,7 +37,7 @@ def _named(command: str, build: Path) -> set[str]:
     return {str(path.relative_to(build) if path.is_relative_to(build) else path) for path in paths}
 
 
-def races(ninja: Ninja) -> list[Race]:
+def races(shell: Shell, ninja: Ninja) -> list[Race]:
     """Ask ninja what it would build for each generated file alone, and compare that with the file's command."""
     running = (step for step in ninja_files.steps(ninja.build) if step.rule != "phony")
     steps = [(step.outputs, step.variable("COMMAND")) for step in running]
@@ -46,7 +47,7 @@ def races(ninja: Ninja) -> list[Race]:
     for outputs, command in steps:
         if needed.isdisjoint(outputs) or not (used := (_named(command, ninja.build) & made) - set(outputs)):
             continue
-        asked = process.run([ninja.program, "-t", "inputs", "-E", outputs[0]], cwd=ninja.build, env=ninja.env)
+        asked = process.run(shell, [ninja.program, "-t", "inputs", "-E", outputs[0]], cwd=ninja.build, env=ninja.env)
         waits_for = map(os.path.normpath, asked.stdout.splitlines())
         found += [Race(outputs[0], name) for name in sorted(used.difference(waits_for))]
     return found

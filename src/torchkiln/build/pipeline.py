@@ -27,10 +27,10 @@ from torchkiln.build.base.keeping import Keeping
 from torchkiln.build.ninja import Ninja
 from torchkiln.build.workspace import Finished, Workspace
 from torchkiln.cache import venvs
-from torchkiln.core import ambient, console, files
+from torchkiln.core import console, files
 from torchkiln.errors import KilnError
 from torchkiln.model import architectures, cpus, gpus, record
-from torchkiln.model.sections import CacheSettings
+from torchkiln.model.context import Context
 from torchkiln.plan import Plan, Run, official, on_base
 from torchkiln.toolchain import environment, generators, install
 from torchkiln.wheel import zips
@@ -50,15 +50,16 @@ class Build:
 
     def __init__(
         self,
+        ctx: Context,
         plan: Plan,
         run: Run,
-        cache: CacheSettings,
         workspace: Workspace,
         tree: source.Tree,
         deadline: float | None,
         before_compiling: Callable[[], None],
     ) -> None:
-        self.plan, self.run, self.cache, self.workspace, self.tree = plan, run, cache, workspace, tree
+        self.ctx = ctx
+        self.plan, self.run, self.workspace, self.tree = plan, run, workspace, tree
         self.deadline, self.before_compiling = deadline, before_compiling
         self.counts: Counter[str] = Counter()
         self.said_left_out: dict[str, str] = {}
@@ -66,14 +67,16 @@ class Build:
         _check_processor(plan, run)
         with workspace.timed("toolchain"):
             self.toolchain = install.install(
-                plan.toolchain, plan.target, plan.options, environment.inherited(ambient.env())
+                ctx, plan.toolchain, plan.target, plan.options, environment.inherited(ctx.env)
             )
         self.known = options.scan(tree.path)
         cmake = self.toolchain.tool("cmake")
-        self.given, self.absent = options.settle(plan.options, self.known, tree.path, cmake)
+        self.given, self.absent = options.settle(ctx, plan.options, self.known, tree.path, cmake)
         with workspace.timed("toolchain"):
-            self.host_tools = generators.build(self.toolchain, tree.path, workspace.root / "host-tools", self.given)
-        self.batches = batches.Batches(plan, run, cache, workspace, deadline)
+            self.host_tools = generators.build(
+                ctx, self.toolchain, tree.path, workspace.root / "host-tools", self.given
+            )
+        self.batches = batches.Batches(ctx, plan, run, workspace, deadline)
 
     def make_wheels(self, pythons: dict[str, Path]) -> record.BuildRecord | None:
         """The record of the wheels, which are in the workspace. A shard or an early stop makes none."""
@@ -87,7 +90,7 @@ class Build:
 
     def _for_python(self, version: str, python: Path) -> Finished | None:
         base = self.plan.base
-        keeping = Keeping(self.plan, base, self.workspace, self.tree, version) if base else None
+        keeping = Keeping(self.ctx, self.plan, base, self.workspace, self.tree, version) if base else None
         while True:
             try:
                 return self._attempt(version, python, keeping)
@@ -99,12 +102,15 @@ class Build:
 
     def _attempt(self, version: str, python: Path, keeping: Keeping | None) -> Finished | None:
         workspace, settings = self.workspace, self._settings(version, python, keeping)
-        packages = [wheel.name for wheel in venvs.wheels_for(python, backends.requirements(workspace.source)) or ()]
+        packages = [
+            wheel.name
+            for wheel in venvs.wheels_for(self.ctx, python, backends.requirements(self.ctx, workspace.source)) or ()
+        ]
         inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.identity, packages)
         if keeping:
             inputs = files.digest(inputs, keeping.digest)
         spec = self._repair_spec()
-        libraries = ledger.bundleable(spec.library_dirs)
+        libraries = ledger.bundleable(self.ctx, spec.library_dirs)
         wheel_inputs = files.digest(inputs, spec, files.own_digest(), libraries, self.batches.offered)
         done = workspace.state.finished.get(version)
         if self.run.makes_wheels and done and done.inputs == wheel_inputs and workspace.holds(done.wheel):
@@ -130,6 +136,7 @@ class Build:
 
     def _settings(self, version: str, python: Path, keeping: Keeping | None) -> configure.Settings:
         settings = configure.settings_for(
+            self.ctx,
             self.plan,
             self.toolchain,
             self.workspace,
@@ -149,23 +156,25 @@ class Build:
     ) -> tuple[Ninja, dict[str, str], dict[str, str]]:
         """Return the configured tree, the options as CMake left them, and why each absent feature is left out."""
         workspace = self.workspace
-        backends.ensure_venv(workspace, python)
+        backends.ensure_venv(self.ctx, workspace, python)
         env = {
             **no_network.environment(self.toolchain.env),
             **settings.env,
-            **compiler_cache.environment(self.cache, workspace),
+            **compiler_cache.environment(self.ctx, workspace),
         }
-        variables, log = configure.configure(workspace, settings, inputs, env)
+        variables, log = configure.configure(self.ctx, workspace, settings, inputs, env)
         effective = options.effective_values(self.given, variables)
         left_out = self.absent | options.enforce(options.differences(self.given, effective, log, self.known.conditions))
-        link_check.check(self.toolchain, workspace.build, (workspace.root, backends.include_dir(python)[0]), self.given)
+        link_check.check(
+            self.toolchain, workspace.build, (workspace.root, backends.include_dir(self.ctx, python)[0]), self.given
+        )
         batches.note_variables(workspace.root, {**self.toolchain.env, **settings.env})
         if left_out != self.said_left_out:
             _say_left_out(self._lacking(left_out))
             self.said_left_out = left_out
         if self.batches.propose():
             raise _GraphChanged
-        ninja = Ninja(self.toolchain.tool("ninja"), workspace.build, env)
+        ninja = Ninja(self.ctx, self.toolchain.tool("ninja"), workspace.build, env)
         self._check_graph(ninja)
         return ninja, effective, self._lacking(left_out)
 
@@ -187,7 +196,7 @@ class Build:
             return False
         if run.makes_wheels:
             self.before_compiling()
-        objects = compiling.Compile(self.plan, run, self.cache, workspace, self.deadline, needless)
+        objects = compiling.Compile(self.ctx, self.plan, run, workspace, self.deadline, needless)
         self.counts += objects.all(ninja, settings.flat())
         if self.batches.drop_overtaken(ninja):
             raise _GraphChanged
@@ -201,13 +210,13 @@ class Build:
         workspace = self.workspace
         console.step("Making the wheel")
         with workspace.timed("wheel"):
-            jobs, log = compiling.job_count(self.plan, self.run, self.cache), workspace.logs / "wheel.log"
-            raw = backends.of(workspace.source).build_wheel(workspace, settings.defines, ninja.env, log, jobs)
-            self.tree = source.as_built(self.tree)
+            jobs, log = compiling.job_count(self.plan, self.run, self.ctx.cache), workspace.logs / "wheel.log"
+            raw = backends.of(workspace.source).build_wheel(self.ctx, workspace, settings.defines, ninja.env, log, jobs)
+            self.tree = source.as_built(self.ctx, self.tree)
             spec = provenance.after_compiling(self._repair_spec(), ninja, keeping.copied if keeping else ())
             if keeping:
                 spec = replace(spec, base=keeping.finish(self.tree))
-            wheel, edits = repair_with_edits(raw, workspace.wheels, spec)
+            wheel, edits = repair_with_edits(self.ctx, raw, workspace.wheels, spec)
             shutil.rmtree(raw.parent)
         digest = files.sha256(wheel)
         return record.WheelRecord(
@@ -224,7 +233,7 @@ class Build:
 
     def _check_graph(self, ninja: Ninja) -> None:
         """Shards are quickest if generators wait only for what they list, but only a sound graph may do that."""
-        if not (races := ordering.races(ninja)):
+        if not (races := ordering.races(self.ctx, ninja)):
             return
         fault = f"{races[0].generated} is made with {races[0].needs}, and does not wait for it"
         if (self.workspace.root / _ORDERED).exists():
@@ -244,12 +253,12 @@ class Build:
                 *chain.library_dirs,
                 *sorted(source.glob("third_party/*/lib")),
             ),
-            build_paths=(self.workspace.root, *chain.folders.values(), files.cache_dir()),
+            build_paths=(self.workspace.root, *chain.folders.values(), self.ctx.cache_dir),
             versions=chain.versions,
             cupti_library=chain.cupti,
             outside=chain.outside,
-            epoch=zips.source_date(),
-            provenance=provenance.of_source(self.plan, self.tree),
+            epoch=zips.source_date(self.ctx),
+            provenance=provenance.of_source(self.ctx, self.plan, self.tree),
         )
 
     def _base_record(self, finished: list[Finished]) -> record.BaseRecord | None:
@@ -263,7 +272,7 @@ class Build:
     def _record(self, finished: list[Finished]) -> record.BuildRecord:
         target, state = self.plan.target, self.workspace.state
         counts = self.counts + self.batches.compiled
-        of_farm = ("remote", "fell_back") if self.cache.scheduler else ()
+        of_farm = ("remote", "fell_back") if self.ctx.cache.scheduler else ()
         settled = finished[0].effective | dict.fromkeys(finished[0].left_out, "OFF")
         return record.BuildRecord(
             torchkiln=__version__,

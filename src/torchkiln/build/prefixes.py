@@ -18,6 +18,8 @@ from torchkiln.build.scripts import nvcc_step, remote
 from torchkiln.build.workspace import Workspace
 from torchkiln.cache import folders
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
+from torchkiln.model.context import Context
 from torchkiln.toolchain import toolkits
 
 _PINNED = "-conda-linux-gnu-gcc"
@@ -48,7 +50,7 @@ exec "$TORCHKILN_HOST_COMPILER" "$@"
 """
 
 
-def for_gcc(workspace: Workspace, env: Mapping[str, str]) -> Path | None:
+def for_gcc(shell: Shell, workspace: Workspace, env: Mapping[str, str]) -> Path | None:
     """Return a launcher that trades memory for time in the pinned GCC: huge pages, and fewer garbage collections.
 
     None for any other compiler, and in a folder whose name would read as a list to ccache or the loader.
@@ -62,14 +64,14 @@ def for_gcc(workspace: Workspace, env: Mapping[str, str]) -> Path | None:
         library = str(workspace.root / "huge-pages.so")
         with files.replacing(Path(library)) as scratch:
             source = Path(__file__).with_name("huge_pages.c")
-            process.run([compiler, "-O2", "-shared", "-fPIC", "-o", scratch, source], env=env)
+            process.run(shell, [compiler, "-O2", "-shared", "-fPIC", "-o", scratch, source], env=env)
     script = _FOR_GCC.format(library=shlex.quote(library), malloc=_MALLOC)
     return files.write_script(workspace.root / "compiler-launcher", script)
 
 
-def _programs(nvcc: str, env: Mapping[str, str]) -> tuple[Path, list[Path]] | None:
+def _programs(shell: Shell, nvcc: str, env: Mapping[str, str]) -> tuple[Path, list[Path]] | None:
     """The folder of nvcc's profile, and the programs of its steps, as nvcc itself tells them."""
-    told = toolkits.profile(nvcc, env)
+    told = toolkits.profile(shell, nvcc, env)
     folders = [told.get("CICC_PATH", ""), *told.get("PATH", "").split(":")]
     found = [next((path for one in folders if (path := Path(one, step)).is_file()), None) for step in _STEPS]
     home = Path(told.get("_HERE_", ""))
@@ -78,7 +80,7 @@ def _programs(nvcc: str, env: Mapping[str, str]) -> tuple[Path, list[Path]] | No
     return home, [*filter(None, found), *sorted(Path(told["NVVMIR_LIBRARY_DIR"]).glob("*.bc"))]
 
 
-def for_nvcc(workspace: Workspace, env: Mapping[str, str], others: str, nvcc: str = "") -> Path | None:
+def for_nvcc(ctx: Context, workspace: Workspace, env: Mapping[str, str], others: str, nvcc: str = "") -> Path | None:
     """Return a launcher that keeps each of nvcc's steps in the cache, so that an architecture is compiled only once.
 
     nvcc takes the folders of its programs from the ``nvcc.profile`` beside the name that it was called by. A link to
@@ -88,16 +90,18 @@ def for_nvcc(workspace: Workspace, env: Mapping[str, str], others: str, nvcc: st
     None without CUDA, on Windows, for an nvcc of unknown layout, and where a folder's name would read as a list.
     """
     folder = workspace.root / _FOLDER
-    spelled = str if nvcc else launchers.as_compiles_see
+    is_given = bool(nvcc)
     nvcc, ccache = nvcc or cached_value(workspace.build, "CMAKE_CUDA_COMPILER"), launchers.ccache(workspace)
-    found = _programs(nvcc, env) if nvcc and os.name != "nt" else None
+    found = _programs(ctx, nvcc, env) if nvcc and os.name != "nt" else None
     if not found or re.search(r"[\s:$]", f"{folder}{found[0]}"):
         return None
     home, programs = found
     folders.remove_tree(folder)
     original = files.read_text(home / "nvcc.profile")
-    target = toolkits.profile(nvcc, env).get("_TARGET_DIR_", "")  # nvcc finds this by looking round its own folder.
-    profile = _PROFILE.format(home=spelled(home), target=target, original=original, ours=folder)
+    # nvcc finds this by looking round its own folder.
+    target = toolkits.profile(ctx, nvcc, env).get("_TARGET_DIR_", "")
+    spelled = str(home) if is_given else launchers.as_compiles_see(ctx, home)
+    profile = _PROFILE.format(home=spelled, target=target, original=original, ours=folder)
     files.write_if_changed(folder / "nvcc.profile", profile)
     (folder / "nvcc").symlink_to(home / "nvcc")
     step = Path(nvcc_step.__file__)

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from torchkiln.build.ninja import Ninja
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.inspect import ninja as ninja_files
+from torchkiln.model.context import Context
 from torchkiln.model.sbom import Component, purl
 from torchkiln.plan import Plan
 from torchkiln.source import Tree, git, mirror
@@ -21,7 +23,7 @@ _GITHUB = re.compile(r"(?:https://|git@)github\.com[/:]([\w.-]+/[\w.-]+?)(?:\.gi
 _SCRIPT_BYTES = 4096
 
 
-def of_source(plan: Plan, tree: Tree) -> Provenance:
+def of_source(ctx: Context, plan: Plan, tree: Tree) -> Provenance:
     record, origin = tree.record, plan.source.origin
     assert origin is not None
     archives = _archives(mirror.pieces(plan.target).pieces) if record.kind == "mirror" else {}
@@ -45,22 +47,22 @@ def of_source(plan: Plan, tree: Tree) -> Provenance:
         for path, parts in archives.items()
     )
     return Provenance(
-        source=source, tree=tree.path, folders=(*assembled, *submodules(origin.path)), patches=record.patches
+        source=source, tree=tree.path, folders=(*assembled, *submodules(ctx, origin.path)), patches=record.patches
     )
 
 
-def submodules(checkout: Path, prefix: str = "") -> Iterator[Component]:
+def submodules(ctx: Context, checkout: Path, prefix: str = "") -> Iterator[Component]:
     """Nested ones too. An address is kept only if it is a public one on GitHub."""
-    links = git.gitlinks(checkout)
-    listing = git.ask(checkout, "config", "--file", ".gitmodules", "--list") if links else None
+    links = git.gitlinks(ctx, checkout)
+    listing = git.ask(ctx, checkout, "config", "--file", ".gitmodules", "--list") if links else None
     keys = dict(line.partition("=")[::2] for line in (listing or "").splitlines())
     urls = {path: keys.get(f"{key.removesuffix('path')}url", "") for key, path in keys.items() if key.endswith(".path")}
     for path, pinned in links.items():
-        name, commit = PurePosixPath(path).name, git.head(checkout / path) or pinned
+        name, commit = PurePosixPath(path).name, git.head(ctx, checkout / path) or pinned
         public = _GITHUB.fullmatch(urls.get(path, ""))
         address = purl("github", public[1], commit) if public else purl("generic", name, commit)
         yield Component(role="third-party", name=name, path=prefix + path, version=commit, purl=address)
-        yield from submodules(checkout / path, f"{prefix}{path}/")
+        yield from submodules(ctx, checkout / path, f"{prefix}{path}/")
 
 
 def _archives(pieces: Sequence[mirror.Piece]) -> dict[str, tuple[Component, ...]]:
@@ -99,12 +101,12 @@ def after_compiling(spec: RepairSpec, ninja: Ninja, not_linked: Collection[str] 
     return replace(spec, provenance=replace(spec.provenance, read=frozenset(read), archives=tuple(outside)))
 
 
-def of_compiler(chain: Toolchain) -> tuple[Path, ...]:
+def of_compiler(shell: Shell, chain: Toolchain) -> tuple[Path, ...]:
     """The static libraries that GCC adds to each link, for a build that has no link lines to read."""
     compiler = Path(chain.defines.get("CMAKE_CXX_COMPILER", ""))
     if not compiler.name.endswith("g++"):
         return ()
-    own = Path(process.run([compiler, "-print-libgcc-file-name"], env=chain.env).stdout.strip()).parent
+    own = Path(process.run(shell, [compiler, "-print-libgcc-file-name"], env=chain.env).stdout.strip()).parent
     flags = shlex.split(chain.defines.get("CMAKE_SHARED_LINKER_FLAGS", ""))
     folders = [*(Path(flag[2:]) for flag in flags if flag.startswith("-L")), own, *chain.library_dirs]
     return tuple(found.resolve() for word in ("-lgcc", "-lstdc++") for found in _static(word, folders, own))

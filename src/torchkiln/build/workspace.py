@@ -11,14 +11,16 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.cache import holds
-from torchkiln.core import ambient, console, files, owned, process, temporary
+from torchkiln.core import console, files, owned, process, temporary
 from torchkiln.errors import UsageError
+from torchkiln.model.context import Context
 from torchkiln.model.record import ProbeRecord, WheelRecord
 
 STATE = "torchkiln-state.json"
 LOCK = "torchkiln.lock"
 _LEDGER = "torchkiln-ledger.msgpack"
-_LAYOUT = ("src", "build", "venv", "wheels", "logs", "running", LOCK, STATE, _LEDGER, owned.FOLDER)
+_RUNNING = "running"
+_LAYOUT = ("src", "build", "venv", "wheels", "logs", _RUNNING, LOCK, STATE, _LEDGER, owned.FOLDER)
 # Windows allows 260 characters, and upstream's deepest object file takes about 200 of them.
 WINDOWS_ROOT_LIMIT = 55
 
@@ -61,6 +63,8 @@ class Workspace:
         self.venv = root / "venv"
         self.wheels = root / "wheels"
         self.logs = root / "logs"
+        self.running = root / _RUNNING
+        """Where the children of a run are noted."""
         self.ledger = root / _LEDGER
         self.state = State()
         with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
@@ -105,9 +109,9 @@ def is_one(root: Path) -> bool:
     return owned.Record(root).mentions(root / STATE) or (root / STATE).is_file() or (root / _LEDGER).is_file()
 
 
-def default_root(target: str, profile: str, origin_key: str, *, windows: bool = os.name == "nt") -> Path:
-    root = files.builds_dir() / f"{target}-{profile}-{origin_key}"
-    if windows and len(str(root)) > WINDOWS_ROOT_LIMIT and not ambient.env().get("TORCHKILN_BUILDS"):
+def default_root(ctx: Context, target: str, profile: str, origin_key: str, *, windows: bool = os.name == "nt") -> Path:
+    root = ctx.builds_dir / f"{target}-{profile}-{origin_key}"
+    if windows and len(str(root)) > WINDOWS_ROOT_LIMIT and not ctx.env.get("TORCHKILN_BUILDS"):
         return Path(root.anchor, "kiln", root.name)
     return root
 
@@ -144,15 +148,15 @@ def check_for_compilers(folder: Path, option: str, *, toolchains: bool = False) 
 
 
 @contextmanager
-def opened(root: Path) -> Iterator[Workspace]:
+def opened(ctx: Context, root: Path) -> Iterator[Workspace]:
     made = owned.Record(root)
     if root.is_dir() and any(path != made.notes for path in root.iterdir()) and not is_one(root):
         remedy = "Give --build-dir an empty folder, or delete this one if it is what remains of a build."
         raise UsageError(f"{root} holds files that are not a build's", remedy)
-    holds.hold(root)
+    holds.hold(ctx, root)
     made.claim(root / STATE)
-    with files.locked(root / LOCK, str(root)), process.noted_in(root / "running") as survivors:
-        if survivors:
+    with files.locked(root / LOCK, str(root)):
+        if process.end_survivors(root / _RUNNING):
             console.info("Stopped the processes that an earlier run left behind")
         for folder in (root, root / "wheels", made.notes):
             temporary.sweep(folder)

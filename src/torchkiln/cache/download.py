@@ -8,14 +8,17 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar, copy_context
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qs, quote, unquote, urljoin, urlsplit
 
+from msgspec.structs import replace
+
 from torchkiln.cache import holds, rules
-from torchkiln.core import ambient, files, temporary
+from torchkiln.core import files, temporary
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
+from torchkiln.model.context import Context
 
 CONDA_VARIABLE = "TORCHKILN_CONDA_CHANNEL"
 CONDA = "https://conda.anaconda.org"
@@ -23,7 +26,6 @@ ATTEMPTS = 3
 TIMEOUT_SECONDS = 30
 _AT_ONCE = 6
 
-_scratch_root: ContextVar[Path | None] = ContextVar("scratch", default=None)
 DEBIAN_VARIABLE = "TORCHKILN_DEBIAN_MIRROR"
 SNAPSHOT_VARIABLE = "TORCHKILN_DEBIAN_SNAPSHOT"
 INDEX_VARIABLE = "TORCHKILN_PYPI_INDEX"
@@ -52,9 +54,9 @@ class LoginRefused(KilnError):
     """The server answers 401 or 403."""
 
 
-def server(variable: str) -> str:
+def server(shell: Shell, variable: str) -> str:
     """The address that `variable` holds, or nothing."""
-    address = ambient.env().get(variable, "").strip().rstrip("/")
+    address = shell.env.get(variable, "").strip().rstrip("/")
     try:
         _ = urlsplit(address).port
     except ValueError:
@@ -62,11 +64,11 @@ def server(variable: str) -> str:
         remedy = "Write it as https://USER:PASSWORD@HOST/PATH, with %2F for /, %3F for ? and %23 for # in a password."
         raise UsageError(f"{variable} does not hold a valid address", remedy) from None
     is_folder = address.startswith((".", "~")) or Path(address).is_absolute()
-    return ambient.path(address).resolve().as_uri() if is_folder else address
+    return shell.path(address).resolve().as_uri() if is_folder else address
 
 
-def conda_channel() -> str:
-    channel = server(CONDA_VARIABLE) or "conda-forge"
+def conda_channel(shell: Shell) -> str:
+    channel = server(shell, CONDA_VARIABLE) or "conda-forge"
     return channel if "://" in channel else f"{CONDA}/{channel}"
 
 
@@ -79,8 +81,8 @@ def with_login(address: str, indexes: Sequence[str]) -> str:
     return address
 
 
-def cached(file_name: str, sha256: str) -> Path:
-    return files.cache_dir() / "downloads" / sha256[:16] / file_name
+def cached(ctx: Context, file_name: str, sha256: str) -> Path:
+    return ctx.cache_dir / "downloads" / sha256[:16] / file_name
 
 
 def is_intact(path: Path, sha256: str) -> bool:
@@ -88,9 +90,9 @@ def is_intact(path: Path, sha256: str) -> bool:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    holds.hold()
-    with temporary.folder(_scratch_root.get() or files.cache_dir() / "downloads", "download") as folder:
+def scratch_folder(ctx: Context) -> Iterator[Path]:
+    holds.hold(ctx)
+    with temporary.folder(ctx.scratch or ctx.cache_dir / "downloads", "download") as folder:
         yield folder
 
 
@@ -98,18 +100,18 @@ def lock_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.lock")
 
 
-def kept(path: Path, sha256: str, write: Callable[[Path], None]) -> Path:
+def kept(ctx: Context, path: Path, sha256: str, write: Callable[[Path], None]) -> Path:
     """`path`, after `write` has written the file to a scratch name if it was absent or damaged."""
-    holds.hold()
-    made = holds.ownership()
+    holds.hold(ctx)
+    made = holds.ownership(ctx)
     if not path.parent.exists():
         made.claim(path.parent)
     made.claim(path)
     with files.locked(lock_of(path), path.name):
         if not is_intact(path, sha256):
-            if rules.offline():
+            if ctx.offline:
                 raise rules.Absent([path.name])
-            with scratch_folder() as folder:
+            with scratch_folder(ctx) as folder:
                 write(folder / path.name)
                 (folder / path.name).replace(path)
         with suppress(PermissionError):
@@ -117,7 +119,7 @@ def kept(path: Path, sha256: str, write: Callable[[Path], None]) -> Path:
     return path
 
 
-def together(downloads: Sequence[Callable[[], Path]]) -> list[Path]:
+def together(ctx: Context, downloads: Sequence[Callable[[Context], Path]]) -> list[Path]:
     """Make several downloads at a time. Offline, all that are absent are named in one error.
 
     A failure or a signal ends the call at once, and leaves no part of a file. A pool of the standard library
@@ -126,21 +128,19 @@ def together(downloads: Sequence[Callable[[], Path]]) -> list[Path]:
     results = [Future[Path]() for _ in downloads]
     waiting = deque(zip(downloads, results, strict=True))
 
-    def work() -> None:
+    def work(ctx: Context) -> None:
         with suppress(IndexError):
             while True:
                 download, result = waiting.popleft()
                 try:
-                    result.set_result(download())
+                    result.set_result(download(ctx))
                 except BaseException as problem:
                     result.set_exception(problem)
 
-    with scratch_folder() as root:
+    with scratch_folder(ctx) as root:
         try:
             for _ in downloads[:_AT_ONCE]:
-                context = copy_context()
-                context.run(_scratch_root.set, root)
-                threading.Thread(target=context.run, args=(work,), daemon=True).start()
+                threading.Thread(target=work, args=(replace(ctx, scratch=root),), daemon=True).start()
             return rules.each([result.result for result in results])
         finally:
             waiting.clear()
@@ -170,15 +170,15 @@ def get(address: str, path: Path, variable: str) -> str:
         raise KilnError(message, f"Check the network; {mirror}") from None
 
 
-def from_debian(pool_path: str, sha256: str) -> Path:
+def from_debian(ctx: Context, pool_path: str, sha256: str) -> Path:
     """A file that has left Debian's archive comes from its snapshot service.
 
     A site that names a mirror of its own is sent to no other server, unless it names a snapshot too.
     """
 
     def get(scratch: Path) -> None:
-        mirror = server(DEBIAN_VARIABLE)
-        snapshot = server(SNAPSHOT_VARIABLE) or (None if mirror else SNAPSHOT)
+        mirror = server(ctx, DEBIAN_VARIABLE)
+        snapshot = server(ctx, SNAPSHOT_VARIABLE) or (None if mirror else SNAPSHOT)
         try:
             save(f"{mirror or DEBIAN}/{quote(pool_path)}", scratch, sha256, DEBIAN_VARIABLE)
         except Gone as gone:
@@ -187,42 +187,42 @@ def from_debian(pool_path: str, sha256: str) -> Path:
                 raise
             save(f"{snapshot}/{quote(pool_path)}", scratch, sha256, SNAPSHOT_VARIABLE)
 
-    return kept(cached(pool_path.rpartition("/")[2], sha256), sha256, get)
+    return kept(ctx, cached(ctx, pool_path.rpartition("/")[2], sha256), sha256, get)
 
 
-def from_index(project: str, file_name: str, sha256: str, index: Index | None = None) -> Path:
+def from_index(ctx: Context, project: str, file_name: str, sha256: str, index: Index | None = None) -> Path:
     """Without `index`, it is the one that serves PyPI's packages."""
 
     def get(scratch: Path) -> None:
-        chosen = index or _index()
-        save(_find(project, file_name, scratch, chosen), scratch, sha256, chosen.variable)
+        chosen = index or _index(ctx)
+        save(_find(ctx, project, file_name, scratch, chosen), scratch, sha256, chosen.variable)
 
-    return kept(cached(file_name, sha256), sha256, get)
+    return kept(ctx, cached(ctx, file_name, sha256), sha256, get)
 
 
-def from_conda(subdir: str, file_name: str, sha256: str) -> Path:
+def from_conda(ctx: Context, subdir: str, file_name: str, sha256: str) -> Path:
     def get(scratch: Path) -> None:
-        address = f"{conda_channel()}/{subdir}/{quote(file_name)}"
+        address = f"{conda_channel(ctx)}/{subdir}/{quote(file_name)}"
         save(address, scratch, sha256, CONDA_VARIABLE)
 
-    return kept(cached(file_name, sha256), sha256, get)
+    return kept(ctx, cached(ctx, file_name, sha256), sha256, get)
 
 
-def _index() -> Index:
-    chosen = filter(None, map(server, (INDEX_VARIABLE, "UV_DEFAULT_INDEX", "PIP_INDEX_URL")))
-    return Index(next(chosen, INDEX), INDEX_VARIABLE)
+def _index(shell: Shell) -> Index:
+    chosen = (server(shell, name) for name in (INDEX_VARIABLE, "UV_DEFAULT_INDEX", "PIP_INDEX_URL"))
+    return Index(next(filter(None, chosen), INDEX), INDEX_VARIABLE)
 
 
-def save_page(project: str, path: Path, index: Index | None = None) -> str:
+def save_page(shell: Shell, project: str, path: Path, index: Index | None = None) -> str:
     """Write the project's page of the index to `path`, and return the address that answered."""
-    index = index or _index()
+    index = index or _index(shell)
     page = f"{index.address}/{project}/"
     return get(f"{page}index.html" if page.startswith("file:") else page, path, index.variable)
 
 
-def listed(project: str, scratch: Path, index: Index | None = None) -> dict[str, str]:
+def listed(shell: Shell, project: str, scratch: Path, index: Index | None = None) -> dict[str, str]:
     """The address of each file on the project's page in the index, by its name. `scratch` gets the page."""
-    answered = save_page(project, scratch, index)
+    answered = save_page(shell, project, scratch, index)
     links = re.findall(r"""href=["']([^"']+)""", scratch.read_text(encoding="utf-8", errors="replace"))
     addresses = (urljoin(answered, html.unescape(link)) for link in links)
     return {unquote(urlsplit(address).path).rpartition("/")[2]: address for address in addresses}
@@ -234,7 +234,7 @@ def checksum_in(address: str) -> str | None:
     return stated if re.fullmatch(r"[0-9a-f]{64}", stated) else None
 
 
-def _find(project: str, file_name: str, scratch: Path, index: Index) -> str:
-    if address := listed(project, scratch, index).get(file_name):
+def _find(shell: Shell, project: str, file_name: str, scratch: Path, index: Index) -> str:
+    if address := listed(shell, project, scratch, index).get(file_name):
         return with_login(address.partition("#")[0], [index.address])
     raise Gone(f"{index.address}/{project}/ does not list {file_name}", index.variable)

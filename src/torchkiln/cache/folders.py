@@ -11,6 +11,7 @@ from pathlib import Path
 from torchkiln.cache import holds, manifest
 from torchkiln.core import archives, console, files, owned
 from torchkiln.errors import UsageError
+from torchkiln.model.context import Context
 
 
 def remove_tree(folder: Path) -> None:
@@ -43,13 +44,13 @@ def staged(folder: Path, scratch: Path) -> Iterator[Path]:
         remove_tree(scratch)
 
 
-def made_once(folder: Path, fill: Callable[[Path], None], key: str = "") -> Path:
+def made_once(ctx: Context, folder: Path, fill: Callable[[Path], None], key: str = "") -> Path:
     """`folder`, filled by `fill` unless it is still as an earlier run with the same `key` left it.
 
     `fill` gets an empty folder beside it. A folder that is already there is then mended file by file, so
     that a build that is using its sound files is not disturbed. Files that were changed or added are set aside.
     """
-    holds.hold(folder)
+    holds.hold(ctx, folder)
     with files.locked(folder.with_name(f"{folder.name}.lock"), str(folder)):
         scratch = folder.with_name(f"{folder.name}.part")
         if not any(folder.glob("*")):
@@ -61,7 +62,7 @@ def made_once(folder: Path, fill: Callable[[Path], None], key: str = "") -> Path
             scratch.mkdir()
             try:
                 fill(scratch)
-                _mend(folder, scratch)
+                _mend(ctx, folder, scratch)
             finally:
                 remove_tree(scratch)
         else:
@@ -76,10 +77,10 @@ def _addition_to_source(folder: Path) -> str | None:
     return added and f"{added} has been added"
 
 
-def _mend(folder: Path, model: Path) -> None:
+def _mend(ctx: Context, folder: Path, model: Path) -> None:
     wanted = {name: item.content for name, item in manifest.scan(model).items()}
     present = {name: item.content for name, item in manifest.scan(folder).items()}
-    root = files.cache_dir()
+    root = ctx.cache_dir
     made = owned.Record(root if folder.is_relative_to(root) else folder.parent)
     for name in list(manifest.strays(folder)):
         if present[name] != wanted.get(name):

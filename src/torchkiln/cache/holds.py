@@ -6,17 +6,15 @@ Each user of a folder locks a file of its own in ``use/NAME``. The system releas
 on whichever machine it ran, and the time of ``use/NAME`` is the time of the last use.
 """
 
-import atexit
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
 
-from torchkiln.core import ambient, files, owned
+from torchkiln.core import owned
+from torchkiln.model.context import Context
 
 # Each with a sign of our use, which decides in a cache that has been used and has no record.
 _SHARED = {
@@ -31,81 +29,56 @@ ANY = "any"
 """Held along with everything else. It stands for the parts of the cache that all commands share."""
 
 
-def ownership() -> owned.Record:
-    return owned.Record(files.cache_dir())
+def ownership(ctx: Context) -> owned.Record:
+    return owned.Record(ctx.cache_dir)
 
 
-def shared_parts() -> list[Path]:
-    made = ownership()
+def shared_parts(ctx: Context) -> list[Path]:
+    made = ownership(ctx)
     if (made.root / "use" / "any").is_dir() and not made.notes.exists():
         return [made.root / name for name, sign in _SHARED.items() if any((made.root / name).glob(sign))]
     return [made.root / name for name in _SHARED if made.owns(made.root / name)]
 
 
-def _claim_parts() -> None:
+def _claim_parts(ctx: Context) -> None:
     """Before a command uses the cache, with the gate held."""
-    made = ownership()
+    made = ownership(ctx)
     absent = [made.root / name for name in _SHARED if not os.path.lexists(made.root / name)]
-    for path in (*shared_parts(), *absent):
+    for path in (*shared_parts(ctx), *absent):
         made.claim(path)
     made.notes.mkdir(exist_ok=True)
 
 
-def _forget_unmade() -> None:
+def _forget_unmade(ctx: Context) -> None:
     """After the last command that uses the cache, with the gate held."""
-    made = ownership()
+    made = ownership(ctx)
     for path in (made.root / name for name in _SHARED):
         if not path.exists():
             made.forget(path)
 
 
-class _Holds(ExitStack):
-    def __init__(self) -> None:
-        super().__init__()
-        self.folders: set[Path] = set()
+def _folder(ctx: Context, name: str) -> Path:
+    return ctx.cache_dir / "use" / name
 
 
-_until_exit = _Holds()
-atexit.register(_until_exit.close)
-_holds: ContextVar[_Holds] = ContextVar("holds", default=_until_exit)
-
-
-def _folder(name: str) -> Path:
-    return files.cache_dir() / "use" / name
-
-
-def gate() -> filelock.BaseFileLock:
+def gate(ctx: Context) -> filelock.BaseFileLock:
     """Nothing comes into use while this is held."""
-    return filelock.FileLock(_folder(".lock"))
+    return filelock.FileLock(_folder(ctx, ".lock"))
 
 
-@contextmanager
-def holding() -> Iterator[None]:
-    """What is held within the outermost such block is released at its end, instead of at the process's."""
-    if _holds.get() is not _until_exit:
-        yield
-        return
-    with _Holds() as holds:
-        token = _holds.set(holds)
-        try:
-            yield
-        finally:
-            _holds.reset(token)
-
-
-def hold(*folders: Path) -> None:
+def hold(ctx: Context, *folders: Path) -> None:
     """Keep ``cache clean`` from `folders`, and from the shared parts of the cache.
 
     Those of `folders` that are in the cache and do not exist yet enter its record, so hold a folder before making it.
     """
-    holds, made = _holds.get(), ownership()
+    holds, made = ctx.holds, ownership(ctx)
     for name in (ANY, *(folder.name for folder in folders)):
-        if (place := _folder(name)) in holds.folders:
+        if (place := _folder(ctx, name)) in holds.folders:
             continue
-        with gate():
+        with gate(ctx):
             if name == ANY:
-                _claim_parts()
-                holds.callback(_release_parts, made.root)
+                _claim_parts(ctx)
+                holds.callback(_release_parts, ctx)
             mine = place / uuid.uuid4().hex
             holds.callback(mine.unlink, missing_ok=True)
             holds.enter_context(filelock.FileLock(mine, thread_local=False))
@@ -115,13 +88,13 @@ def hold(*folders: Path) -> None:
             made.claim(folder)
 
 
-def _release_parts(cache: Path) -> None:
-    """This may run as the process exits, when the cache is gone or the variables name another."""
-    with ambient.using(cache, {"TORCHKILN_CACHE": str(cache)}), suppress(OSError):
-        if _folder(ANY).is_dir():
-            with gate():
-                if not is_held(ANY):
-                    _forget_unmade()
+def _release_parts(ctx: Context) -> None:
+    """This may run as the process exits, when the cache is gone."""
+    with suppress(OSError):
+        if _folder(ctx, ANY).is_dir():
+            with gate(ctx):
+                if not is_held(ctx, ANY):
+                    _forget_unmade(ctx)
 
 
 def is_locked(path: Path) -> bool:
@@ -134,10 +107,10 @@ def is_locked(path: Path) -> bool:
     return False
 
 
-def is_held(name: str) -> bool:
+def is_held(ctx: Context, name: str) -> bool:
     """Ask this with the `gate` held."""
-    return any(map(is_locked, _folder(name).glob("*")))
+    return any(map(is_locked, _folder(ctx, name).glob("*")))
 
 
-def last_use(name: str) -> float:
-    return _folder(name).stat().st_mtime if _folder(name).is_dir() else 0
+def last_use(ctx: Context, name: str) -> float:
+    return _folder(ctx, name).stat().st_mtime if _folder(ctx, name).is_dir() else 0

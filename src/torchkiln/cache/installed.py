@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model.toolchains import tables
 
@@ -56,12 +57,12 @@ class Packages(msgspec.Struct, frozen=True):
                 f"Install that, or put it on PYTHONPATH. In Debian, look for {' '.join(dict.fromkeys(debian))}.",
             )
 
-    def lend_to(self, interpreter: Path) -> None:
+    def lend_to(self, shell: Shell, interpreter: Path) -> None:
         """Let a virtual environment import these, after its own."""
-        files.write_if_changed(_note(interpreter), "".join(f"{folder}\n" for folder in self.folders))
+        files.write_if_changed(_note(shell, interpreter), "".join(f"{folder}\n" for folder in self.folders))
 
 
-def of(python: Path) -> Packages:
+def of(shell: Shell, python: Path) -> Packages:
     """What `python` imports. If it is the one that runs torchkiln, torchkiln's own environment comes first."""
     interpreters = [python]
     if python == Path(getattr(sys, "_base_executable", sys.executable)):
@@ -69,7 +70,7 @@ def of(python: Path) -> Packages:
     versions: dict[str, str] = {}
     folders: list[Path] = []
     for interpreter in dict.fromkeys(interpreters):
-        answer = process.run([interpreter, "-c", _ASK]).stdout.splitlines()[-1]
+        answer = process.run(shell, [interpreter, "-c", _ASK]).stdout.splitlines()[-1]
         python_version, found = msgspec.json.decode(answer, type=tuple[str, list[tuple[str, str, str]]])
         for name, version, folder in found:
             versions.setdefault(canonicalize_name(name), version)
@@ -77,9 +78,9 @@ def of(python: Path) -> Packages:
     return Packages(python, python_version, versions, tuple(dict.fromkeys(folders)))
 
 
-def _note(interpreter: Path) -> Path:
-    return Path(process.run([interpreter, "-I", "-c", _WHERE]).stdout.strip(), _LENT)
+def _note(shell: Shell, interpreter: Path) -> Path:
+    return Path(process.run(shell, [interpreter, "-I", "-c", _WHERE]).stdout.strip(), _LENT)
 
 
-def are_lent_to(interpreter: Path) -> bool:
-    return _note(interpreter).is_file()
+def are_lent_to(shell: Shell, interpreter: Path) -> bool:
+    return _note(shell, interpreter).is_file()

@@ -10,17 +10,19 @@ from packaging.version import Version
 
 from torchkiln.cache import download, pypi, rules
 from torchkiln.core import files
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model.base import Base
+from torchkiln.model.context import Context
 from torchkiln.model.lockfile import BaseWheel
 
 INDEX_VARIABLE = "TORCHKILN_TORCH_INDEX"
 _UPSTREAM = "https://download.pytorch.org/whl"
 
 
-def index(label: str) -> str:
+def index(shell: Shell, label: str) -> str:
     """Return the address of upstream's index for the builds with a label, such as ``cpu`` or ``cu126``."""
-    return f"{download.server(INDEX_VARIABLE) or _UPSTREAM}/{label}"
+    return f"{download.server(shell, INDEX_VARIABLE) or _UPSTREAM}/{label}"
 
 
 def best_of(names: Iterable[str], version: str, python: str, platform: str) -> str | None:
@@ -36,37 +38,37 @@ def best_of(names: Iterable[str], version: str, python: str, platform: str) -> s
     return max(found)[1] if found else None
 
 
-def is_here(base: Base) -> bool:
+def is_here(ctx: Context, base: Base) -> bool:
     """Whether the wheel is on this machine, as far as that is known with no question to an index."""
-    return base.path is not None or download.cached(base.name, base.sha256 or "").is_file()
+    return base.path is not None or download.cached(ctx, base.name, base.sha256 or "").is_file()
 
 
-def fetch(base: Base) -> Path:
+def fetch(ctx: Context, base: Base) -> Path:
     """A wheel with no pin of ours is held to the lock, or to the checksum that the index gave when first asked."""
     if base.label is None:
         assert base.sha256
-        return download.from_index("torch", base.name, base.sha256)
-    where = download.Index(index(base.label), INDEX_VARIABLE)
-    wheel = _locked(base) or _chosen(base, where)
-    return download.from_index("torch", wheel.name, wheel.sha256, where)
+        return download.from_index(ctx, "torch", base.name, base.sha256)
+    where = download.Index(index(ctx, base.label), INDEX_VARIABLE)
+    wheel = _locked(ctx, base) or _chosen(ctx, base, where)
+    return download.from_index(ctx, "torch", wheel.name, wheel.sha256, where)
 
 
-def _locked(base: Base) -> BaseWheel | None:
-    if not (lock := rules.lock()):
+def _locked(ctx: Context, base: Base) -> BaseWheel | None:
+    if not (lock := ctx.lock):
         return None
     if not (lock.base and best_of([lock.base.name], base.version, base.python, base.platform)):
-        raise rules.OutOfDate(f"it names another base, or none, for torch {base.version}")
+        raise rules.OutOfDate(lock, f"it names another base, or none, for torch {base.version}")
     return lock.base
 
 
-def _chosen(base: Base, where: download.Index) -> BaseWheel:
-    note = pypi.choice_file("base", base.version, base.python, base.platform)
+def _chosen(ctx: Context, base: Base, where: download.Index) -> BaseWheel:
+    note = pypi.choice_file(ctx, "base", base.version, base.python, base.platform)
     with suppress(FileNotFoundError, msgspec.DecodeError):
         return msgspec.json.decode(note.read_bytes(), type=BaseWheel)
-    if rules.offline():
+    if ctx.offline:
         raise rules.Absent([f"the official wheel of torch {base.version}"])
-    with download.scratch_folder() as scratch:
-        addresses = download.listed("torch", scratch / "page", where)
+    with download.scratch_folder(ctx) as scratch:
+        addresses = download.listed(ctx, "torch", scratch / "page", where)
     name = best_of(addresses, base.version, base.python, base.platform)
     checksum = download.checksum_in(addresses[name]) if name else None
     if not (name and checksum):

@@ -1,11 +1,9 @@
-"""Whether the network may be used, and what decides the packages. Every download and install obeys these rules."""
+"""What is said when the rules of a context cannot be kept: it is offline, or it has a lock."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from torchkiln.cache import holds
+from torchkiln import __version__
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model.lockfile import FILE_NAME, Lock
 
@@ -14,10 +12,8 @@ FETCH_REMEDY = (
     "On a machine with a network, run `torchkiln fetch TARGET` with the build's options (and --suite for tests) "
     "into this cache, or into one that you then copy here. It also replaces what is damaged."
 )
-
-_offline: ContextVar[bool] = ContextVar("offline", default=False)
-_lock: ContextVar[Lock | None] = ContextVar("lock", default=None)
-_machines_tools: ContextVar[bool] = ContextVar("machines_tools", default=False)
+# The one release whose locks do not name it.
+_UNNAMED_WRITER = "0.1.0"
 
 
 class Absent(KilnError):
@@ -30,43 +26,15 @@ class Absent(KilnError):
 
 
 class OutOfDate(UsageError):
-    def __init__(self, reason: str) -> None:
+    def __init__(self, lock: Lock, reason: str) -> None:
         remedy = "Give the options that it was written with, or write it again with `torchkiln lock TARGET`."
+        # Another torchkiln has other pins and built-in patches, which is enough to put a lock out of date.
+        if (writer := lock.torchkiln or _UNNAMED_WRITER) != __version__:
+            remedy = (
+                f"torchkiln {writer} wrote it, and this is {__version__}. "
+                f"For the same build, install torchkiln {writer}. {remedy}"
+            )
         super().__init__(f"{FILE_NAME} is out of date: {reason}", remedy)
-
-
-def offline() -> bool:
-    return _offline.get()
-
-
-def lock() -> Lock | None:
-    return _lock.get()
-
-
-def machines_tools() -> bool:
-    """Whether Python, its packages and patchelf are the machine's."""
-    return _machines_tools.get()
-
-
-@contextmanager
-def taking_machines_tools(taken: bool) -> Iterator[None]:
-    before = _machines_tools.set(taken)
-    try:
-        yield
-    finally:
-        _machines_tools.reset(before)
-
-
-@contextmanager
-def obeying(*, offline: bool = False, lock: Lock | None = None) -> Iterator[None]:
-    """Add to the rules that are in force. What the block takes from the cache is held until its end."""
-    was_offline, was_locked = _offline.set(offline or _offline.get()), _lock.set(lock or _lock.get())
-    try:
-        with holds.holding():
-            yield
-    finally:
-        _offline.reset(was_offline)
-        _lock.reset(was_locked)
 
 
 def each(steps: Iterable[Callable[[], T]]) -> list[T]:

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         for warning in (*plan.warnings, *lacking_here(ctx, plan)):
             console.warn(warning)
         if arguments.format == "json":
-            console.print_json(plan_report.as_json(plan, out_of(plan, asked)))
+            console.print_json(plan_report.as_json(plan, out_of(ctx, plan, asked)))
         else:
             console.print_text(plan_report.as_text(plan, forecast(ctx, plan, asked), verbose=arguments.verbose))
         return 0

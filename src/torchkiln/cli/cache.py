@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from torchkiln import api
 from torchkiln.cli import add_command, add_format
-from torchkiln.core import console, files, units
+from torchkiln.core import console, units
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +28,13 @@ def run(arguments: argparse.Namespace) -> int:
     ctx = api.load()
     if arguments.action == "list":
         entries = api.list_cache(ctx)
-        summary = f"{_size(entries)} in {files.cache_dir()}"
+        summary = f"{_size(entries)} in {ctx.cache_dir}"
     else:
         entries = api.clean_cache(ctx, older_than=arguments.older_than, dry_run=arguments.dry_run)
         verb = "Would remove" if arguments.dry_run else "Removed"
-        summary = f"{verb} {_size([entry for entry in entries if not entry.kept])} from {files.cache_dir()}"
+        summary = f"{verb} {_size([entry for entry in entries if not entry.kept])} from {ctx.cache_dir}"
     if arguments.format == "json":
-        console.print_json({"schema": 1, "cache": files.cache_dir(), "entries": entries})
+        console.print_json({"schema": 1, "cache": ctx.cache_dir, "entries": entries})
     else:
         console.print_text(f"{_table(entries)}\n{summary}" if entries else summary)
     return 0

@@ -4,7 +4,7 @@ import argparse
 
 from torchkiln import api
 from torchkiln.cli import add_format, options
-from torchkiln.core import console, files
+from torchkiln.core import console
 from torchkiln.inputs.locking import before_planning
 
 
@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     plan = api.plan(ctx, arguments.target, overrides)
     lock = api.read_lock(ctx, plan.target.name) if arguments.locked else None
     plan = api.fetch(ctx, plan, lock=lock, offline=arguments.offline, suites=arguments.suite)
-    name, cache = plan.target.name, files.cache_dir()
+    name, cache = plan.target.name, ctx.cache_dir
     if arguments.format == "json":
         console.print_json({"schema": 1, "target": name, "cache": cache, "suites": arguments.suite})
     else:

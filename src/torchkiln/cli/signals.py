@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from torchkiln.core import ambient, console, process, stopping, temporary
+from torchkiln.core import console, process, stopping, temporary
 
 STATUS = 130
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
@@ -55,7 +55,7 @@ def handled() -> Iterator[None]:
 
     # A signal that we were started to ignore, as by nohup, stays ignored.
     before = {number: signal.signal(number, stop) for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN}
-    if ambient.env().get("TORCHKILN_LAUNCHER") == str(os.getppid()):
+    if os.environ.get("TORCHKILN_LAUNCHER") == str(os.getppid()):
         threading.Thread(target=_follow, args=(os.getppid(), done), daemon=True).start()
     try:
         yield

@@ -10,7 +10,8 @@ from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Finding, Policy
 from torchkiln.audit.policy import with_expectations
 from torchkiln.commands.context import in_context
-from torchkiln.core import ambient, console
+from torchkiln.core import console
+from torchkiln.core.shell import Shell
 from torchkiln.delivery import auditing
 from torchkiln.delivery.auditing import named_target, policy_for
 from torchkiln.devices import vendors
@@ -58,27 +59,27 @@ def audit(
     """
     named = named_target(ctx.config, target)
 
-    cards = vendors.named(gpus)
+    cards = vendors.named(ctx, gpus)
 
     def policy(built: record.BuildRecord | None) -> Policy:
         expected = with_expectations(policy_for(ctx.config, built, named), expect)
         return msgspec.structs.replace(expected, gpus=cards)
 
     policy(None)  # Bad options are refused before gigabytes are read.
-    chosen = [ambient.path(path) for path in paths] or _default(named.name if named else None)
-    return AuditResult(auditing.audit(chosen, policy), strict)
+    chosen = [ctx.path(path) for path in paths] or _default(ctx, named.name if named else None)
+    return AuditResult(auditing.audit(ctx, chosen, policy), strict)
 
 
-def _default(target: str | None) -> list[Path]:
-    active = interpreter.active() if target is None and not record.has_builds() else None
-    if active and trees.holds_torch(active):
+def _default(shell: Shell, target: str | None) -> list[Path]:
+    active = interpreter.active(shell) if target is None and not record.has_builds(shell) else None
+    if active and trees.holds_torch(shell, active):
         console.info(f"Nothing has been built here, so the audit is of the environment {active}")
         return [active]
-    return record.last_built(target)
+    return record.last_built(shell, target)
 
 
 @in_context
 def diff(ctx: Context, old: Path, new: Path) -> changes.Changes:
     """What changed between two artifacts."""
-    read = (artifact.read(ambient.path(path), extension=True) for path in (old, new))
-    return changes.between(*(examine(one, Policy()) for one in read))
+    read = (artifact.read(ctx, ctx.path(path), extension=True) for path in (old, new))
+    return changes.between(*(examine(ctx, one, Policy()) for one in read))

@@ -8,7 +8,8 @@ import msgspec
 from torchkiln.build import workspace
 from torchkiln.build.batches import compiler_of
 from torchkiln.commands.context import in_context
-from torchkiln.core import ambient, console, resources
+from torchkiln.core import console, resources
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model.context import Context
 from torchkiln.source.origin import release_of
@@ -31,8 +32,8 @@ class BatchesResult(msgspec.Struct, frozen=True):
     """The groups that are proved for this build."""
 
 
-def _root(build_dir: Path) -> Path:
-    root = ambient.path(build_dir).resolve()
+def _root(shell: Shell, build_dir: Path) -> Path:
+    root = shell.path(build_dir).resolve()
     root = root.parent if (root / "build.ninja").is_file() else root
     if not (root / "src").is_dir():
         raise UsageError(
@@ -42,11 +43,14 @@ def _root(build_dir: Path) -> Path:
     return root
 
 
-def _prove(layout: layouts.Layout, root: Path, release: str, jobs: int | None, only: Sequence[str]) -> prove.Findings:
+def _prove(
+    ctx: Context, layout: layouts.Layout, root: Path, release: str, jobs: int | None, only: Sequence[str]
+) -> prove.Findings:
     """Add to `layout` the proofs for the build in `root`. Those for other builds stay."""
-    tree = Tree(root / "src", layout.include_dirs, facts_cache(release))
-    with workspace.opened(root):
-        found = prove.prove(layout, compiler_of(root), tree, jobs or resources.workers(_BYTES_PER_JOB), only)
+    tree = Tree(ctx, root / "src", layout.include_dirs, facts_cache(ctx, release))
+    with workspace.opened(ctx, root) as opened:
+        ctx = ctx.noting_in(opened.running)
+        found = prove.prove(layout, compiler_of(ctx, root), tree, jobs or resources.workers(_BYTES_PER_JOB), only)
     layout.proofs = list(dict.fromkeys([*found.proofs, *layout.proofs]))
     layout.differences = dict(sorted((layout.differences | found.differences).items()))
     if found.not_compiled:
@@ -76,10 +80,10 @@ def batches(
     With `unproved`, the compiler is not asked, and only ``build --unproved-batches`` uses the new groups.
     `only` has patterns, such as ``aten/*``, for the sources to prove.
     """
-    root = _root(build_dir)
+    root = _root(ctx, build_dir)
     release = release_of(root / "src")
-    out = ambient.path(out) if out else layouts.local_path(release)
-    existing = out if out.is_file() else automatic.find(release, root)
+    out = ctx.path(out) if out else layouts.local_path(ctx, release)
+    existing = out if out.is_file() else automatic.find(ctx, release, root)
     before = layouts.load(existing) if existing else layouts.Layout()
     if afresh:
         before = layouts.Layout(excluded=before.excluded)
@@ -91,9 +95,9 @@ def batches(
         before.seconds |= took
     refused = refusals.load(root)
     before.excluded |= refused
-    after = pack.extend(before, root / "src", [root / "build"], facts_cache(release))
+    after = pack.extend(ctx, before, root / "src", [root / "build"], facts_cache(ctx, release))
     clashes = refused | {key: why for key, why in after.clashes.items() if key not in before.clashes}
-    found = prove.Findings() if unproved else _prove(after, root, release, jobs, only)
+    found = prove.Findings() if unproved else _prove(ctx, after, root, release, jobs, only)
     layouts.save(after, out)
     groups = tuple(proof for proof in found.proofs if len(proof.members) > 1)
     return BatchesResult(after, out, clashes | found.differences, groups)

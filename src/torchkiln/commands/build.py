@@ -15,7 +15,8 @@ from torchkiln.build.pipeline import Build
 from torchkiln.cache import venvs
 from torchkiln.commands import extension
 from torchkiln.commands.context import check_folder, in_context
-from torchkiln.core import ambient, console, files
+from torchkiln.core import console
+from torchkiln.core.shell import Shell
 from torchkiln.delivery import handover
 from torchkiln.inputs import obtain
 from torchkiln.model import record
@@ -36,16 +37,16 @@ class BuildResult(msgspec.Struct, frozen=True, kw_only=True):
     """The wheels of ``--with``."""
 
 
-def out_of(plan: Plan, run: Run) -> Path:
-    return ambient.path(run.out or Path("dist", plan.target.name)).absolute()
+def out_of(shell: Shell, plan: Plan, run: Run) -> Path:
+    return shell.path(run.out or Path("dist", plan.target.name)).absolute()
 
 
-def build_dir_of(plan: Plan, run: Run) -> Path:
+def build_dir_of(ctx: Context, plan: Plan, run: Run) -> Path:
     """Until the source is fetched, the default's last eight characters are not known."""
     if run.build_dir:
-        return ambient.path(run.build_dir).resolve()
+        return ctx.path(run.build_dir).resolve()
     key = plan.source.origin.key if plan.source.origin else "0" * 8
-    return workspaces.default_root(plan.target.name, plan.profile, key)
+    return workspaces.default_root(ctx, plan.target.name, plan.profile, key)
 
 
 def check_machine(ctx: Context, plan: Plan, run: Run) -> None:
@@ -53,15 +54,15 @@ def check_machine(ctx: Context, plan: Plan, run: Run) -> None:
     compiles = run.stop_after != "source"
     if compiles:
         hosts.check(plan.target, ctx.config.host())
-        workspaces.check_for_compilers(files.cache_dir(), "TORCHKILN_CACHE", toolchains=True)
+        workspaces.check_for_compilers(ctx.cache_dir, "TORCHKILN_CACHE", toolchains=True)
     if plan.toolchain.cuda_home:
         if compiles:
             workspaces.check_for_compilers(plan.toolchain.cuda_home, "--cuda-home")
-        toolkits.read_toolkit(plan.toolchain.cuda_home)
+        toolkits.read_toolkit(ctx, plan.toolchain.cuda_home)
     option = "--build-dir" if run.build_dir else "--build-dir or TORCHKILN_BUILDS"
-    workspaces.check_path(build_dir_of(plan, run), option, windows=os.name == "nt" and compiles)
+    workspaces.check_path(build_dir_of(ctx, plan, run), option, windows=os.name == "nt" and compiles)
     if compiles:
-        workspaces.check_for_compilers(build_dir_of(plan, run), option)
+        workspaces.check_for_compilers(build_dir_of(ctx, plan, run), option)
 
 
 @in_context
@@ -71,40 +72,41 @@ def build(ctx: Context, plan: Plan, run: Run = Run()) -> BuildResult:
     The same call continues a build that was stopped, and does next to nothing if nothing has changed.
     """
     deadline = time.monotonic() + run.time_budget if run.time_budget else None
-    out = check_folder(out_of(plan, run))
+    out = check_folder(ctx, out_of(ctx, plan, run))
     check_machine(ctx, plan, run)
     if run.makes_wheels:
-        handover.announce(out)
+        handover.announce(ctx, out)
     for warning in plan.warnings:
         console.warn(warning)
-    with obtain.for_build(ctx, plan, run) as settled:
-        for warning in (warning for warning in settled.warnings if warning not in plan.warnings):
-            console.warn(warning)
-        if lacking := [one.feature for one in official.differences(settled)]:
-            console.info(f"Unlike the official wheel, this one will lack: {', '.join(lacking)}. --dry-run says more")
-        return _carry_out(ctx, settled, run, out, deadline)
+    ctx, settled = obtain.for_build(ctx, plan, run)
+    for warning in (warning for warning in settled.warnings if warning not in plan.warnings):
+        console.warn(warning)
+    if lacking := [one.feature for one in official.differences(settled)]:
+        console.info(f"Unlike the official wheel, this one will lack: {', '.join(lacking)}. --dry-run says more")
+    return _carry_out(ctx, settled, run, out, deadline)
 
 
 def _carry_out(ctx: Context, plan: Plan, run: Run, out: Path, deadline: float | None) -> BuildResult:
-    pythons = {version: venvs.find_python(version) for version in plan.target.python}
+    pythons = {version: venvs.find_python(ctx, version) for version in plan.target.python}
     assert plan.source.origin is not None
-    with workspaces.opened(build_dir_of(plan, run)) as workspace, ExitStack() as ending:
+    with workspaces.opened(ctx, build_dir_of(ctx, plan, run)) as workspace, ExitStack() as ending:
+        ctx = ctx.noting_in(workspace.running)
         result = BuildResult(build_dir=workspace.root, out=out)
         with workspace.timed("source"):
-            tree = source.prepare(plan.source.origin, plan.target, workspace.source)
-        ending.callback(source.end_run, tree.path)
+            tree = source.prepare(ctx, plan.source.origin, plan.target, workspace.source)
+        ending.callback(source.end_run, ctx, tree.path)
         with workspace.timed("toolchain"):
-            obtain.before_compiling(plan, run, tree)
+            obtain.before_compiling(ctx, plan, run, tree)
         if run.stop_after == "source":
             console.step(f"The patched source is in {tree.path}")
             return result
         try:
-            clear_out = partial(handover.remove_previous_wheels, out)
-            with guard.guarded(workspace):
-                built = Build(plan, run, ctx.cache, workspace, tree, deadline, clear_out).make_wheels(pythons)
+            clear_out = partial(handover.remove_previous_wheels, ctx, out)
+            with guard.guarded(ctx, workspace):
+                built = Build(ctx, plan, run, workspace, tree, deadline, clear_out).make_wheels(pythons)
             if built is None:
                 return result
-            wheels = handover.deliver(workspace, built, plan.target.platform, out)
+            wheels = handover.deliver(ctx, workspace, built, plan.target.platform, out)
             extensions = extension.build_all(ctx, plan, run, built, out, deadline)
             built = record.read(out / record.FILE_NAME)
             return msgspec.structs.replace(result, wheels=tuple(wheels), record=built, extensions=extensions)

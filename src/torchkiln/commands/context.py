@@ -12,7 +12,8 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Union, get_arg
 
 import msgspec
 
-from torchkiln.core import ambient, secrets
+from torchkiln.core import secrets
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError, of_system
 from torchkiln.model.config import load as load_config
 from torchkiln.model.context import Context
@@ -90,13 +91,16 @@ def load(folder: Path | None = None, env: Mapping[str, str] | None = None) -> Co
 
     `env` stands for all of the process's environment variables. Relative paths in later calls start at `folder`.
     """
-    where = ambient.path(folder or ".").resolve()
+    process = Shell.here()
+    where = process.path(folder or ".").resolve()
     if not where.is_dir():
         raise UsageError(f"{where} is not a folder", "Give the folder that holds torchkiln.toml and dist.")
+    variables = process.env if env is None else MappingProxyType(dict(env))
+    secrets.learn_variables(variables)
     with _reported():
         config = load_config(where)
     secrets.learn(config.cache.remote or "")
-    return Context(where, MappingProxyType(dict(ambient.env() if env is None else env)), config)
+    return Context.of(Shell(folder=where, env=variables), config)
 
 
 @contextmanager
@@ -117,20 +121,20 @@ def _reported() -> Iterator[None]:
 
 
 def in_context(function: Callable[Concatenate[Context, P], R]) -> Callable[Concatenate[Context, P], R]:
-    """Run an API function with its context's folder and variables, and with its errors made fit to show."""
+    """Check an API function's arguments, make its errors fit to show, and release the cache when it returns."""
     typed = checked(function)
 
     @functools.wraps(function)
     def call(ctx: Context, /, *arguments: P.args, **keywords: P.kwargs) -> R:
-        with ambient.using(ctx.folder, ctx.env), _reported():
-            return typed(ctx, *arguments, **keywords)
+        with _reported(), ctx.holding() as holding:
+            return typed(holding, *arguments, **keywords)
 
     return call
 
 
-def check_folder(out: Path) -> Path:
+def check_folder(shell: Shell, out: Path) -> Path:
     """`out`, once it is seen that it can be a folder for results."""
-    out = ambient.path(out)
+    out = shell.path(out)
     if blocker := next((path for path in (out, *out.parents) if path.is_file()), None):
         raise UsageError(f"{blocker} is a file, so {out} cannot hold the results", "Use another --out.")
     return out

@@ -10,7 +10,8 @@ from torchkiln.build import backends, compiling, farm, guard, workspace
 from torchkiln.cache import conda, manifest, official_wheels, venvs
 from torchkiln.commands.build import build_dir_of, check_machine, out_of
 from torchkiln.commands.context import in_context
-from torchkiln.core import ambient, files, resources
+from torchkiln.core import resources
+from torchkiln.core.shell import Shell
 from torchkiln.core.units import format_size
 from torchkiln.errors import KilnError
 from torchkiln.inputs import machine, needs, obtain
@@ -21,19 +22,19 @@ from torchkiln.plan.device import Need
 from torchkiln.toolchain import environment, hosts, install, toolkits
 
 
-def _damage(plan: Plan, run: Run) -> Iterator[tuple[str, str]]:
+def _damage(ctx: Context, plan: Plan, run: Run) -> Iterator[tuple[str, str]]:
     """The fault and its remedy, for each damaged folder that the plan's build may use."""
-    for folder, fault in _examined(plan, run):
+    for folder, fault in _examined(ctx, plan, run):
         if fault:
             yield fault, f"The next build repairs {folder}; deleting that folder works too."
 
 
-def _examined(plan: Plan, run: Run) -> Iterator[tuple[Path, str | None]]:
-    for packages in needs.conda_to_build(plan):
-        yield conda.prefix_path(*packages), conda.damage(*packages)
+def _examined(ctx: Context, plan: Plan, run: Run) -> Iterator[tuple[Path, str | None]]:
+    for packages in needs.conda_to_build(ctx, plan):
+        yield conda.prefix_path(ctx, *packages), conda.damage(ctx, *packages)
     unpacked = "tar-*" if plan.source.kind == "path" else f"mirror-{plan.target.release}-*"
-    yield from map(_sealed, filter(Path.is_dir, sorted(files.cache_dir().glob(f"sources/{unpacked}"))))
-    root = build_dir_of(plan, run)
+    yield from map(_sealed, filter(Path.is_dir, sorted(ctx.cache_dir.glob(f"sources/{unpacked}"))))
+    root = build_dir_of(ctx, plan, run)
     # The end of the default name depends on a source that may not have been looked at yet.
     roots = [root] if run.build_dir else sorted(root.parent.glob(f"{root.name.rpartition('-')[0]}-*"))
     for build in map(workspace.Workspace, filter(Path.is_dir, roots)):
@@ -59,19 +60,19 @@ def doctor(ctx: Context, plan: Plan, run: Run = Run()) -> list[Need]:
     host = _tried("host", partial(_host, ctx, plan, run))
     if host.status == "missing":
         return [host]
-    if unwritable := list(_unwritable(plan, run)):
+    if unwritable := list(_unwritable(ctx, plan, run)):
         return [host, *unwritable]
     of_environment = plan.toolchain.site.warnings
     return [
         host,
-        *(_python(version, plan) for version in plan.target.python),
-        _source(plan),
-        *_base(plan),
+        *(_python(ctx, version, plan) for version in plan.target.python),
+        _source(ctx, plan),
+        *_base(ctx, plan),
         *_toolchain(ctx, plan),
         *_without_downloads(ctx, plan),
         *_other_machines(ctx),
-        *(Need("damage", "warning", fault, remedy) for fault, remedy in _damage(plan, run)),
-        *plan.device.needs(plan.target, cross=plan.toolchain.cross),
+        *(Need("damage", "warning", fault, remedy) for fault, remedy in _damage(ctx, plan, run)),
+        *plan.device.needs(ctx, plan.target, cross=plan.toolchain.cross),
         *_machine(ctx, plan, run),
         *(Need("environment" if text in of_environment else "options", "warning", text) for text in plan.warnings),
     ]
@@ -82,13 +83,13 @@ def _host(ctx: Context, plan: Plan, run: Run) -> str:
     return f"{'cross-compiling for ' if plan.toolchain.cross else ''}{plan.target.platform.name}"
 
 
-def _unwritable(plan: Plan, run: Run) -> Iterator[Need]:
-    cache = files.cache_dir()
+def _unwritable(ctx: Context, plan: Plan, run: Run) -> Iterator[Need]:
+    cache = ctx.cache_dir
     in_cache = [cache / part for part in ("use", "locks", "downloads", "toolchains", "sources", "venvs")]
     places = (
         ("cache", [cache, *in_cache], "TORCHKILN_CACHE"),
-        ("build folder", [build_dir_of(plan, run)], "--build-dir or TORCHKILN_BUILDS"),
-        ("output folder", [out_of(plan, run)], "--out"),
+        ("build folder", [build_dir_of(ctx, plan, run)], "--build-dir or TORCHKILN_BUILDS"),
+        ("output folder", [out_of(ctx, plan, run)], "--out"),
     )
     for name, folders, option in places:
         if blocker := next(filter(None, map(_blocker, folders)), None):
@@ -102,30 +103,30 @@ def _blocker(folder: Path) -> Path | None:
     return None if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK) else nearest
 
 
-def _python(version: str, plan: Plan) -> Need:
-    name, python = f"Python {version}", venvs.installed_python(version)
+def _python(shell: Shell, version: str, plan: Plan) -> Need:
+    name, python = f"Python {version}", venvs.installed_python(shell, version)
     if python is None and plan.toolchain.site.tools:
         return Need(name, "missing", "not installed", f"Debian's package is python{version}-dev.")
     if python is None:
         return Need(name, "will be fetched", "by uv")
-    return _tried(name, partial(_with_headers, python))
+    return _tried(name, partial(_with_headers, shell, python))
 
 
-def _with_headers(python: Path) -> Path:
-    backends.include_dir(python)
+def _with_headers(shell: Shell, python: Path) -> Path:
+    backends.include_dir(shell, python)
     return python
 
 
-def _base(plan: Plan) -> Iterator[Need]:
+def _base(ctx: Context, plan: Plan) -> Iterator[Need]:
     if plan.base:
-        yield Need("base", "ok" if official_wheels.is_here(plan.base) else "will be fetched", plan.base.name)
+        yield Need("base", "ok" if official_wheels.is_here(ctx, plan.base) else "will be fetched", plan.base.name)
 
 
-def _source(plan: Plan) -> Need:
+def _source(shell: Shell, plan: Plan) -> Need:
     described = plan.source
     patches = f"PyTorch {described.release} with {len(described.patches)} patches"
     needs_git = described.patches or described.kind not in ("path", "mirror")
-    if needs_git and not ambient.which("git"):
+    if needs_git and not shell.which("git"):
         return Need("source", "missing", "git is not installed", "Install git.")
     if described.kind == "path":
         return Need("source", "ok", f"{patches}, from {plan.overrides.source}")
@@ -133,17 +134,20 @@ def _source(plan: Plan) -> Need:
     return Need("source", "ok" if described.present else "will be fetched", f"{patches}, from {where}")
 
 
-def _of_the_machine(plan: Plan) -> machine.Searches:
+def _of_the_machine(shell: Shell, plan: Plan) -> machine.Searches:
     if not plan.toolchain.site.tools:
-        return machine.components(plan)
-    return {**machine.components(plan), **machine.python_packages(plan, machine.expected_requirements(plan))}
+        return machine.components(shell, plan)
+    return {
+        **machine.components(shell, plan),
+        **machine.python_packages(shell, plan, machine.expected_requirements(plan)),
+    }
 
 
 def _without_downloads(ctx: Context, plan: Plan) -> Iterator[Need]:
     """What a build with ``--offline`` and an empty cache would lack. Any other takes the pinned tools."""
     if not obtain.may_take_machines_tools(plan):
         return
-    for name, search in _of_the_machine(obtain.with_machines_tools(ctx, plan)).items():
+    for name, search in _of_the_machine(ctx, obtain.with_machines_tools(ctx, plan)).items():
         if name not in plan.toolchain.site.components:
             need = _tried(f"machine's {name}", search)
             if need.status == "missing":
@@ -156,17 +160,17 @@ def _without_downloads(ctx: Context, plan: Plan) -> Iterator[Need]:
 def _toolchain(ctx: Context, plan: Plan) -> Iterator[Need]:
     target, spec, toolkit = plan.target, plan.toolchain, None
     env = environment.inherited(ctx.env)
-    for name, folder in install.places(spec, target).items():
+    for name, folder in install.places(ctx, spec, target).items():
         yield Need(name, "ok" if folder.is_dir() else "will be fetched", ", ".join(spec.summary()[name]))
-    for name, search in _of_the_machine(plan).items():
+    for name, search in _of_the_machine(ctx, plan).items():
         yield _tried(name, search)
     if spec.cuda_home:
-        own = toolkit = toolkits.read_toolkit(spec.cuda_home)
+        own = toolkit = toolkits.read_toolkit(ctx, spec.cuda_home)
         yield Need("toolkit", "ok", f"CUDA {own.version} in {own.home}")
         if target.cupti != "off":
             yield _tried("CUPTI", lambda: toolkits.find_cupti(own, target.cupti, target.platform).library)
     if target.platform.system != "linux":
-        yield _tried("SDK", lambda: " ".join(*hosts.prepare(target, toolkit, env).versions.items()))
+        yield _tried("SDK", lambda: " ".join(*hosts.prepare(ctx, target, toolkit, env).versions.items()))
 
 
 def _other_machines(ctx: Context) -> Iterator[Need]:
@@ -178,7 +182,7 @@ def _other_machines(ctx: Context) -> Iterator[Need]:
         except KilnError as problem:
             yield Need("remote cache", "missing", problem.message, problem.remedy or "")
     if ctx.cache.scheduler:
-        yield _tried("sccache", farm.sccache)
+        yield _tried("sccache", partial(farm.sccache, ctx))
         try:
             status = farm.status(ctx.cache.scheduler)
             detail = f"{status.num_servers} workers with {status.num_cpus} cores"
@@ -186,7 +190,7 @@ def _other_machines(ctx: Context) -> Iterator[Need]:
         except KilnError as problem:
             yield Need("farm", "warning", problem.message, problem.remedy or "")
     if ctx.cache.distcc_hosts:
-        found = ambient.which("distcc")
+        found = ctx.which("distcc")
         yield Need("distcc", "ok", found) if found else Need("distcc", "missing", "not on PATH", "Install distcc.")
 
 
@@ -198,7 +202,7 @@ def _machine(ctx: Context, plan: Plan, run: Run) -> Iterator[Need]:
         yield Need("memory", "warning", detail, f"One job may take {format_size(each)}; add memory or swap.")
     else:
         yield Need("memory", "ok", detail)
-    folder = build_dir_of(plan, run) if run.build_dir else build_dir_of(plan, run).parent
+    folder = build_dir_of(ctx, plan, run) if run.build_dir else build_dir_of(ctx, plan, run).parent
     free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
     wanted, detail = plan.device.disk_bytes, f"{format_size(free)} free for {folder}"
     if free < wanted:

@@ -7,7 +7,7 @@ from pathlib import Path
 from torchkiln.audit.engine import Result
 from torchkiln.audit.findings import Card, Policy
 from torchkiln.commands.probe import probe
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.delivery import auditing
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect import interpreter, site_packages, trees
@@ -21,12 +21,12 @@ _WHAT = "Give a venv, a conda environment, or the Python of one."
 KEPT_VARIABLE = "TORCHKILN_ENVIRONMENT_IS_KEPT"
 
 
-def folder_of(given: Path | None) -> Path:
+def folder_of(shell: Shell, given: Path | None) -> Path:
     """By default it is the active environment."""
-    path = ambient.path(given) if given else interpreter.active()
+    path = shell.path(given) if given else interpreter.active(shell)
     if path is None:
         raise UsageError("no environment is active", _WHAT)
-    if not path.exists() and given and (program := ambient.which(str(given))):
+    if not path.exists() and given and (program := shell.which(str(given))):
         path = Path(program)
     folder = interpreter.folder_of(path)
     if not folder.is_dir():
@@ -46,27 +46,27 @@ def changeable(folder: Path) -> Environment:
     return environment
 
 
-def own_site(environment: Environment) -> Path:
+def own_site(shell: Shell, environment: Environment) -> Path:
     """The folder into which its installers put packages."""
-    inside = (place.folder for place in site_packages.import_path(environment.prefix) if place.link is None)
+    inside = (place.folder for place in site_packages.import_path(shell, environment.prefix) if place.link is None)
     return next((folder for folder in inside if folder.is_relative_to(environment.prefix)), environment.prefix / "lib")
 
 
-def judged(folder: Path, cards: Sequence[Card]) -> Result:
-    ((_, result),) = auditing.audit([folder], lambda _: Policy(gpus=tuple(cards)))
+def judged(shell: Shell, folder: Path, cards: Sequence[Card]) -> Result:
+    ((_, result),) = auditing.audit(shell, [folder], lambda _: Policy(gpus=tuple(cards)))
     if isinstance(result, KilnError):
         raise result
     return result
 
 
 @contextmanager
-def changing(environment: Environment) -> Iterator[None]:
+def changing(shell: Shell, environment: Environment) -> Iterator[None]:
     """Unless the block completes, the environment is put back as it was."""
-    if ambient.env().get(KEPT_VARIABLE) == str(environment.prefix):
+    if shell.env.get(KEPT_VARIABLE) == str(environment.prefix):
         yield
         return
-    places = snapshot.places_of(environment, own_site(environment))
-    places += [path for path in pins.places(environment) if not any(map(path.is_relative_to, places))]
+    places = snapshot.places_of(environment, own_site(shell, environment))
+    places += [path for path in pins.places(shell, environment) if not any(map(path.is_relative_to, places))]
     try:
         with snapshot.kept(environment, places):
             yield

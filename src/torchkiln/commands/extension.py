@@ -16,7 +16,7 @@ from torchkiln.build.extension import planned, setting
 from torchkiln.build.extension import source as extension_source
 from torchkiln.build.extension.against import Torch
 from torchkiln.build.extension.job import Job, make_wheel
-from torchkiln.cache import rules, venvs
+from torchkiln.cache import venvs
 from torchkiln.commands import extension_lock
 from torchkiln.commands.context import in_context
 from torchkiln.commands.extension_plan import ExtensionPlan, plan_extension
@@ -101,11 +101,11 @@ def carry_out(
     if (shard or deadline) and plan.target.platform.system == "windows":
         problem = "on Windows an extension is compiled without the cache, so its build cannot be taken in parts"
         raise UsageError(problem, "Leave --shard and --time-budget out.")
-    with rules.obeying(offline=offline, lock=extension_lock.read(ctx, plan) if locked else None):
-        source = extension_source.obtain(plan.source)
-        if locked:
-            extension_lock.obtain(ctx, plan, source)
-        return _make(ctx, plan, source, deadline, shard)
+    ctx = ctx.obeying(offline=offline, lock=extension_lock.read(ctx, plan) if locked else None)
+    source = extension_source.obtain(ctx, plan.source)
+    if locked:
+        extension_lock.obtain(ctx, plan, source)
+    return _make(ctx, plan, source, deadline, shard)
 
 
 def build_all(
@@ -113,7 +113,9 @@ def build_all(
 ) -> tuple[Path, ...]:
     """The extensions of ``build --with``, for each wheel that the build has delivered to `out`."""
     made = []
-    for (asked, source), wheel in product(zip(planned.asked(plan), planned.sources(plan), strict=True), built.wheels):
+    for (asked, source), wheel in product(
+        zip(planned.asked(plan), planned.sources(ctx, plan), strict=True), built.wheels
+    ):
         one = ExtensionPlan(
             source=extension_source.Wanted(name=source.name),
             torch=Torch(path=out / wheel.file, version=archive.parse_name(out / wheel.file)[1]),
@@ -133,24 +135,24 @@ def _make(
     plan = plan.narrowed(source)
     torch, target, out, built = plan.torch, plan.target, plan.out, plan.torch.built
     variables, options = setting.settle_options(source.row, target, plan.given)
-    spec = setting.toolchain_for(target, options, plan.cuda_home)
+    spec = setting.toolchain_for(ctx, target, options, plan.cuda_home)
     job = Job(
         source=source,
         torch=torch,
         target=target,
         variables=variables,
         options=options,
-        toolchain=setting.install_toolchain(spec, target, built.toolchain if built else {}),
-        cache=ctx.cache,
+        toolchain=setting.install_toolchain(ctx, spec, target, built.toolchain if built else {}),
         jobs=plan.job_count,
         deadline=deadline,
         shard=shard,
     )
-    root = workspaces.default_root("extension", target.backend, files.digest(source.path, str(torch))[:8])
+    root = workspaces.default_root(ctx, "extension", target.backend, files.digest(source.path, str(torch))[:8])
     workspaces.check_path(root, "TORCHKILN_BUILDS")
-    with workspaces.opened(root) as workspace:
+    with workspaces.opened(ctx, root) as workspace:
+        ctx = ctx.noting_in(workspace.running)
         try:
-            made = make_wheel(job, workspace)
+            made = make_wheel(ctx, job, workspace)
         finally:
             handover.copy_logs(workspace, out)
         if made is None:
@@ -161,18 +163,18 @@ def _make(
         def on_verdict(passed: bool) -> None:
             if passed:
                 _require_import(ctx, torch, wheel)
-                _deliver(wheel, made, torch, out)
+                _deliver(ctx, wheel, made, torch, out)
 
         policy, report = policy_for(ctx.config, built, None), f"audit-{archive.parse_name(wheel)[0]}"
         policy = replace(policy, arch=gpus.parse_archs(target.arch) or None)
-        auditing.require_pass([wheel], policy, out, report, before_reporting=on_verdict, beside=[torch.path])
+        auditing.require_pass(ctx, [wheel], policy, out, report, before_reporting=on_verdict, beside=[torch.path])
     console.step(f"Built {out / made.file}")
     return ExtensionResult(wheel=out / made.file, options=variables, build_dir=root)
 
 
 def _require_import(ctx: Context, torch: Torch, wheel: Path) -> None:
     if torch.python:
-        report = _probe_beside(torch, torch.python, wheel)
+        report = _probe_beside(ctx, torch, torch.python, wheel)
     else:
         (report,) = probe(ctx, torch.path, extensions=[wheel], only=["pip-check", "import"]).reports
     if not report.passed:
@@ -182,27 +184,27 @@ def _require_import(ctx: Context, torch: Torch, wheel: Path) -> None:
         )
 
 
-def _probe_beside(torch: Torch, python: Path, wheel: Path) -> probes.Report:
+def _probe_beside(ctx: Context, torch: Torch, python: Path, wheel: Path) -> probes.Report:
     """The wheel gets an environment of its own, which borrows from the user's. Its neighbours are not judged."""
-    with temporary.folder(files.cache_dir() / "venvs", "test") as work:
-        interpreter, borrowed = venvs.create(work / "env", python), work / "borrowed.txt"
-        files.write_if_changed(borrowed, "\n".join(torch.distributions() - {archive.parse_name(wheel)[0]}))
-        venvs.install(interpreter, [f"--excludes={borrowed.as_uri()}", wheel])
-        site = torch.lend_to(interpreter)
-        with installation.of_interpreter(str(interpreter)) as installed:
+    with temporary.folder(ctx.cache_dir / "venvs", "test") as work:
+        interpreter, borrowed = venvs.create(ctx, work / "env", python), work / "borrowed.txt"
+        files.write_if_changed(borrowed, "\n".join(torch.distributions(ctx) - {archive.parse_name(wheel)[0]}))
+        venvs.install(ctx, interpreter, [f"--excludes={borrowed.as_uri()}", wheel])
+        site = torch.lend_to(ctx, interpreter)
+        with installation.of_interpreter(ctx, str(interpreter)) as installed:
             alone = dataclasses.replace(
                 installed,
                 identity=replace(installed.identity, search=[str(site)]),
                 env={**installed.env, "PYTHONDONTWRITEBYTECODE": "1"},
             )
-            return probes.run(alone, Policy(), "none", ["import"], TIMEOUT)
+            return probes.run(ctx, alone, Policy(), "none", ["import"], TIMEOUT)
 
 
-def _deliver(wheel: Path, made: record.WheelRecord, torch: Torch, out: Path) -> None:
+def _deliver(ctx: Context, wheel: Path, made: record.WheelRecord, torch: Torch, out: Path) -> None:
     """Beside its torch, the wheel enters ``build.json`` in place of an earlier one of that extension."""
     key = (made.file.partition("-")[0], made.python)
     owned = Record(out)
-    with handover.locked(out), stopping.deferred():
+    with handover.locked(ctx, out), stopping.deferred():
         with owned.replacing(out / made.file) as scratch:
             shutil.copyfile(wheel, scratch)
         if torch.python or (built := record.beside(out / torch.path.name)) is None:

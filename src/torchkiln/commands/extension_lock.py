@@ -26,42 +26,42 @@ def _entry_name(plan: ExtensionPlan) -> str:
     return f"extension:{plan.source.name}"
 
 
-def _packages(plan: ExtensionPlan, source: extension_source.Source) -> tuple[list[needs.Conda], dict[str, pypi.Wanted]]:
+def _packages(
+    ctx: Context, plan: ExtensionPlan, source: extension_source.Source
+) -> tuple[list[needs.Conda], dict[str, pypi.Wanted]]:
     """Return all that building the extension and importing it install."""
     target, torch = plan.target, plan.torch
-    spec = setting.toolchain_for(target, setting.settle_options(source.row, target, plan.given)[1], plan.cuda_home)
-    python, to_build = torch.python or venvs.find_python(target.python[0]), job.requirements(source)
-    to_import = [*source.requires(), *needs.nvidia_lines(target, spec, upgrade=False)]
+    spec = setting.toolchain_for(ctx, target, setting.settle_options(source.row, target, plan.given)[1], plan.cuda_home)
+    python, to_build = torch.python or venvs.find_python(ctx, target.python[0]), job.requirements(ctx, source)
+    to_import = [*source.requires(), *needs.nvidia_lines(ctx, target, spec, upgrade=False)]
     if torch.python:  # The environment lends what it has.
-        lent = torch.distributions()
+        lent = torch.distributions(ctx)
         sets = {"build": to_build, "import": [line for line in to_import if Requirement(line).name not in lent]}
     else:
         sets = {"build": [*torch.requirements(), *to_build, *to_import, *probes.REQUIREMENTS]}
     wanted = {name: pypi.Wanted(python, tuple(lines)) for name, lines in sets.items() if lines}
-    return [*needs.conda_of(spec), *needs.conda_to_repair(target)], wanted | needs.wheels_of(target, spec)
+    return [*needs.conda_of(spec), *needs.conda_to_repair(target)], wanted | needs.wheels_of(ctx, target, spec)
 
 
-def _source_entry(plan: ExtensionPlan, source: extension_source.Source) -> lockfile.Source:
-    return lockfile.Source(kind="extension", release=str(plan.torch.version), sha256=source.digest())
+def _source_entry(ctx: Context, plan: ExtensionPlan, source: extension_source.Source) -> lockfile.Source:
+    return lockfile.Source(kind="extension", release=str(plan.torch.version), sha256=source.digest(ctx))
 
 
 @in_context
 def lock_extension(ctx: Context, plan: ExtensionPlan) -> Lock:
     """Record the extension's source and packages, and put them into the cache for a build with no network."""
     lockfile.read(ctx.folder / lockfile.FILE_NAME)  # A file that must be left alone is refused before the work.
-    with rules.obeying():
-        source = extension_source.obtain(plan.source)
-        environments, wanted = _packages(plan, source)
-        made = Lock(
-            torchkiln=__version__,
-            host=locking.host_of(ctx),
-            source=_source_entry(plan, source),
-            conda=locking.conda_entries(environments, upgrade=False),
-            python=locking.python_entries(wanted, upgrade=False),
-        )
-        locking.write(ctx, _entry_name(plan), made)
-    with rules.obeying(lock=made):
-        obtain(ctx, plan, source)
+    source = extension_source.obtain(ctx, plan.source)
+    environments, wanted = _packages(ctx, plan, source)
+    made = Lock(
+        torchkiln=__version__,
+        host=locking.host_of(ctx),
+        source=_source_entry(ctx, plan, source),
+        conda=locking.conda_entries(ctx, environments, upgrade=False),
+        python=locking.python_entries(ctx, wanted, upgrade=False),
+    )
+    locking.write(ctx, _entry_name(plan), made)
+    obtain(ctx.obeying(lock=made), plan, source)
     return made
 
 
@@ -75,17 +75,17 @@ def read(ctx: Context, plan: ExtensionPlan) -> Lock:
 
 def obtain(ctx: Context, plan: ExtensionPlan, source: extension_source.Source) -> None:
     """Hold the plan to the lock that is in force, and get its packages before anything is compiled."""
-    lock = rules.lock()
+    lock = ctx.lock
     assert lock is not None
     try:
         if (lock.host, lock.source.release) != (locking.host_of(ctx), str(plan.torch.version)):
-            raise rules.OutOfDate(f"it is for torch {lock.source.release} on {lock.host}")
-        if lock.source != _source_entry(plan, source):
-            raise rules.OutOfDate(f"it names another source for {source.name}")
-        environments, wanted = _packages(plan, source)
-        locking.check_packages(environments, wanted.values())
+            raise rules.OutOfDate(lock, f"it is for torch {lock.source.release} on {lock.host}")
+        if lock.source != _source_entry(ctx, plan, source):
+            raise rules.OutOfDate(lock, f"it names another source for {source.name}")
+        environments, wanted = _packages(ctx, plan, source)
+        locking.check_packages(ctx, environments, wanted.values())
     except rules.OutOfDate as problem:
         problem.remedy = _REMEDY
         raise
-    installs: Steps = [partial(conda.ensure, *one) for one in environments]
-    rules.each([*installs, *wheel_steps(wanted)])
+    installs: Steps = [partial(conda.ensure, ctx, *one) for one in environments]
+    rules.each([*installs, *wheel_steps(ctx, wanted)])

@@ -15,7 +15,8 @@ from torchkiln.build.extension import source as extension_source
 from torchkiln.build.extension.against import Torch
 from torchkiln.commands import environments
 from torchkiln.commands.context import check_folder, in_context
-from torchkiln.core import ambient, secrets
+from torchkiln.core import secrets
+from torchkiln.core.shell import Shell
 from torchkiln.delivery.auditing import named_target
 from torchkiln.devices import backends, vendors
 from torchkiln.errors import UsageError
@@ -82,13 +83,13 @@ def plan_extension(
     out: Path | None = None,
 ) -> ExtensionPlan:
     """What `extension` would do with these arguments. Nothing is downloaded or written."""
-    against, subject = _read(torch)
+    against, subject = _read(ctx, torch)
     built = against.built
     nvcc = _of_site(built, "cuda")
     like_torch = _target_of(ctx, against, subject, named_target(ctx.config, target))
     if arch is not None:
-        like_torch = replace(like_torch, arch=backends.of(like_torch).archs_beside(subject, like_torch, arch))
-    wanted = extension_source.wanted(name, source, like_torch.release)
+        like_torch = replace(like_torch, arch=backends.of(like_torch).archs_beside(ctx, subject, like_torch, arch))
+    wanted = extension_source.wanted(ctx, name, source, like_torch.release)
     given = {**wanted.variables, **(options or {})}
     secrets.learn_settings(given)
     plan = ExtensionPlan(
@@ -97,26 +98,26 @@ def plan_extension(
         target=like_torch,
         given=given,
         arch_is_asked=arch is not None,
-        cuda_home=ambient.path(cuda_home).absolute() if cuda_home else Path(nvcc).parents[1] if nvcc else None,
+        cuda_home=ctx.path(cuda_home).absolute() if cuda_home else Path(nvcc).parents[1] if nvcc else None,
         jobs=jobs,
-        out=check_folder(out or (against.path.parent if built else Path("dist", "extensions"))),
+        out=check_folder(ctx, out or (against.path.parent if built else Path("dist", "extensions"))),
     )
     return plan.narrowed(wanted)
 
 
-def _read(given: Path) -> tuple[Torch, Subject]:
+def _read(shell: Shell, given: Path) -> tuple[Torch, Subject]:
     if given.suffix.lower() == ".whl":
-        wheel = ambient.path(given)
+        wheel = shell.path(given)
         name, version, _ = archive.parse_name(wheel)
         if name != "torch":
             raise UsageError(f"{wheel.name} is not a torch wheel", "Give --torch the wheel to build against.")
-        return Torch(path=wheel, version=version), examine(artifact.read(wheel), Policy())
-    folder = environments.folder_of(given).absolute()
+        return Torch(path=wheel, version=version), examine(shell, artifact.read(shell, wheel), Policy())
+    folder = environments.folder_of(shell, given).absolute()
     environment = trees.environment(folder)
-    if not (environment and environment.python and trees.holds_torch(folder)):
+    if not (environment and environment.python and trees.holds_torch(shell, folder)):
         remedy = "Give --torch a wheel of torch, an environment that has torch, or the Python of one."
         raise UsageError(f"{folder} is not an environment with torch", remedy)
-    subject = examine(artifact.read(folder), Policy())
+    subject = examine(shell, artifact.read(shell, folder), Policy())
     return Torch(path=folder, version=Version(subject.facts.version or "0"), python=environment.python), subject
 
 

@@ -24,26 +24,26 @@ def fetch(
     """
     chosen = {name.lower(): load_suite(ctx.config, name) for name in suites}
     hosts.check(plan.target, ctx.config.host())
-    with rules.obeying(offline=offline, lock=lock):
-        plan = obtain.with_source(ctx, plan, _conda_for_all)
-        with obtain.patched(plan) as tree:
-            locking.check_tree(plan, tree)
-            wanted = needs.python_to_build(plan, tree.path)
-            locking.check_packages(needs.conda_to_build(plan), wanted.values())
-            steps: obtain.Steps = [
-                partial(locking.check_extensions, plan),
-                *_conda_for_all(plan),
-                *obtain.wheel_steps(wanted),
-                partial(obtain.wheels_afterwards, plan, tree, chosen),
-            ]
-            rules.each(steps)
+    ctx = ctx.obeying(offline=offline, lock=lock)
+    plan = obtain.with_source(ctx, plan, partial(_conda_for_all, ctx))
+    with obtain.patched(ctx, plan) as tree:
+        locking.check_tree(ctx, plan, tree)
+        wanted = needs.python_to_build(ctx, plan, tree.path)
+        locking.check_packages(ctx, needs.conda_to_build(ctx, plan), wanted.values())
+        steps: obtain.Steps = [
+            partial(locking.check_extensions, ctx, plan),
+            *_conda_for_all(ctx, plan),
+            *obtain.wheel_steps(ctx, wanted),
+            partial(obtain.wheels_afterwards, ctx, plan, tree, chosen),
+        ]
+        rules.each(steps)
     return plan
 
 
-def _conda_for_all(plan: Plan) -> obtain.Steps:
+def _conda_for_all(ctx: Context, plan: Plan) -> obtain.Steps:
     def with_archives(one: needs.Conda) -> None:
-        records = conda.ensure(*one).records
-        if not rules.offline():  # With these, a machine that has no network can repair its prefixes.
-            conda.download_all(records)
+        records = conda.ensure(ctx, *one).records
+        if not ctx.offline:  # With these, a machine that has no network can repair its prefixes.
+            conda.download_all(ctx, records)
 
-    return [partial(with_archives, one) for one in (*needs.conda_to_build(plan), *needs.conda_afterwards(plan))]
+    return [partial(with_archives, one) for one in (*needs.conda_to_build(ctx, plan), *needs.conda_afterwards(plan))]

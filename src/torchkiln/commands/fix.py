@@ -10,7 +10,8 @@ from torchkiln.audit.findings import Card, Finding, Step, some
 from torchkiln.cache import official_wheels
 from torchkiln.commands import environments
 from torchkiln.commands.context import in_context
-from torchkiln.core import ambient, console
+from torchkiln.core import console
+from torchkiln.core.shell import Shell
 from torchkiln.devices import vendors
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect import site_packages, trees
@@ -41,26 +42,26 @@ def fix(ctx: Context, environment: Path | None = None, *, gpus: Sequence[str] = 
     With no `gpus`, those of this machine are meant. With `apply` the steps are carried out, and the environment is
     audited and probed. If that fails, its earlier packages are put back.
     """
-    cards, folder = vendors.named(gpus), environments.folder_of(environment)
+    cards, folder = vendors.named(ctx, gpus), environments.folder_of(ctx, environment)
     _recover(folder, apply)
     if not gpus:
-        cards = tuple(card for card in vendors.fitted() if not vendors.of(card).is_everywhere)
-    found = _diagnose(folder, cards)
+        cards = tuple(card for card in vendors.fitted(ctx) if not vendors.of(card).is_everywhere)
+    found = _diagnose(ctx, folder, cards)
     if not apply or not any(map(applying.is_automatic, found.steps)):
         return found
     changed = environments.changeable(folder)
-    with environments.changing(changed):
-        before = _versions(folder)
-        with ambient.using(ambient.folder(), {**ambient.env(), environments.KEPT_VARIABLE: str(changed.prefix)}):
-            for step in filter(applying.is_automatic, found.steps):
-                applying.run(step.command)
+    with environments.changing(ctx, changed):
+        before = _versions(ctx, folder)
+        keeping = ctx.with_variables({environments.KEPT_VARIABLE: str(changed.prefix)})
+        for step in filter(applying.is_automatic, found.steps):
+            applying.run(keeping, step.command)
         console.step(f"Auditing {folder}")
-        after = environments.judged(folder, cards)
+        after = environments.judged(ctx, folder, cards)
         if any(map(applying.is_automatic, after.steps)) or len(after.steps) > len(_by_hand(found.steps)):
             faults = some([one.message for one in _faults(after)], 2)
             raise KilnError(f"the steps did not mend it: {faults}", steps.as_text(after.steps))
         if not after.steps:
-            touched = {name for name, version in _versions(folder).items() if before.get(name) != version}
+            touched = {name for name, version in _versions(ctx, folder).items() if before.get(name) != version}
             at_fault = {one.extension or "" for one in found.faults}
             here = [card for card in vendors.meant(cards, after.subject) if card.is_here]
             on_gpu = any(vendors.of(card).torch_device == "cuda" for card in here)
@@ -86,29 +87,29 @@ def _faults(result: Result) -> tuple[Finding, ...]:
     return tuple(filter(steps.is_to_be_mended, result.findings))
 
 
-def _versions(folder: Path) -> dict[str, str]:
-    sites = [place.folder for place in trees.places(folder) if place.link is None]
+def _versions(shell: Shell, folder: Path) -> dict[str, str]:
+    sites = [place.folder for place in trees.places(shell, folder) if place.link is None]
     return {name: one.version for site in reversed(sites) for name, one in site_packages.installed(site).items()}
 
 
-def _diagnose(folder: Path, cards: Sequence[Card]) -> FixResult:
+def _diagnose(shell: Shell, folder: Path, cards: Sequence[Card]) -> FixResult:
     try:
-        result = environments.judged(folder, cards)
+        result = environments.judged(shell, folder, cards)
     except UsageError as problem:
-        return _without_torch(folder, problem)
+        return _without_torch(shell, folder, problem)
     gpus = tuple(map(str, vendors.meant(cards, result.subject)))
     return FixResult(environment=folder, gpus=gpus, faults=_faults(result), steps=result.steps, left=result.steps)
 
 
-def _without_torch(folder: Path, problem: UsageError) -> FixResult:
+def _without_torch(shell: Shell, folder: Path, problem: UsageError) -> FixResult:
     """So little of torch is left that the audit does not know it. Its record may still say which it was."""
-    versions = _versions(folder)
+    versions = _versions(shell, folder)
     if "torch" not in versions:
         remedy = "Name the environment that has it, or install torch first."
-        raise (problem if trees.holds_torch(folder) else UsageError(f"{folder} has no torch", remedy))
+        raise (problem if trees.holds_torch(shell, folder) else UsageError(f"{folder} has no torch", remedy))
     label = versions["torch"].partition("+")[2]
     pip = installers.of_environment(trees.environment(folder), lacks_pip="pip" not in versions, used_uv=False)
-    command = pip.reinstall([f"torch=={versions['torch']}"], official_wheels.index(label) if label else None)
+    command = pip.reinstall([f"torch=={versions['torch']}"], official_wheels.index(shell, label) if label else None)
     planned = (Step("install", command, "Files of torch are missing."),)
     fault = Finding("layout", "error", None, "torch is recorded as installed, and its libraries are gone", "")
     return FixResult(environment=folder, gpus=(), faults=(fault,), steps=planned, left=planned)

@@ -12,7 +12,8 @@ from packaging.utils import canonicalize_name
 
 from torchkiln.commands import environments
 from torchkiln.commands.context import in_context
-from torchkiln.core import ambient, console, files, process
+from torchkiln.core import console, files, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect import artifact, claims, site_packages
 from torchkiln.inspect.interpreter import Environment
@@ -42,25 +43,25 @@ def install(ctx: Context, wheels: Sequence[Path] = (), *, into: Path) -> Install
     A folder stands for the wheels in it, and the default is what was last built. If the environment then fails the
     audit or does not import, its earlier packages are put back.
     """
-    folder = environments.folder_of(into)
+    folder = environments.folder_of(ctx, into)
     environment = environments.changeable(folder)
-    installed = site_packages.installed(environments.own_site(environment))
-    chosen = _choose(_given(wheels), environment, installed)
+    installed = site_packages.installed(environments.own_site(ctx, environment))
+    chosen = _choose(ctx, _given(ctx, wheels), environment, installed)
     if "torch" in chosen and any(environment.prefix.glob("conda-meta/pytorch-[0-9]*.json")):
-        command = process.quote(installers.of_conda(environment).remove(["pytorch", "libtorch"]))
+        command = process.quote(installers.of_conda(ctx, environment).remove(["pytorch", "libtorch"]))
         raise UsageError(
             f"{folder} has conda's pytorch, whose files the wheel would overwrite", f"First run: {command}"
         )
     used_uv = "torch" in installed and installed["torch"].installer == "uv"
     pip = installers.of_environment(environment, lacks_pip="pip" not in installed, used_uv=used_uv)
-    with environments.changing(environment):
+    with environments.changing(ctx, environment):
         kept = _keep(chosen, environment, installed)
-        written = pins.pin(environment, kept)
+        written = pins.pin(ctx, environment, kept)
         paths = [str(kept[name]) for name in chosen]
         if replaced := [name for name in chosen if name in installed]:  # Another build may have the same version.
-            applying.run(pip.remove(replaced))
-        applying.run(pip.install(paths))
-        _require_sound(folder, chosen)
+            applying.run(ctx, pip.remove(replaced))
+        applying.run(ctx, pip.install(paths))
+        _require_sound(ctx, folder, chosen)
         environments.require_working(ctx, environment, chosen, on_gpu=False)
     named = {str(path): what for path, what in written.items()}
     return InstallResult(environment=folder, wheels=tuple(chosen.values()), written=named)
@@ -69,28 +70,28 @@ def install(ctx: Context, wheels: Sequence[Path] = (), *, into: Path) -> Install
 @in_context
 def unpin(ctx: Context, environment: Path) -> InstallResult:
     """Take out the pins that `install` wrote. The packages stay installed."""
-    folder = environments.folder_of(environment)
+    folder = environments.folder_of(ctx, environment)
     changed = pins.unpin(environments.changeable(folder))
     return InstallResult(environment=folder, written=dict.fromkeys(map(str, changed), "no longer pins"))
 
 
-def _given(named: Sequence[Path]) -> list[Path]:
+def _given(shell: Shell, named: Sequence[Path]) -> list[Path]:
     found = []
-    for path in map(ambient.path, named):
+    for path in map(shell.path, named):
         inside = sorted(path.glob("*.whl")) if path.is_dir() else [path]
         if not inside or not all(wheel.is_file() and wheel.suffix.lower() == ".whl" for wheel in inside):
             raise UsageError(f"{path} is not a wheel, and holds none", "Give .whl files, or a folder of them.")
         found += inside
-    return found or _last_built()
+    return found or _last_built(shell)
 
 
-def _last_built() -> list[Path]:
+def _last_built(shell: Shell) -> list[Path]:
     """The newest build with its extensions, or the extensions that were built since for some other torch."""
-    loose = list(ambient.path("dist/extensions").glob("*.whl"))
-    records = ambient.path("dist").glob(f"*/{record.FILE_NAME}")
+    loose = list(shell.path("dist/extensions").glob("*.whl"))
+    records = shell.path("dist").glob(f"*/{record.FILE_NAME}")
     if loose and max(map(_changed, loose)) > max(map(_changed, records), default=0):
         return loose
-    wheels = record.last_built()
+    wheels = record.last_built(shell)
     built = record.beside(wheels[0]) if wheels else None
     return [*wheels, *(wheels[0].with_name(Path(one.file).name) for one in (built.extensions if built else ()))]
 
@@ -100,11 +101,11 @@ def _changed(path: Path) -> int:
 
 
 def _choose(
-    wheels: Sequence[Path], environment: Environment, installed: dict[str, site_packages.Distribution]
+    shell: Shell, wheels: Sequence[Path], environment: Environment, installed: dict[str, site_packages.Distribution]
 ) -> dict[str, Path]:
     """For each package, the newest wheel that suits the Python, and the torch that will be there."""
     assert environment.python
-    listed = process.run([environment.python, "-I", "-c", _LIST_TAGS, Path(tags.__file__).parents[1]]).stdout
+    listed = process.run(shell, [environment.python, "-I", "-c", _LIST_TAGS, Path(tags.__file__).parents[1]]).stdout
     supported = json.loads(listed.splitlines()[-1])
     fitting = [
         wheel for wheel in sorted(wheels, key=_changed) if set(map(str, archive.parse_name(wheel)[2])) & set(supported)
@@ -159,9 +160,9 @@ def _keep(
     return kept
 
 
-def _require_sound(folder: Path, chosen: dict[str, Path]) -> None:
+def _require_sound(shell: Shell, folder: Path, chosen: dict[str, Path]) -> None:
     console.step(f"Auditing {folder}")
-    for finding in environments.judged(folder, ()).findings:
+    for finding in environments.judged(shell, folder, ()).findings:
         if finding.severity != "error":
             continue
         if (finding.extension or "torch") in chosen:

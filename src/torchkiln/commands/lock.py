@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from torchkiln import __version__
-from torchkiln.cache import rules
 from torchkiln.commands.context import in_context
 from torchkiln.inputs import locking, needs, obtain
 from torchkiln.model import lockfile
@@ -22,14 +21,15 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
     """
     lockfile.read(ctx.folder / lockfile.FILE_NAME)  # A file that must be left alone is refused before the work.
     hosts.check(plan.target, ctx.config.host())
-    with rules.obeying():
-        plan = obtain.settle(ctx, plan)
-        environments = locking.conda_entries((*needs.conda_to_build(plan), *needs.conda_afterwards(plan)), upgrade)
-        with obtain.patched(plan) as tree:
-            wanted = needs.python_to_build(plan, tree.path)
-            wanted |= needs.python_afterwards(plan, tree, ctx.config.suites, upgrade)
-        python = locking.python_entries(wanted, upgrade)
-        source = replace(locking.source_of(plan, tree), extensions=locking.extensions_of(plan))
+    plan = obtain.settle(ctx, plan)
+    environments = locking.conda_entries(
+        ctx, (*needs.conda_to_build(ctx, plan), *needs.conda_afterwards(plan)), upgrade
+    )
+    with obtain.patched(ctx, plan) as tree:
+        wanted = needs.python_to_build(ctx, plan, tree.path)
+        wanted |= needs.python_afterwards(ctx, plan, tree, ctx.config.suites, upgrade)
+    python = locking.python_entries(ctx, wanted, upgrade)
+    source = replace(locking.source_of(plan, tree), extensions=locking.extensions_of(ctx, plan))
     made = Lock(
         torchkiln=__version__,
         host=locking.host_of(ctx),

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from torchkiln.audit.engine import Result
 from torchkiln.audit.findings import Finding, Policy
 from torchkiln.audit.subject import Subject
-from torchkiln.cache import rules
 from torchkiln.commands.context import check_folder, in_context
-from torchkiln.core import ambient, console, owned, temporary
+from torchkiln.core import console, owned, temporary
+from torchkiln.core.shell import Shell
 from torchkiln.delivery import auditing
 from torchkiln.delivery.auditing import named_target, policy_for
 from torchkiln.errors import KilnError, UsageError, unknown
@@ -104,26 +104,30 @@ def package_all(
                 raise UsageError(f"{option} is for --as {other}", "Leave it out.")
     if cuda_home and not bundle_cupti:
         raise UsageError("--cuda-home only says where CUPTI is", "Add --bundle-cupti, or leave it out.")
-    out, epoch, named = check_folder(out or Path("dist", form)), zips.source_date(), named_target(ctx.config, target)
+    out, epoch, named = (
+        check_folder(ctx, out or Path("dist", form)),
+        zips.source_date(ctx),
+        named_target(ctx.config, target),
+    )
     if form == "module":
         out = out.absolute()
         module.check(out, needs_modules)
-    paths = list(dict.fromkeys(map(ambient.path, paths))) or _last_build(target)
+    paths = list(dict.fromkeys(map(ctx.path, paths))) or _last_build(ctx, target)
     for path in paths:
         wheels.parse_name(path)
     policies = {path: policy_for(ctx.config, record.beside(path), named) for path in paths}
-    found = stacks.sort([_sound(path, policies[path], form) for path in paths])
-    with rules.obeying(offline=offline):
-        if form == "conda":
-            return list(dict.fromkeys(_as_conda(found, out, build_number, epoch, depends or {})))
-        if form == "libtorch":
-            toolkit = ambient.path(cuda_home) if cuda_home else None
-            return [_as_libtorch(torch, out, epoch, bundle_cupti, toolkit) for torch in _one_of_each_build(found)]
-        return _as_modules(found, out, ambient.path(python).absolute() if python else None, add, needs_modules)
+    found = stacks.sort([_sound(ctx, path, policies[path], form) for path in paths])
+    ctx = ctx.obeying(offline=offline)
+    if form == "conda":
+        return list(dict.fromkeys(_as_conda(ctx, found, out, build_number, epoch, depends or {})))
+    if form == "libtorch":
+        toolkit = ctx.path(cuda_home) if cuda_home else None
+        return [_as_libtorch(ctx, torch, out, epoch, bundle_cupti, toolkit) for torch in _one_of_each_build(found)]
+    return _as_modules(ctx, found, out, ctx.path(python).absolute() if python else None, add, needs_modules)
 
 
-def _last_build(target: str | None) -> list[Path]:
-    found = record.last_built(target)
+def _last_build(shell: Shell, target: str | None) -> list[Path]:
+    found = record.last_built(shell, target)
     for folder in {wheel.parent for wheel in found}:
         found += [folder / wheel.file for wheel in record.read(folder / record.FILE_NAME).extensions]
     if not found:
@@ -131,23 +135,25 @@ def _last_build(target: str | None) -> list[Path]:
     return found
 
 
-def _as_conda(found: Sequence[Stack], out: Path, number: int, epoch: int, given: Mapping[str, str]) -> list[Packaged]:
+def _as_conda(
+    ctx: Context, found: Sequence[Stack], out: Path, number: int, epoch: int, given: Mapping[str, str]
+) -> list[Packaged]:
     conda_depends.check_given(given, [one for stack in found for one in (stack.torch, *stack.extensions)])
     packaged = []
     with temporary.folder(out, "packages") as scratch:
-        maker = conda_package.Maker(scratch, number, epoch, given)
+        maker = conda_package.Maker(ctx, scratch, number, epoch, given)
         for stack, made in [(stack, maker.make(stack)) for stack in found]:
-            _deliver_to_channel(made, stack.torch.policy, out)
+            _deliver_to_channel(ctx, made, stack.torch.policy, out)
             sources = [None, *stack.wheels] if made.libtorch else [*stack.wheels]
             for one, wheel in zip(made.packages, sources, strict=True):
                 packaged.append(Packaged(one.index.name, conda_channel.place_of(one, out), wheel))
     return packaged
 
 
-def _deliver_to_channel(made: conda_package.Made, policy: Policy, out: Path) -> None:
+def _deliver_to_channel(ctx: Context, made: conda_package.Made, policy: Policy, out: Path) -> None:
     def deliver(passed: bool) -> None:
         if passed:
-            conda_channel.add(made.packages, out)
+            conda_channel.add(ctx, made.packages, out)
 
     pytorch = made.pytorch
     with temporary.folder(out, "together") as scratch:
@@ -156,7 +162,7 @@ def _deliver_to_channel(made: conda_package.Made, policy: Policy, out: Path) -> 
             torch = scratch / pytorch.path.name
             conda_archive.unpack_as_one(made.libtorch, pytorch, torch)
         judged = [torch, *(one.path for one in made.extensions)]
-        auditing.require_pass(judged, policy, out / pytorch.index.subdir, f"audit-{pytorch.index.stem}", deliver)
+        auditing.require_pass(ctx, judged, policy, out / pytorch.index.subdir, f"audit-{pytorch.index.stem}", deliver)
 
 
 def _one_of_each_build(found: Sequence[Stack]) -> list[Subject]:
@@ -171,25 +177,27 @@ def _one_of_each_build(found: Sequence[Stack]) -> list[Subject]:
     return list(first.values())
 
 
-def _as_libtorch(torch: Subject, out: Path, epoch: int, bundle_cupti: bool, cuda_home: Path | None) -> Packaged:
+def _as_libtorch(
+    ctx: Context, torch: Subject, out: Path, epoch: int, bundle_cupti: bool, cuda_home: Path | None
+) -> Packaged:
     policy = torch.policy
     with wheels.unpacked(torch.artifact.path, near=out) as unpacked:
         if bundle_cupti:
-            libtorch.bundle_cupti(unpacked, torch, cuda_home)
+            libtorch.bundle_cupti(ctx, unpacked, torch, cuda_home)
             policy = replace(policy, cupti="bundled")
-        made = libtorch.make(unpacked, torch, epoch)
+        made = libtorch.make(ctx, unpacked, torch, epoch)
 
         def deliver(passed: bool) -> None:
             if passed:
                 with owned.Record(out).replacing(out / made.name) as scratch:
                     shutil.move(made, scratch)
 
-        auditing.require_pass([made], policy, out, f"audit-{made.stem}", before_reporting=deliver)
+        auditing.require_pass(ctx, [made], policy, out, f"audit-{made.stem}", before_reporting=deliver)
     return Packaged("libtorch", out / made.name, torch.artifact.path)
 
 
 def _as_modules(
-    found: Sequence[Stack], out: Path, python: Path | None, added: Sequence[str], needs: Sequence[str]
+    ctx: Context, found: Sequence[Stack], out: Path, python: Path | None, added: Sequence[str], needs: Sequence[str]
 ) -> list[Packaged]:
     if python and len(found) > 1:
         raise UsageError("--python is one interpreter, and there are several torches", "Name the wheels for it.")
@@ -198,10 +206,12 @@ def _as_modules(
         if versions.count(version) > 1:
             remedy = "Package them apart, each with its own --out."
             raise UsageError(f"two of the wheels would be the module {module.NAME}/{version}", remedy)
-    return [_as_module(stack, out, module.interpreter_for(stack, python), added, needs) for stack in found]
+    return [_as_module(ctx, stack, out, module.interpreter_for(ctx, stack, python), added, needs) for stack in found]
 
 
-def _as_module(stack: Stack, out: Path, python: Path, added: Sequence[str], needs: Sequence[str]) -> Packaged:
+def _as_module(
+    ctx: Context, stack: Stack, out: Path, python: Path, added: Sequence[str], needs: Sequence[str]
+) -> Packaged:
     made, prefix = owned.Record(out), module.prefix_for(stack, python, added, out)
     file = out / module.FILES / module.NAME / module.version_of(stack)
 
@@ -209,14 +219,14 @@ def _as_module(stack: Stack, out: Path, python: Path, added: Sequence[str], need
         def deliver(passed: bool) -> None:
             if not passed:
                 return
-            module.check_imports(stack, folder)
+            module.check_imports(ctx, stack, folder)
             if folder != prefix:
                 made.set_aside(prefix)
                 made.claim(prefix)
                 folder.rename(prefix)
             made.write(file, module.text(stack, prefix, needs))
 
-        auditing.require_pass([folder], stack.torch.policy, prefix.parent, f"audit-{prefix.name}", deliver)
+        auditing.require_pass(ctx, [folder], stack.torch.policy, prefix.parent, f"audit-{prefix.name}", deliver)
 
     if made.owns(prefix):
         try:
@@ -225,15 +235,15 @@ def _as_module(stack: Stack, out: Path, python: Path, added: Sequence[str], need
             raise KilnError(problem.message, f"If {prefix} is damaged, delete it and run this again.") from problem
     else:
         with temporary.folder(prefix.parent, "prefix") as scratch:
-            module.install(stack, python, added, scratch / prefix.name)
+            module.install(ctx, stack, python, added, scratch / prefix.name)
             check(scratch / prefix.name)
     console.info(f"Load it with: module use {out / module.FILES}; module load {module.NAME}/{file.name}")
     return Packaged(module.NAME, file, stack.torch.artifact.path)
 
 
-def _sound(wheel: Path, policy: Policy, form: Form) -> Subject:
+def _sound(shell: Shell, wheel: Path, policy: Policy, form: Form) -> Subject:
     """Refuse the faults that packaging would hide. The audit of the package finds the others that it inherits."""
-    ((_, result),) = auditing.audit([wheel], lambda _: policy)
+    ((_, result),) = auditing.audit(shell, [wheel], lambda _: policy)
     if isinstance(result, KilnError):
         raise result
     for found in _errors(result):
@@ -261,39 +271,39 @@ def index(ctx: Context, folder: Path = Path("dist"), *, out: Path | None = None,
 
     With `variants`, all builds go into one index as wheel variants. If a wheel is damaged, the index stays as it was.
     """
-    folder = ambient.path(folder)
+    folder = ctx.path(folder)
     found = sorted([*folder.glob("*.whl"), *folder.glob("*/*.whl")])
     if not found:
         raise UsageError(f"{folder} and its subfolders hold no wheel", "Build one, or name another folder.")
-    out = check_folder(out or folder / "index")
+    out = check_folder(ctx, out or folder / "index")
     if variants:
-        return _index_variants(found, out)
+        return _index_variants(ctx, found, out)
     # A wheel that a record lists has passed its build's audit, and the index holds it to the recorded hash.
     for wheel in (wheel for wheel in found if record.beside(wheel) is None):
-        _check_whole(wheel)
-    return list(indexes.write(found, out))
+        _check_whole(ctx, wheel)
+    return list(indexes.write(ctx, found, out))
 
 
-def _index_variants(found: Sequence[Path], out: Path) -> list[Path]:
+def _index_variants(ctx: Context, found: Sequence[Path], out: Path) -> list[Path]:
     subjects = []
     for wheel in found:
         if wheel_variants.split_name(wheel)[1]:
             raise UsageError(f"{wheel} is a variant already", "Index it without --variants.")
         wheels.parse_name(wheel)
-        if subject := _check_whole(wheel):
+        if subject := _check_whole(ctx, wheel):
             subjects.append(subject)
         else:
             console.warn(f"{wheel.name} is left out: it is neither torch nor compiled against it")
     if not subjects:
         raise UsageError("there is no torch to make variants of", "Build one, or name another folder.")
     with temporary.folder(out, "variants") as scratch:
-        written = indexes.write(wheel_variants.write(stacks.sort(subjects), scratch), out)
+        written = indexes.write(ctx, wheel_variants.write(stacks.sort(subjects), scratch), out)
     return [folder for folder in written if folder.name == wheel_variants.LOCAL]
 
 
-def _check_whole(wheel: Path) -> Subject | None:
+def _check_whole(shell: Shell, wheel: Path) -> Subject | None:
     """An index passes a wheel on as it is, so faults other than damage are left to its publisher's judgement."""
-    ((_, result),) = auditing.audit([wheel], lambda built: Policy(waivers=built.waivers if built else ()))
+    ((_, result),) = auditing.audit(shell, [wheel], lambda built: Policy(waivers=built.waivers if built else ()))
     if isinstance(result, KilnError):  # It is unreadable, or some other project's.
         with wheels.opened(wheel) as archive:
             if member := archive.testzip():

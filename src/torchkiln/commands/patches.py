@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from torchkiln import source as sources
 from torchkiln.build import workspace
 from torchkiln.commands.context import in_context
-from torchkiln.core import ambient, console
+from torchkiln.core import console
 from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.plan import Overrides, Profile, which_release
@@ -18,17 +18,17 @@ from torchkiln.source import checkouts, series, upkeep
 
 def _target(ctx: Context, name: str, overrides: Overrides) -> Target:
     """With the release that a build with these options would have, so that both use one checkout."""
-    target = overridden(ctx.config.target(name), overrides)
-    return replace(target, release=which_release.settle(target, overrides, None)[0].release)
+    target = overridden(ctx, ctx.config.target(name), overrides)
+    return replace(target, release=which_release.settle(ctx, target, overrides, None)[0].release)
 
 
-def _has_no_patches(group: Sequence[Target], source: str | None, ref: str | None) -> bool:
+def _has_no_patches(ctx: Context, group: Sequence[Target], source: str | None, ref: str | None) -> bool:
     """Whether that is certain with no fetch. The targets are of one release."""
     release = group[0].release
-    kind = sources.describe(source, group[0], ref).kind
-    if ref or kind == "path" or not checkouts.holds_a_known_release(release):
+    kind = sources.describe(ctx, source, group[0], ref).kind
+    if ref or kind == "path" or not checkouts.holds_a_known_release(ctx, release):
         return False
-    whole = series.load(release)
+    whole = series.load(ctx, release)
     kinds = ("submodule", "mirror") if kind == "auto" else (kind,)
     return not any(whole.select(target, one) or whole.warnings(target, one) for target in group for one in kinds)
 
@@ -52,20 +52,20 @@ def check_patches(
         by_release.setdefault(target.release, []).append(target)
     verdicts: list[upkeep.Verdict] = []
     for group in by_release.values():
-        if len(by_release) > 1 and _has_no_patches(group, source, ref):
-            for remark in upkeep.remarks(group[0].release):
+        if len(by_release) > 1 and _has_no_patches(ctx, group, source, ref):
+            for remark in upkeep.remarks(ctx, group[0].release):
                 console.warn(remark)
             continue
-        origin = sources.obtain(source, group[0], ref)
+        origin = sources.obtain(ctx, source, group[0], ref)
         for target in group:
-            sources.complete(origin, replace(target, release=origin.release))
-        found = upkeep.check(origin, group)
+            sources.complete(ctx, origin, replace(target, release=origin.release))
+        found = upkeep.check(ctx, origin, group)
         verdicts += found
         doubts = (line for verdict in found if verdict.status == "applies" for line in verdict.detail.splitlines())
         for remark in (
-            *series.load(origin.release).warnings(group[0], origin.kind),
+            *series.load(ctx, origin.release).warnings(group[0], origin.kind),
             *dict.fromkeys(doubts),
-            *upkeep.remarks(origin.release),
+            *upkeep.remarks(ctx, origin.release),
         ):
             console.warn(remark)
     return verdicts
@@ -89,10 +89,10 @@ def refresh_patches(
     With `name`, all edits go into one new patch. `files` are new or deleted files to take too.
     """
     chosen = _target(ctx, target, Overrides(source=source, ref=ref, release=release))
-    origin = sources.obtain(source, chosen, ref)
-    root = ambient.path(build_dir or workspace.default_root(chosen.name, profile, origin.key))
+    origin = sources.obtain(ctx, source, chosen, ref)
+    root = ctx.path(build_dir or workspace.default_root(ctx, chosen.name, profile, origin.key))
     copy = workspace.Workspace(root.resolve()).source
-    written = upkeep.refresh(origin, chosen, copy, files, name)
+    written = upkeep.refresh(ctx, origin, chosen, copy, files, name)
     if not written:
         console.info(f"The build's copy of the source is {copy}")
     return written

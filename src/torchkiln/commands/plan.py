@@ -30,7 +30,7 @@ def plan(ctx: Context, target: str, overrides: Overrides = Overrides()) -> Plan:
     """Check a target with its overrides, and say what would be built. Nothing is downloaded or written."""
     secrets.learn_settings(overrides.options)
     _ = ctx.cache  # Settings that the build would refuse are refused now.
-    return backends.make_plan(ctx.config.target(target), ctx.config.host(), overrides)
+    return backends.make_plan(ctx, ctx.config.target(target), ctx.config.host(), overrides)
 
 
 @in_context
@@ -43,14 +43,14 @@ def lacking_here(ctx: Context, plan: Plan) -> list[str]:
 @in_context
 def forecast(ctx: Context, plan: Plan, run: Run) -> Forecast:
     """What a first build of the plan would take on this machine."""
-    absent = [name for name, folder in install.places(plan.toolchain, plan.target).items() if not folder.is_dir()]
+    absent = [name for name, folder in install.places(ctx, plan.toolchain, plan.target).items() if not folder.is_dir()]
     if not plan.source.present:
         absent.insert(0, "the source")
-    if plan.base and not official_wheels.is_here(plan.base):
+    if plan.base and not official_wheels.is_here(ctx, plan.base):
         absent.append("the base")
     jobs = compiling.job_count(plan, run, ctx.cache)
     seconds = plan.device.cpu_seconds(plan.target, plan.profile, plan.base.kept if plan.base else None) / jobs
-    return Forecast(out=out_of(plan, run), jobs=jobs, seconds=seconds, downloads=absent)
+    return Forecast(out=out_of(ctx, plan, run), jobs=jobs, seconds=seconds, downloads=absent)
 
 
 def plans_for_this_machine(ctx: Context, overrides: Overrides = Overrides()) -> list[Plan]:

@@ -7,9 +7,8 @@ from typing import Literal
 
 import msgspec
 
-from torchkiln.cache import rules
 from torchkiln.commands.context import in_context
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.delivery.auditing import named_target, policy_for
 from torchkiln.errors import unknown
 from torchkiln.model import record
@@ -32,19 +31,19 @@ class ProbeResult(msgspec.Struct, frozen=True):
         return all(report.passed for report in self.reports)
 
 
-def subjects(wheel: Path | None, python: str | None, target: Target | None) -> list[Path | None]:
+def subjects(shell: Shell, wheel: Path | None, python: str | None, target: Target | None) -> list[Path | None]:
     """The wheels to examine. None stands for the torch that `python` has."""
     if wheel or python is not None:
-        return [ambient.path(wheel) if wheel else None]
-    return [*record.last_built(target.name if target else None)]
+        return [shell.path(wheel) if wheel else None]
+    return [*record.last_built(shell, target.name if target else None)]
 
 
 def opened(
-    wheel: Path | None, python: str | None, extras: Sequence[str], extensions: Sequence[Path] = ()
+    ctx: Context, wheel: Path | None, python: str | None, extras: Sequence[str], extensions: Sequence[Path] = ()
 ) -> AbstractContextManager[Installation]:
     if wheel:
-        return installation.of_wheel(wheel, python, extras, extensions)
-    return installation.of_interpreter(python or "")
+        return installation.of_wheel(ctx, wheel, python, extras, extensions)
+    return installation.of_interpreter(ctx, python or "")
 
 
 def check_names(names: Sequence[str]) -> None:
@@ -74,13 +73,14 @@ def probe(
     """
     named = named_target(ctx.config, target)
     check_names(only)
-    given = [*filter(None, subjects(wheel, python, named))]
+    given = [*filter(None, subjects(ctx, wheel, python, named))]
     if given and not wheel and (built := record.beside(given[0])):
         given += [given[0].with_name(Path(extension.file).name) for extension in built.extensions]
-    given += map(ambient.path, extensions)
+    given += map(ctx.path, extensions)
+    ctx = ctx.obeying(offline=offline)
     reports = []
     for subject, beside in extension_wheels.pair(given).items() if given else [(None, [])]:
-        with rules.obeying(offline=offline), opened(subject, python, probes.REQUIREMENTS, beside) as installed:
+        with opened(ctx, subject, python, probes.REQUIREMENTS, beside) as installed:
             policy = policy_for(ctx.config, installed.built, named)
-            reports.append(probes.run(installed, policy, require_device or "none", only, timeout))
+            reports.append(probes.run(ctx, installed, policy, require_device or "none", only, timeout))
     return ProbeResult(reports)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.cache import rules
 from torchkiln.commands import probe
 from torchkiln.commands.context import check_folder, in_context
-from torchkiln.core import ambient, console, files, owned
+from torchkiln.core import console, files, owned
+from torchkiln.core.shell import Shell
 from torchkiln.core.units import Shard
 from torchkiln.delivery import output
 from torchkiln.delivery.auditing import named_target, policy_for
@@ -72,34 +72,34 @@ class SuiteResult(msgspec.Struct, frozen=True):
 def test(ctx: Context, wheel: Path | None = None, run: SuiteRun = SuiteRun()) -> SuiteResult:
     """Run a suite against a wheel, against the torch that `run.python` has, or against what was last built."""
     target = named_target(ctx.config, run.target)
-    wheels = probe.subjects(wheel, run.python, target)
+    wheels = probe.subjects(ctx, wheel, run.python, target)
     built = record.beside(wheels[0]) if wheels and wheels[0] else None
     name = target.name if target else built.target if built else None
-    out, remembered = _places(run, name, "only" if run.only else run.suite)
-    with rules.obeying(offline=run.offline):
-        done = _run(ctx.config, run, target, wheels, remembered, out)
-    return _keep(done, run, out, remembered)
+    out, remembered = _places(ctx, run, name, "only" if run.only else run.suite)
+    ctx = ctx.obeying(offline=run.offline)
+    done = _run(ctx, ctx.config, run, target, wheels, remembered, out)
+    return _keep(ctx, done, run, out, remembered)
 
 
 @in_context
 def merge_results(ctx: Context, paths: Sequence[Path], run: SuiteRun = SuiteRun()) -> SuiteResult:
     """Join the ``results.json`` files of a suite's shards. No test is run."""
     target = named_target(ctx.config, run.target)
-    out, remembered = _places(run, target.name if target else None, "merged")
+    out, remembered = _places(ctx, run, target.name if target else None, "merged")
     history.read(remembered)
-    parts = [results.read(ambient.path(path)) for path in paths]
+    parts = [results.read(ctx.path(path)) for path in paths]
     runs = sharding.merge([one for part in parts for one in part.runs], strict=run.strict)
     return _keep(
-        results.Results(runs=runs, probes=[one for part in parts for one in part.probes]), run, out, remembered
+        ctx, results.Results(runs=runs, probes=[one for part in parts for one in part.probes]), run, out, remembered
     )
 
 
-def _places(run: SuiteRun, target: str | None, kind: str) -> tuple[Path, Path]:
+def _places(shell: Shell, run: SuiteRun, target: str | None, kind: str) -> tuple[Path, Path]:
     """The folder for the reports, and the history file."""
     if run.update_baseline and (run.only or run.shard):
         raise UsageError("a part of a suite cannot be its baseline", "Use --update-baseline on a whole run or --merge.")
     shard = f"-{run.shard.number}-of-{run.shard.total}" if run.shard else ""
-    out = check_folder(run.out or Path("dist", target or "other", f"test-{kind}{shard}"))
+    out = check_folder(shell, run.out or Path("dist", target or "other", f"test-{kind}{shard}"))
     try:
         results.read(out / output.TEST_REPORTS[0])
         output.adopt_tests(out)
@@ -107,7 +107,7 @@ def _places(run: SuiteRun, target: str | None, kind: str) -> tuple[Path, Path]:
         raise
     except UsageError:  # There are no earlier results, or none worth keeping.
         pass
-    return out, ambient.path(run.history) if run.history else out.parent / history.FILE_NAME
+    return out, shell.path(run.history) if run.history else out.parent / history.FILE_NAME
 
 
 def _command(run: SuiteRun, installed: Installation) -> list[str]:
@@ -119,7 +119,13 @@ def _command(run: SuiteRun, installed: Installation) -> list[str]:
 
 
 def _run(
-    settings: Config, run: SuiteRun, target: Target | None, wheels: list[Path | None], remembered: Path, out: Path
+    ctx: Context,
+    settings: Config,
+    run: SuiteRun,
+    target: Target | None,
+    wheels: list[Path | None],
+    remembered: Path,
+    out: Path,
 ) -> results.Results:
     suite, known = judge.load_suite(settings, run.suite), history.read(remembered)
     probe.check_names(run.probe_only)
@@ -142,17 +148,17 @@ def _run(
     done = results.Results(runs=[], probes=[])
     for wheel in wheels[:1] if suite.one_python else wheels:
         extras = [*suite.requirements, *(probes.REQUIREMENTS if probing else ())]
-        with probe.opened(wheel, run.python, extras) as installed:
+        with probe.opened(ctx, wheel, run.python, extras) as installed:
             backend = installed.built.backend if installed.built else target.backend if target else "cpu"
             device = run.require_device or ("none" if backend == "cpu" else backend)
             # The source is the same for every target; this one only helps to fetch it.
-            origin = setting.origin_for(installed, settings.target("linux-cpu"), run.source, run.ref)
+            origin = setting.origin_for(ctx, installed, settings.target("linux-cpu"), run.source, run.ref)
             if probing:
                 policy = policy_for(settings, installed.built, target)
-                done.probes.append(probes.run(installed, policy, device, run.probe_only, probe.TIMEOUT))
+                done.probes.append(probes.run(ctx, installed, policy, device, run.probe_only, probe.TIMEOUT))
             this = dataclasses.replace(order, device=device, command=_command(run, installed))
             own = target or settings.targets.get(installed.built.target if installed.built else "")
-            done.runs.append(running.run(this, installed, own, origin, out))
+            done.runs.append(running.run(ctx, this, installed, own, origin, out))
         if done.runs[-1].status == "incomplete":
             return done
     running.forget(out, order.shard)
@@ -166,11 +172,11 @@ def _remove_reports(out: Path) -> None:
         made.vacate(out / name)
 
 
-def _keep(done: results.Results, run: SuiteRun, out: Path, remembered: Path) -> SuiteResult:
+def _keep(ctx: Context, done: results.Results, run: SuiteRun, out: Path, remembered: Path) -> SuiteResult:
     for one in done.runs:
         whole = files.digest(sorted(case.name for case in one.tests)) == one.collection
         if whole and one.status != "incomplete" and not one.shard and not run.only:
-            history.remember(remembered, one, new_baseline=run.update_baseline)
+            history.remember(ctx, remembered, one, new_baseline=run.update_baseline)
     blocks = report.blocks(done)
     contents: list[str | bytes] = [console.to_json(done), report.as_junit(done)]
     contents += [document.as_markdown(blocks) + "\n", document.as_html(blocks, report.TITLE)]

@@ -1,7 +1,6 @@
 """Where torchkiln keeps things, and reads and writes that survive interruption."""
 
 import hashlib
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -10,32 +9,12 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from torchkiln.core import ambient, console, temporary
+from torchkiln.core import console, temporary
 from torchkiln.errors import UsageError
 
 DATA = Path(__file__).parents[1] / "data"
 MAX_TEXT_BYTES = 64 * 2**20
 _PACKAGE = Path(__file__).parents[1]
-
-
-def cache_dir() -> Path:
-    """The folder for downloads, toolchains, the compiler cache and, by default, build trees."""
-    return ambient.path(ambient.env().get("TORCHKILN_CACHE") or _users_cache()).resolve()
-
-
-def _users_cache() -> Path:
-    """The system's convention, by the variables of the context and not those of the process."""
-    env, home = ambient.env(), ambient.home()
-    if platform.system() == "Windows":
-        return Path(env.get("LOCALAPPDATA") or home / "AppData" / "Local", "torchkiln", "Cache")
-    if (named := Path(env.get("XDG_CACHE_HOME", ""))).is_absolute():
-        return named / "torchkiln"
-    return home / ("Library/Caches" if platform.system() == "Darwin" else ".cache") / "torchkiln"
-
-
-def builds_dir() -> Path:
-    chosen = ambient.env().get("TORCHKILN_BUILDS")
-    return ambient.path(chosen).resolve() if chosen else cache_dir() / "builds"
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:

@@ -8,18 +8,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import IO
 
 import psutil
 
-from torchkiln.core import ambient, keeper, secrets, stopping
+from torchkiln.core import keeper, secrets, stopping
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 
 Command = Sequence[str | os.PathLike[str]]
-_notes: ContextVar[Path | None] = ContextVar("notes", default=None)
 _telling = threading.Lock()
 _running: set["Child"] = set()
 
@@ -33,6 +32,7 @@ class Child(subprocess.Popen[bytes]):
 
     def __init__(
         self,
+        shell: Shell,
         command: Command,
         *,
         cwd: Path | None = None,
@@ -54,8 +54,8 @@ class Child(subprocess.Popen[bytes]):
             try:
                 super().__init__(
                     command,
-                    cwd=cwd or ambient.folder(),
-                    env=ambient.env() if env is None else env,
+                    cwd=cwd or shell.folder,
+                    env=shell.env if env is None else env,
                     stdin=stdin,
                     stdout=logged if stdout is None else stdout,
                     stderr=logged if stderr is None else stderr,
@@ -70,7 +70,7 @@ class Child(subprocess.Popen[bytes]):
             self._name = f"{self.pid} {self._started}"
             _running.add(self)
             _tell_keeper(f"+{self._name}")
-            self._note = folder / self._name if (folder := _notes.get()) and not terminal else None
+            self._note = shell.notes / self._name if shell.notes and not terminal else None
             if self._note:
                 with suppress(OSError):
                     self._note.touch()
@@ -121,10 +121,12 @@ class Child(subprocess.Popen[bytes]):
             raise self._log_failure
 
 
-def run_logged(command: Command, log: Path, *, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> int:
+def run_logged(
+    shell: Shell, command: Command, log: Path, *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+) -> int:
     """Run a program to its end with its output in a new `log`, and return its exit status."""
     log.unlink(missing_ok=True)
-    with Child(command, cwd=cwd, env=env, log=log) as child:
+    with Child(shell, command, cwd=cwd, env=env, log=log) as child:
         return child.wait()
 
 
@@ -133,11 +135,10 @@ def end_all() -> None:
         child.end()
 
 
-@contextmanager
-def noted_in(folder: Path) -> Iterator[int]:
-    """Note the block's children in `folder`, for a kill that takes the keeper too. The caller holds its lock.
+def end_survivors(folder: Path) -> int:
+    """End the children that are noted in `folder`, and return their number. The caller holds its lock.
 
-    The children that the last holder left running are ended first, and their number is yielded.
+    They are left by a kill that takes the keeper too.
     """
     folder.mkdir(exist_ok=True)
     left = 0
@@ -148,11 +149,7 @@ def noted_in(folder: Path) -> Iterator[int]:
                 keeper.end(int(pid), float(started))
                 left += 1
         note.unlink()
-    token = _notes.set(folder)
-    try:
-        yield left
-    finally:
-        _notes.reset(token)
+    return left
 
 
 @cache
@@ -192,6 +189,7 @@ def quote(command: Command) -> str:
 
 
 def run(
+    shell: Shell,
     command: Command,
     *,
     cwd: Path | None = None,
@@ -202,7 +200,7 @@ def run(
 ) -> subprocess.CompletedProcess[str]:
     """Run a short command and capture its output. A timeout always raises; a failure does if `check`."""
     pipe = subprocess.PIPE
-    with Child(command, cwd=cwd, env=env, stdout=pipe, stderr=pipe, terminal=True, remedy=remedy) as child:
+    with Child(shell, command, cwd=cwd, env=env, stdout=pipe, stderr=pipe, terminal=True, remedy=remedy) as child:
         try:
             out, err = map(_text, child.communicate(timeout=timeout))
         except subprocess.TimeoutExpired:

@@ -6,13 +6,12 @@ cannot parse an address often repeats a piece of it.
 """
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import quote, unquote
-
-from torchkiln.core import ambient
 
 MASK = "***"
 _KEYS = r"(?:[\w-]{0,30}(?:token|password|passwd|secret|signature|credential|api[_-]?key)|sig|key|auth)"
@@ -39,6 +38,7 @@ _SWITCH = re.compile(r"|[01yn]|on|off|true|false|yes|no|default|if.available", r
 
 _Setting = tuple[str, str]
 _learnt: set[_Setting] = set()
+_variables: set[_Setting] = set()
 
 
 def learn(*words: str) -> None:
@@ -55,6 +55,11 @@ def learn_settings(settings: Mapping[str, object]) -> None:
             _learnt.add((name, str(value)))
 
 
+def learn_variables(env: Mapping[str, str]) -> None:
+    """Remember the credentials in an environment that need not be the process's own."""
+    _variables.update((name, value) for name, value in env.items() if any(_in_variable(name, value)))
+
+
 def spellings(name: str, value: str) -> set[str]:
     """The strings that would give away a credential which this setting holds."""
     if _SWITCH.fullmatch(value):
@@ -68,8 +73,8 @@ def scrub(text: str) -> str:
 
 
 def scrubber() -> Callable[[str], str]:
-    """`scrub` for many strings, or for another thread: the environment is read once, now."""
-    return _scrubber(tuple(ambient.env().items()), frozenset(_learnt))
+    """`scrub` for many strings: the environment is read once, now."""
+    return _scrubber((*os.environ.items(), *_variables), frozenset(_learnt))
 
 
 def scrub_values(value: object) -> object:

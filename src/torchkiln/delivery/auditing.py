@@ -9,6 +9,7 @@ from torchkiln.audit import engine, policy, subject
 from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Finding, Policy
 from torchkiln.core import console, files, owned
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect import artifact
 from torchkiln.model import record
@@ -40,21 +41,21 @@ def policy_for(settings: Config, built: BuildRecord | None, target: Target | Non
     return replace(recorded, waivers=tuple(dict.fromkeys(waivers)))
 
 
-def audit(paths: Sequence[Path], policy_for: PolicyFor) -> list[Outcome]:
+def audit(shell: Shell, paths: Sequence[Path], policy_for: PolicyFor) -> list[Outcome]:
     """An artifact that cannot be read does not keep the others from being audited."""
     read: dict[Path, tuple[subject.Subject, list[Finding]] | KilnError] = {}
     for path in paths:
         try:
             built = record.beside(path)
             read[path] = (
-                examine(artifact.read(path, extension=True), policy_for(built)),
+                examine(shell, artifact.read(shell, path, extension=True), policy_for(built)),
                 _against_record(path, built),
             )
         except UsageError as problem:
             read[path] = problem
     subjects = [entry[0] for entry in read.values() if isinstance(entry, tuple)]
     return [
-        (path, steps.attach(engine.judge(entry[0], subjects, entry[1])) if isinstance(entry, tuple) else entry)
+        (path, steps.attach(shell, engine.judge(entry[0], subjects, entry[1])) if isinstance(entry, tuple) else entry)
         for path, entry in read.items()
     ]
 
@@ -72,6 +73,7 @@ def status(outcomes: Sequence[Outcome], strict: bool) -> int:
 
 
 def require_pass(
+    shell: Shell,
     paths: Sequence[Path],
     policy: Policy,
     out: Path,
@@ -86,7 +88,7 @@ def require_pass(
     `beside` is what they are to run with, and is not judged.
     """
     console.step(f"Auditing {', '.join(path.name for path in paths)}")
-    outcomes = audit([*paths, *beside], lambda _: policy)[: len(paths)]
+    outcomes = audit(shell, [*paths, *beside], lambda _: policy)[: len(paths)]
     remarks = before_reporting(not status(outcomes, strict=False))
     blocks = report.blocks(outcomes, strict=False, remarks=remarks)
     named = [(out / path.name, result) for path, result in outcomes]

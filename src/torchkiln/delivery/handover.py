@@ -19,6 +19,7 @@ from torchkiln.core.units import format_size
 from torchkiln.delivery import auditing, output, trial
 from torchkiln.errors import KilnError
 from torchkiln.model import record
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Platform
 from torchkiln.report import build_time, probes
 from torchkiln.source.origin import short_hash
@@ -28,13 +29,13 @@ _UNFINISHED_TEXT = (
 )
 
 
-def _lock(out: Path) -> AbstractContextManager[None]:
-    return files.locked(files.cache_dir() / "locks" / f"out-{short_hash(str(out.resolve()))}", str(out))
+def _lock(ctx: Context, out: Path) -> AbstractContextManager[None]:
+    return files.locked(ctx.cache_dir / "locks" / f"out-{short_hash(str(out.resolve()))}", str(out))
 
 
 @contextmanager
-def locked(out: Path) -> Iterator[None]:
-    with _lock(out):
+def locked(ctx: Context, out: Path) -> Iterator[None]:
+    with _lock(ctx, out):
         output.adopt(out)
         yield
 
@@ -104,10 +105,10 @@ def _withdraw(out: Path) -> None:
         made.vacate(path)
 
 
-def announce(out: Path) -> None:
+def announce(ctx: Context, out: Path) -> None:
     """Keep later stages from taking what `out` holds for the result of the build that starts now."""
     made, mark, text = owned.Record(out), out / record.UNFINISHED, _UNFINISHED_TEXT.encode()
-    with _lock(out):
+    with _lock(ctx, out):
         temporary.sweep(out)
         is_marked = mark.is_file() and mark.read_bytes() == text
         if output.build_in(out) or is_marked:
@@ -119,10 +120,10 @@ def announce(out: Path) -> None:
         output.adopt(out)
 
 
-def remove_previous_wheels(out: Path) -> None:
+def remove_previous_wheels(ctx: Context, out: Path) -> None:
     """Move the last build's wheels and reports to ``out/previous``, so that a failed build leaves none in `out`."""
-    announce(out)
-    with locked(out), stopping.deferred():
+    announce(ctx, out)
+    with locked(ctx, out), stopping.deferred():
         _withdraw(out)
 
 
@@ -173,7 +174,7 @@ def _clear_shelf(out: Path, built: record.BuildRecord) -> None:
         shelf.parent.rmdir()
 
 
-def deliver(workspace: Workspace, built: record.BuildRecord, platform: Platform, out: Path) -> list[Path]:
+def deliver(ctx: Context, workspace: Workspace, built: record.BuildRecord, platform: Platform, out: Path) -> list[Path]:
     rules = policy.of_record(built, platform)
 
     def on_verdict(passed: bool) -> dict[str, str]:
@@ -182,7 +183,7 @@ def deliver(workspace: Workspace, built: record.BuildRecord, platform: Platform,
             _withdraw(out)
             return {}
         try:
-            tried = trial.run(workspace, built, rules)
+            tried = trial.run(ctx, workspace, built, rules)
         except KilnError:
             _withdraw(out)
             raise
@@ -191,9 +192,9 @@ def deliver(workspace: Workspace, built: record.BuildRecord, platform: Platform,
         names = (wheel.file for wheel in built.wheels)
         return {name: probes.summary([probe for probe in tried if probe.wheel == name]) for name in names}
 
-    with locked(out):
+    with locked(ctx, out):
         made = output.wheels(workspace.wheels, built)
-        auditing.require_pass(made, rules, out, before_reporting=on_verdict)
+        auditing.require_pass(ctx, made, rules, out, before_reporting=on_verdict)
         owned.Record(out).write(out / "build-time.md", build_time.render(workspace))
         _clear_shelf(out, built)
         os.utime(out / record.FILE_NAME)  # Later stages take the newest record.

@@ -8,11 +8,12 @@ from packaging.tags import platform_tags
 
 from torchkiln.audit.findings import Policy
 from torchkiln.build.workspace import Probed, Workspace
-from torchkiln.cache import rules, venvs
+from torchkiln.cache import venvs
 from torchkiln.core import console, files
 from torchkiln.errors import KilnError
 from torchkiln.inputs import needs
 from torchkiln.model import cpus
+from torchkiln.model.context import Context
 from torchkiln.model.record import BuildRecord, ProbeRecord, WheelRecord
 from torchkiln.report import document
 from torchkiln.report import probes as report
@@ -22,7 +23,7 @@ from torchkiln.wheel import archive as wheels
 _TIMEOUT = 300.0
 
 
-def run(workspace: Workspace, built: BuildRecord, policy: Policy) -> tuple[ProbeRecord, ...]:
+def run(ctx: Context, workspace: Workspace, built: BuildRecord, policy: Policy) -> tuple[ProbeRecord, ...]:
     """Probe each wheel, unless the same probes have passed on the same bytes."""
     policy = replace(policy, features={**policy.features, "USE_NUMPY": built.effective.get("USE_NUMPY") != "OFF"})
     found: list[ProbeRecord] = []
@@ -34,7 +35,7 @@ def run(workspace: Workspace, built: BuildRecord, policy: Policy) -> tuple[Probe
         earlier = workspace.state.probed.get(wheel.python)
         if earlier is None or earlier.inputs != inputs:
             with workspace.timed("probes"):
-                workspace.state.probed[wheel.python] = Probed(inputs, _probe(workspace, wheel, policy))
+                workspace.state.probed[wheel.python] = Probed(inputs, _probe(ctx, workspace, wheel, policy))
         found += workspace.state.probed[wheel.python].probes
     return tuple(found)
 
@@ -51,17 +52,18 @@ def _not_run(wheel: WheelRecord, names: Sequence[str], reason: str) -> list[Prob
     return [ProbeRecord(name=name, status="not run", detail=reason, wheel=wheel.file) for name in names]
 
 
-def _probe(workspace: Workspace, wheel: WheelRecord, policy: Policy) -> tuple[ProbeRecord, ...]:
+def _probe(ctx: Context, workspace: Workspace, wheel: WheelRecord, policy: Policy) -> tuple[ProbeRecord, ...]:
     path = workspace.wheels / wheel.file
     with wheels.opened(path) as archive:
         names = archive.namelist()
     # Every probe but the first computes with tensors. PyTorch itself cannot be imported without this package.
     computes = f"{needs.LAYERS}/__init__.py" in names
     chosen = probes.QUICK if computes else probes.QUICK[:1]
-    numpy = needs.numpy_of(workspace.source) if computes else []
-    is_cached = _fetch(wheel.python, [*wheels.requirements(path), *numpy])
-    with rules.obeying(offline=is_cached), installation.of_wheel(path, None, numpy) as installed:
-        result = probes.run_quickly(installed, policy, chosen, _TIMEOUT, workspace.root)
+    numpy = needs.numpy_of(ctx, workspace.source) if computes else []
+    is_cached = _fetch(ctx, wheel.python, [*wheels.requirements(path), *numpy])
+    ctx = ctx.obeying(offline=is_cached)
+    with installation.of_wheel(ctx, path, None, numpy) as installed:
+        result = probes.run_quickly(ctx, installed, policy, chosen, _TIMEOUT, workspace.root)
     if not result.passed:
         console.info(document.as_text(report.blocks([result])))
         last = result.probes[-1]
@@ -73,11 +75,11 @@ def _probe(workspace: Workspace, wheel: WheelRecord, policy: Policy) -> tuple[Pr
     return (*done, *_not_run(wheel, probes.QUICK[len(chosen) :], "this torch has no torch.nn"))
 
 
-def _fetch(python: str, requirements: Sequence[str]) -> bool:
+def _fetch(ctx: Context, python: str, requirements: Sequence[str]) -> bool:
     """Whether to install from the cache. Offline and under a lock, the build saw to that before it compiled."""
-    if rules.offline() or rules.lock() or not requirements:
+    if ctx.offline or ctx.lock or not requirements:
         return True
     # These are gigabytes. uv keeps them unpacked and links them, where from our cache each build would unpack them.
     if any(line.startswith(("nvidia-", "cuda-")) for line in requirements):
         return False
-    return venvs.wheels_for(venvs.find_python(python), requirements) is not None
+    return venvs.wheels_for(ctx, venvs.find_python(ctx, python), requirements) is not None

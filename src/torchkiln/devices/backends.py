@@ -4,6 +4,7 @@ from torchkiln import plan
 from torchkiln.devices.cpu import Cpu
 from torchkiln.devices.cuda.backend import Cuda
 from torchkiln.devices.mps import Mps
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Platform, Target
 from torchkiln.plan.device import Device
 
@@ -15,7 +16,11 @@ def of(target: Target) -> Device:
 
 
 def make_plan(
-    target: Target, host: Platform | None, overrides: plan.Overrides, fetched: plan.SourceSpec | None = None
+    ctx: Context,
+    target: Target,
+    host: Platform | None,
+    overrides: plan.Overrides,
+    fetched: plan.SourceSpec | None = None,
 ) -> plan.Plan:
     """Plan `target` for its own device."""
-    return plan.make(of(target), target, host, overrides, fetched)
+    return plan.make(ctx, of(target), target, host, overrides, fetched)

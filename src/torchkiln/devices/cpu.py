@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model.base import Base, Kept
 from torchkiln.model.extensions import Row
@@ -27,7 +28,7 @@ class Cpu(Struct, frozen=True):
     usual_options = {"USE_MPS": "OFF"}
     own_words = re.compile(r"(?!)")
 
-    def settle(self, target: Target, draft: Draft) -> Target:
+    def settle(self, shell: Shell, target: Target, draft: Draft) -> Target:
         for setting, value in (("cuda", target.cuda), ("arch", target.arch), ("cupti", target.cupti != "off")):
             if value:
                 raise UsageError(
@@ -57,7 +58,7 @@ class Cpu(Struct, frozen=True):
     def differences(self, target: Target, release: Release) -> Iterable[Difference]:
         return ()
 
-    def needs(self, target: Target, *, cross: bool) -> Iterable[Need]:
+    def needs(self, shell: Shell, target: Target, *, cross: bool) -> Iterable[Need]:
         return ()
 
     def memory_per_job(self, profile: Profile, options: Mapping[str, str]) -> int:
@@ -66,7 +67,7 @@ class Cpu(Struct, frozen=True):
     def cpu_seconds(self, target: Target, profile: Profile, kept: Kept | None = None) -> int:
         return CPU_SECONDS[profile]
 
-    def archs_beside(self, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
+    def archs_beside(self, shell: Shell, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
         raise UsageError("--arch is given, but this torch has no CUDA", "Leave it out, or give --torch a CUDA build.")
 
     def extension_archs(self, name: str, row: Row | None, target: Target, *, is_asked: bool) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from torchkiln.audit.findings import Answer, Card, Facts
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.devices import display
 from torchkiln.devices.vendor import Fitted, Offer, Vendor, releases_for
 from torchkiln.inspect import binaries
@@ -22,10 +23,10 @@ class Intel(Vendor):
     torch_device = "xpu"
     is_everywhere = True
 
-    def named(self, text: str) -> Sequence[Card] | None:
+    def named(self, shell: Shell, text: str) -> Sequence[Card] | None:
         return [Card(vendor=self.name, target="xpu", products=(text.strip(),))] if _NAME.search(text.lower()) else None
 
-    def fitted(self) -> Fitted:
+    def fitted(self, shell: Shell) -> Fitted:
         card = Card(vendor=self.name, target="xpu", products=("Intel",), is_here=True)
         return Fitted([card] if _PCI_VENDOR in display.vendors() else [])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from torchkiln.core.shell import Shell
 from torchkiln.devices.cpu import GB, Cpu
 from torchkiln.errors import UsageError
 from torchkiln.model.targets import Target
@@ -12,8 +13,8 @@ from torchkiln.plan.draft import Draft
 class Mps(Cpu, frozen=True):
     usual_options = {"USE_MPS": "ON"}
 
-    def settle(self, target: Target, draft: Draft) -> Target:
-        target = super().settle(target, draft)
+    def settle(self, shell: Shell, target: Target, draft: Draft) -> Target:
+        target = super().settle(shell, target, draft)
         if target.platform.system != "darwin":
             raise UsageError(f"{target.name}: MPS exists on macOS only", 'Set platform = "macos-arm64".')
         return target

@@ -8,6 +8,7 @@ import msgspec
 from torchkiln.audit.findings import Answer, Card, Facts, Finding, Step
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.model import releases
 from torchkiln.model.versions import Python, version_of
 
@@ -63,11 +64,11 @@ class Vendor:
     is_everywhere = False
     """Whether most machines have such a GPU without their owners meaning to compute on it."""
 
-    def named(self, text: str) -> Sequence[Card] | None:
+    def named(self, shell: Shell, text: str) -> Sequence[Card] | None:
         """The cards that `text` stands for; None if it is not of this vendor."""
         raise NotImplementedError
 
-    def fitted(self) -> Fitted:
+    def fitted(self, shell: Shell) -> Fitted:
         raise NotImplementedError
 
     def is_for(self, package: Subject) -> bool:

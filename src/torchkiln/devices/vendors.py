@@ -7,6 +7,7 @@ from torchkiln.audit.findings import Answer, Card
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
 from torchkiln.core import console
+from torchkiln.core.shell import Shell
 from torchkiln.devices.amd.vendor import Amd
 from torchkiln.devices.cuda.vendor import Nvidia
 from torchkiln.devices.intel import Intel
@@ -26,30 +27,30 @@ def behind(package: Subject) -> Vendor | None:
     return next((vendor for vendor in ALL if vendor.is_for(package)), None)
 
 
-def named(words: Sequence[str]) -> tuple[Card, ...]:
+def named(shell: Shell, words: Sequence[str]) -> tuple[Card, ...]:
     """The cards of ``--gpu``."""
     if sum(map(len, words)) > gpus.MAX_LIST_LENGTH:
         raise UsageError(f"the list of GPUs is over {gpus.MAX_LIST_LENGTH} characters", "Shorten it.")
-    cards = list(_native()) if machine.names_native(words) else []
+    cards = list(_native(shell)) if machine.names_native(words) else []
     for text in re.split(r"[,;\n]", ";".join(machine.without_native(words))):
         # The first takes bare numbers, and answers for any name that is nobody's.
-        found = (vendor.named(text) for vendor in reversed(ALL))
+        found = (vendor.named(shell, text) for vendor in reversed(ALL))
         cards += next(one for one in found if one is not None)
     return tuple(dict.fromkeys(cards))
 
 
-def fitted() -> tuple[Card, ...]:
-    found = {vendor.name: vendor.fitted() for vendor in ALL}
+def fitted(shell: Shell) -> tuple[Card, ...]:
+    found = {vendor.name: vendor.fitted(shell) for vendor in ALL}
     for name, one in found.items():
         if one.is_silent:
             console.warn(f"{name}'s GPUs are not judged, as its driver does not name them ({one.problem}); give --gpu")
     return tuple(card for one in found.values() for card in one.cards)
 
 
-def _native() -> tuple[Card, ...]:
-    if cards := fitted():
+def _native(shell: Shell) -> tuple[Card, ...]:
+    if cards := fitted(shell):
         return cards
-    problems = "; ".join(filter(None, (vendor.fitted().problem for vendor in ALL)))
+    problems = "; ".join(filter(None, (vendor.fitted(shell).problem for vendor in ALL)))
     raise UsageError(
         f"'native' means this machine's GPU, and no GPU was found: {problems}",
         "Name the GPU that is meant, such as h100, 8.6 or gfx1100.",

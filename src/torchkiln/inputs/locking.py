@@ -1,11 +1,10 @@
 """Read a lock, and hold a plan to it."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from torchkiln import __version__, source
+from torchkiln import source
 from torchkiln.build.extension import planned
 from torchkiln.cache import conda, pypi, rules
 from torchkiln.core import files
@@ -18,28 +17,27 @@ from torchkiln.model.lockfile import Lock
 from torchkiln.plan import Overrides, Plan
 from torchkiln.source import mirror
 
-# The one release whose locks do not name it.
-_UNNAMED_WRITER = "0.1.0"
 
-
-def conda_entries(environments: Iterable[Conda], upgrade: bool) -> tuple[lockfile.CondaEnvironment, ...]:
+def conda_entries(ctx: Context, environments: Iterable[Conda], upgrade: bool) -> tuple[lockfile.CondaEnvironment, ...]:
     return tuple(
         lockfile.CondaEnvironment(
-            name=one.label, specs=tuple(one.specs), subdir=one.subdir, packages=needs.conda_packages(one, upgrade)
+            name=one.label, specs=tuple(one.specs), subdir=one.subdir, packages=needs.conda_packages(ctx, one, upgrade)
         )
         for one in environments
     )
 
 
-def python_entries(wanted: Mapping[str, pypi.Wanted], upgrade: bool) -> tuple[lockfile.PythonEnvironment, ...]:
+def python_entries(
+    ctx: Context, wanted: Mapping[str, pypi.Wanted], upgrade: bool
+) -> tuple[lockfile.PythonEnvironment, ...]:
     """Sets with the same requirements share one entry."""
     names = {one: name for name, one in reversed(list(wanted.items()))}
     return tuple(
         lockfile.PythonEnvironment(
             name=name,
-            interpreter=one.interpreter(),
+            interpreter=one.interpreter(ctx),
             requirements=one.requirements,
-            packages=needs.python_packages(one, upgrade),
+            packages=needs.python_packages(ctx, one, upgrade),
         )
         for name, one in wanted.items()
         if names[one] == name
@@ -48,7 +46,7 @@ def python_entries(wanted: Mapping[str, pypi.Wanted], upgrade: bool) -> tuple[lo
 
 def write(ctx: Context, name: str, entry: Lock) -> None:
     path = ctx.folder / lockfile.FILE_NAME
-    with files.locked(files.cache_dir() / "locks" / f"lock-{files.digest(path)[:12]}", str(path)):
+    with files.locked(ctx.cache_dir / "locks" / f"lock-{files.digest(path)[:12]}", str(path)):
         lockfile.write(path, name, entry)
 
 
@@ -64,21 +62,6 @@ def read_lock(ctx: Context, target: str) -> Lock:
 def host_of(ctx: Context) -> str:
     host = ctx.config.host()
     return host.name if host else "an unknown platform"
-
-
-@contextmanager
-def _naming_the_writer() -> Iterator[None]:
-    """Another torchkiln has other pins and built-in patches, which is enough to put a lock out of date."""
-    try:
-        yield
-    except rules.OutOfDate as problem:
-        lock = rules.lock()
-        if lock and (writer := lock.torchkiln or _UNNAMED_WRITER) != __version__:
-            problem.remedy = (
-                f"torchkiln {writer} wrote it, and this is {__version__}. "
-                f"For the same build, install torchkiln {writer}. {problem.remedy}"
-            )
-        raise
 
 
 def _leaves_source_open(asked: Overrides) -> bool:
@@ -122,16 +105,16 @@ def _with_release(ctx: Context, target: str, asked: Overrides, locked: lockfile.
 
 def with_locked_source(ctx: Context, plan: Plan) -> Overrides:
     """The lock decides the source if that is left open, and which commit a branch or a tag stands for."""
-    asked, lock = plan.overrides, rules.lock()
+    asked, lock = plan.overrides, ctx.lock
     if lock is None:
         return asked
     if lock.host != host_of(ctx):
-        raise rules.OutOfDate(f"it is for builds on {lock.host}, and this machine is {host_of(ctx)}")
+        raise rules.OutOfDate(lock, f"it is for builds on {lock.host}, and this machine is {host_of(ctx)}")
     locked, is_open = lock.source, _leaves_source_open(asked)
     kind = locked.kind if is_open and locked.kind != "path" else plan.source.kind
     if kind != locked.kind or asked.ref not in (None, locked.ref, locked.commit if kind == "submodule" else None):
         given = f"--source {'PATH' if locked.kind == 'path' else locked.kind}"
-        raise rules.OutOfDate(f"it was written with {given}{f' --ref {locked.ref}' if locked.ref else ''}")
+        raise rules.OutOfDate(lock, f"it was written with {given}{f' --ref {locked.ref}' if locked.ref else ''}")
     asked = _with_release(ctx, plan.target.name, _with_blas(ctx, plan.target.name, asked, lock), locked)
     return replace(asked, source=kind if is_open else asked.source, ref=locked.ref and locked.commit)
 
@@ -156,40 +139,37 @@ def base_of(plan: Plan) -> lockfile.BaseWheel | None:
     return lockfile.BaseWheel(name=plan.base.name, sha256=plan.base.sha256)
 
 
-def extensions_of(plan: Plan) -> dict[str, str]:
-    return {one.name: one.digest() for one in planned.sources(plan)}
+def extensions_of(ctx: Context, plan: Plan) -> dict[str, str]:
+    return {one.name: one.digest(ctx) for one in planned.sources(ctx, plan)}
 
 
-@_naming_the_writer()
-def check_extensions(plan: Plan) -> None:
+def check_extensions(ctx: Context, plan: Plan) -> None:
     """Obtain the extensions' sources, and refuse one that is not the lock's."""
-    found, lock = extensions_of(plan), rules.lock()
+    found, lock = extensions_of(ctx, plan), ctx.lock
     if lock and (other := sorted(name for name, _ in found.items() - lock.source.extensions.items())):
-        raise rules.OutOfDate(f"it names another source, or none, for {', '.join(other)}")
+        raise rules.OutOfDate(lock, f"it names another source, or none, for {', '.join(other)}")
 
 
-@_naming_the_writer()
-def check_packages(environments: Iterable[Conda], wanted: Iterable[pypi.Wanted]) -> None:
+def check_packages(ctx: Context, environments: Iterable[Conda], wanted: Iterable[pypi.Wanted]) -> None:
     """Refuse a lock that lacks any of these, before the first is downloaded."""
-    if rules.lock():
+    if ctx.lock:
         for environment in environments:
-            conda.packages_of(*environment)
+            conda.packages_of(ctx, *environment)
         for one in wanted:
-            pypi.packages_of(one)
+            pypi.packages_of(ctx, one)
 
 
-@_naming_the_writer()
-def check_tree(plan: Plan, tree: source.Tree) -> None:
+def check_tree(ctx: Context, plan: Plan, tree: source.Tree) -> None:
     """Refuse a source that is not the lock's. The digest decides; the rest says why it differs."""
-    if (lock := rules.lock()) is None:
+    if (lock := ctx.lock) is None:
         return
     locked, found = lock.source, source_of(plan, tree)
     if lock.base != base_of(plan):
-        raise rules.OutOfDate(f"its base is {lock.base.name}, by its checksum" if lock.base else "it has no base")
+        raise rules.OutOfDate(lock, f"its base is {lock.base.name}, by its checksum" if lock.base else "it has no base")
     if locked.release != found.release:
-        raise rules.OutOfDate(f"it is for PyTorch {locked.release}, and the source is {found.release}")
+        raise rules.OutOfDate(lock, f"it is for PyTorch {locked.release}, and the source is {found.release}")
     if changed := sorted({name for name, _ in locked.patches.items() ^ found.patches.items()}):
-        raise rules.OutOfDate(f"these patches were added, changed or removed: {', '.join(changed)}")
+        raise rules.OutOfDate(lock, f"these patches were added, changed or removed: {', '.join(changed)}")
     if locked.sha256 != found.sha256:
         moved = f", of commit {locked.commit}" if locked.commit and locked.commit != found.commit else ""
-        raise rules.OutOfDate(f"the files of the patched source are not those that it names{moved}")
+        raise rules.OutOfDate(lock, f"the files of the patched source are not those that it names{moved}")

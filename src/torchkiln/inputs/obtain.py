@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from torchkiln import plan as planning
 from torchkiln import source
 from torchkiln.cache import conda, official_wheels, pypi, rules, venvs
-from torchkiln.core import console, files, temporary
+from torchkiln.core import console, temporary
 from torchkiln.inputs import locking, machine, needs
 from torchkiln.model.context import Context
 from torchkiln.model.sections import Suite
@@ -19,17 +19,15 @@ from torchkiln.source import series
 Steps = list[Callable[[], object]]
 
 
-@contextmanager
-def for_build(ctx: Context, plan: Plan, run: Run) -> Iterator[Plan]:
-    """Yield the plan with its source. The block obeys the run's `locked` and `offline`."""
+def for_build(ctx: Context, plan: Plan, run: Run) -> tuple[Context, Plan]:
+    """Return a context that obeys the run's `locked` and `offline`, and the plan with its source."""
     lock = locking.read_lock(ctx, plan.target.name) if run.locked else None
-    with rules.obeying(offline=run.offline, lock=lock):
-        plan = with_source(ctx, plan, lambda plan: [] if run.stop_after == "source" else _conda_for_build(plan))
-        if run.stop_after != "source" and _has_only_the_machines_tools(plan):
-            console.info("The cache lacks the pinned CMake, ninja and ccache, so this machine's tools are used")
-            plan = with_machines_tools(ctx, plan)
-        with rules.taking_machines_tools(bool(plan.toolchain.site.tools)):
-            yield plan
+    ctx = ctx.obeying(offline=run.offline, lock=lock)
+    plan = with_source(ctx, plan, lambda plan: [] if run.stop_after == "source" else _conda_for_build(ctx, plan))
+    if run.stop_after != "source" and _has_only_the_machines_tools(ctx, plan):
+        console.info("The cache lacks the pinned CMake, ninja and ccache, so this machine's tools are used")
+        plan = with_machines_tools(ctx, plan)
+    return ctx.taking_machines_tools(bool(plan.toolchain.site.tools)), plan
 
 
 def may_take_machines_tools(plan: Plan) -> bool:
@@ -38,11 +36,11 @@ def may_take_machines_tools(plan: Plan) -> bool:
     return table.default == "system" and table.tools is None
 
 
-def _has_only_the_machines_tools(plan: Plan) -> bool:
-    if rules.lock() or not rules.offline() or not may_take_machines_tools(plan):
+def _has_only_the_machines_tools(ctx: Context, plan: Plan) -> bool:
+    if ctx.lock or not ctx.offline or not may_take_machines_tools(plan):
         return False
     try:
-        conda.ensure("tools", plan.toolchain.packages["tools"].specs)
+        conda.ensure(ctx, "tools", plan.toolchain.packages["tools"].specs)
     except rules.Absent:
         return True
     return False
@@ -52,43 +50,45 @@ def with_machines_tools(ctx: Context, plan: Plan) -> Plan:
     target = ctx.config.target(plan.target.name)
     target = replace(target, toolchain=replace(target.toolchain, tools="system"))
     fetched = plan.source if plan.source.settled else None
-    return planning.make(plan.device, target, ctx.config.host(), plan.overrides, fetched)
+    return planning.make(ctx, plan.device, target, ctx.config.host(), plan.overrides, fetched)
 
 
-def before_compiling(plan: Plan, run: Run, tree: source.Tree) -> None:
+def before_compiling(ctx: Context, plan: Plan, run: Run, tree: source.Tree) -> None:
     """Get all that the rest of a build installs, so that nothing is found absent after hours of work."""
-    locking.check_tree(plan, tree)
+    locking.check_tree(ctx, plan, tree)
     if run.stop_after == "source":
         return
-    wanted = needs.python_to_build(plan, tree.path)
-    locking.check_packages(needs.conda_to_build(plan), wanted.values())
+    wanted = needs.python_to_build(ctx, plan, tree.path)
+    locking.check_packages(ctx, needs.conda_to_build(ctx, plan), wanted.values())
     extensions = plan.overrides.extensions and run.makes_wheels
     if plan.toolchain.site.tools:
-        machine.check(plan, tree, probes=run.makes_wheels and not plan.toolchain.cross)
-        wheels = wheel_steps(wanted) if rules.lock() or rules.offline() else []
-    elif rules.lock() or rules.offline():
-        wheels = wheel_steps(wanted)
+        machine.check(ctx, plan, tree, probes=run.makes_wheels and not plan.toolchain.cross)
+        wheels = wheel_steps(ctx, wanted) if ctx.lock or ctx.offline else []
+    elif ctx.lock or ctx.offline:
+        wheels = wheel_steps(ctx, wanted)
         if extensions:
-            wheels.append(partial(wheels_afterwards, plan, tree, {}))
+            wheels.append(partial(wheels_afterwards, ctx, plan, tree, {}))
         elif run.makes_wheels and not plan.toolchain.cross:
-            wheels.append(partial(_wheels_to_probe, plan, tree))
+            wheels.append(partial(_wheels_to_probe, ctx, plan, tree))
     else:
-        wheels = [partial(venvs.wheels_for, one.python, one.requirements) for one in wanted.values() if not one.foreign]
-    sources: Steps = [partial(locking.check_extensions, plan)] if extensions else []
-    rules.each([*sources, *_conda_for_build(plan), *wheels])
+        wheels = [
+            partial(venvs.wheels_for, ctx, one.python, one.requirements) for one in wanted.values() if not one.foreign
+        ]
+    sources: Steps = [partial(locking.check_extensions, ctx, plan)] if extensions else []
+    rules.each([*sources, *_conda_for_build(ctx, plan), *wheels])
 
 
-def _wheels_to_probe(plan: Plan, tree: source.Tree) -> None:
+def _wheels_to_probe(ctx: Context, plan: Plan, tree: source.Tree) -> None:
     """Those of the lock or of `fetch`, or else those that an earlier build has left."""
-    if not rules.lock():
+    if not ctx.lock:
         with suppress(rules.Absent):
-            rules.each(wheel_steps(needs.python_to_try(plan, tree)))
+            rules.each(wheel_steps(ctx, needs.python_to_try(ctx, plan, tree)))
             return
-    wheels_afterwards(plan, tree, {})
+    wheels_afterwards(ctx, plan, tree, {})
 
 
-def wheels_afterwards(plan: Plan, tree: source.Tree, suites: Mapping[str, Suite]) -> None:
-    rules.each(wheel_steps(needs.python_afterwards(plan, tree, suites)))
+def wheels_afterwards(ctx: Context, plan: Plan, tree: source.Tree, suites: Mapping[str, Suite]) -> None:
+    rules.each(wheel_steps(ctx, needs.python_afterwards(ctx, plan, tree, suites)))
 
 
 def settle(ctx: Context, plan: Plan) -> Plan:
@@ -97,14 +97,14 @@ def settle(ctx: Context, plan: Plan) -> Plan:
         return plan
     overrides = locking.with_locked_source(ctx, plan)
     if overrides.release != plan.overrides.release:
-        plan = planning.make(plan.device, ctx.config.target(plan.target.name), ctx.config.host(), overrides)
+        plan = planning.make(ctx, plan.device, ctx.config.target(plan.target.name), ctx.config.host(), overrides)
     sought = replace(plan.target, release=plan.source.sought or plan.target.release)
-    origin = source.obtain(overrides.source, sought, overrides.ref)
-    patches = tuple(entry.name for entry in series.load(origin.release).select(plan.target, origin.kind))
+    origin = source.obtain(ctx, overrides.source, sought, overrides.ref)
+    patches = tuple(entry.name for entry in series.load(ctx, origin.release).select(plan.target, origin.kind))
     found = replace(plan.source, kind=origin.kind, release=origin.release, patches=patches, present=True, origin=origin)
-    settled = planning.make(plan.device, ctx.config.target(plan.target.name), ctx.config.host(), overrides, found)
+    settled = planning.make(ctx, plan.device, ctx.config.target(plan.target.name), ctx.config.host(), overrides, found)
     if settled.target != sought:
-        source.complete(origin, settled.target)
+        source.complete(ctx, origin, settled.target)
     return _with_base(ctx, settled)
 
 
@@ -112,17 +112,19 @@ def _with_base(ctx: Context, plan: Plan) -> Plan:
     """Fetch an official base, and return the plan for that wheel as it turned out to be."""
     if plan.base is None or plan.base.path:
         return plan
-    base = replace(base_facts.read(official_wheels.fetch(plan.base)), is_official=True, label=plan.base.label)
+    base = replace(base_facts.read(official_wheels.fetch(ctx, plan.base)), is_official=True, label=plan.base.label)
     found = replace(plan.source, official_base=base)
-    return planning.make(plan.device, ctx.config.target(plan.target.name), ctx.config.host(), plan.overrides, found)
+    return planning.make(
+        ctx, plan.device, ctx.config.target(plan.target.name), ctx.config.host(), plan.overrides, found
+    )
 
 
 @contextmanager
-def patched(plan: Plan) -> Iterator[source.Tree]:
+def patched(ctx: Context, plan: Plan) -> Iterator[source.Tree]:
     """A patched copy of the plan's source, apart from any build's."""
     assert plan.source.origin is not None
-    with temporary.folder(files.cache_dir() / "sources", "patched") as folder:
-        yield source.prepare(plan.source.origin, plan.target, folder / "src")
+    with temporary.folder(ctx.cache_dir / "sources", "patched") as folder:
+        yield source.prepare(ctx, plan.source.origin, plan.target, folder / "src")
 
 
 def with_source(ctx: Context, plan: Plan, others: Callable[[Plan], Steps]) -> Plan:
@@ -139,9 +141,9 @@ def with_source(ctx: Context, plan: Plan, others: Callable[[Plan], Steps]) -> Pl
     raise rules.Absent(absent)
 
 
-def _conda_for_build(plan: Plan) -> Steps:
-    return [partial(conda.ensure, *one) for one in needs.conda_to_build(plan)]
+def _conda_for_build(ctx: Context, plan: Plan) -> Steps:
+    return [partial(conda.ensure, ctx, *one) for one in needs.conda_to_build(ctx, plan)]
 
 
-def wheel_steps(wanted: dict[str, pypi.Wanted]) -> Steps:
-    return [partial(pypi.obtain, one) for one in wanted.values()]
+def wheel_steps(ctx: Context, wanted: dict[str, pypi.Wanted]) -> Steps:
+    return [partial(pypi.obtain, ctx, one) for one in wanted.values()]

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from torchkiln.core import archives, temporary
 from torchkiln.core.archives import Damaged
+from torchkiln.core.shell import Shell
 from torchkiln.devices import readers
 from torchkiln.errors import UsageError
 from torchkiln.inspect import binaries, interpreter, sources, trees
@@ -238,42 +239,58 @@ def _explained(path: Path) -> Iterator[None]:
         raise UsageError(f"cannot read {problem.filename or path}: {problem.strerror}", remedy) from problem
 
 
-def read(path: Path, *, extension: bool = False) -> Artifact:
-    """Read a build of PyTorch or, if `extension` allows it, a package that is compiled against one or has GPU code.
-
-    One binary of an archive at a time is copied to a temporary folder, as its parser must be able to seek.
-    """
+def read(shell: Shell, path: Path, *, extension: bool = False) -> Artifact:
+    """Read a build of PyTorch or, if `extension` allows it, a package that is compiled against one or has GPU code."""
     path = interpreter.folder_of(path)
-    if not (path.is_file() or path.is_dir()):
+    if path.is_file():
+        return read_file(path, extension=extension)
+    if not path.is_dir():
         raise UsageError(f"cannot read {path}: there is no such file or folder", "Check the path.")
-    artifact, root = Artifact(path, path.stat().st_size if path.is_file() else None), None
-    with _explained(path), temporary.folder(Path(tempfile.gettempdir()), "torchkiln") as folder:
-        reader = _Reader(artifact, folder / "binary")
-        if extension and path.is_file() and _is_one_library(path):
+    artifact = Artifact(path)
+    with _reading(artifact) as reader:
+        root, entries = trees.locate(shell, path, gpu_code=extension)
+        reader.with_includes = trees.environment(path) is None  # Only a packager can mend a lost header.
+        if root is None and not (path / trees.CONDA_INDEX).is_file():  # No record lists other libraries' hashes.
+            reader.scratch = None
+        for entry in archives.limited(entries):
+            reader.take(entry)
+    _require_known(artifact, extension)
+    if root:
+        artifact.disk = Disk(shell, root, artifact.site, trees.places(shell, path), trees.environment(path))
+    return artifact
+
+
+def read_file(path: Path, *, extension: bool = False) -> Artifact:
+    """Read an archive or, if `extension` allows it, one library."""
+    artifact = Artifact(path, path.stat().st_size)
+    with _reading(artifact) as reader:
+        if extension and _is_one_library(path):
             for entry in trees.named(path.resolve().parent, [path.resolve().name]):
                 reader.take(entry)
-        elif path.is_file():
-            archives.visit(path, reader.take)
         else:
-            root, entries = trees.locate(path, gpu_code=extension)
-            reader.with_includes = trees.environment(path) is None  # Only a packager can mend a lost header.
-            if root is None and not (path / trees.CONDA_INDEX).is_file():  # No record lists other libraries' hashes.
-                reader.scratch = None
-            for entry in archives.limited(entries):
-                reader.take(entry)
-    is_known = artifact.is_torch or (extension and (artifact.uses_torch or artifact.gpu_code))
-    if not is_known:
-        for name, why in artifact.damaged.items():
-            raise UsageError(f"cannot audit {path}: {name} is damaged: {why}", _REMEDY)
-        remedy = "Give a wheel, conda package, libtorch archive or environment of torch"
-        if extension:
-            message = (
-                f"cannot audit {path}: it is not PyTorch, and has no GPU code and no compiled code that uses PyTorch"
-            )
-            raise UsageError(message, f"{remedy}, or an extension's wheel.")
-        raise UsageError(f"cannot use {path}: it is not PyTorch, having none of its libraries", f"{remedy}.")
-    artifact.disk = Disk(root, artifact.site, trees.places(path), trees.environment(path)) if root else None
+            archives.visit(path, reader.take)
+    _require_known(artifact, extension)
     return artifact
+
+
+@contextmanager
+def _reading(artifact: Artifact) -> Iterator[_Reader]:
+    """One binary of an archive at a time is copied to a temporary folder, as its parser must be able to seek."""
+    with _explained(artifact.path), temporary.folder(Path(tempfile.gettempdir()), "torchkiln") as folder:
+        yield _Reader(artifact, folder / "binary")
+
+
+def _require_known(artifact: Artifact, extension: bool) -> None:
+    if artifact.is_torch or (extension and (artifact.uses_torch or artifact.gpu_code)):
+        return
+    path = artifact.path
+    for name, why in artifact.damaged.items():
+        raise UsageError(f"cannot audit {path}: {name} is damaged: {why}", _REMEDY)
+    remedy = "Give a wheel, conda package, libtorch archive or environment of torch"
+    if extension:
+        message = f"cannot audit {path}: it is not PyTorch, and has no GPU code and no compiled code that uses PyTorch"
+        raise UsageError(message, f"{remedy}, or an extension's wheel.")
+    raise UsageError(f"cannot use {path}: it is not PyTorch, having none of its libraries", f"{remedy}.")
 
 
 def _is_one_library(path: Path) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from torchkiln.core import ambient
 from torchkiln.core.archives import Damaged
+from torchkiln.core.shell import Shell
 from torchkiln.devices import readers
 from torchkiln.inspect import binaries, site_packages
 from torchkiln.inspect.facts import Binary, GpuCode
@@ -27,12 +27,14 @@ class Disk:
 
     def __init__(
         self,
+        shell: Shell,
         root: Path | None = None,
         site: str = "",
         places: Sequence[Place] = (),
         environment: Environment | None = None,
     ) -> None:
         self.environment = environment
+        self.library_path = shell.env.get("LD_LIBRARY_PATH", "").split(":")
         self.root, self.site = root, site
         """A wheel has no `root`. `site` holds ``torch``; it is empty, or has a slash at its end."""
         self.places = list(places)
@@ -127,8 +129,7 @@ class Disk:
 
     def variable_paths(self, name: str) -> list[str]:
         """Where LD_LIBRARY_PATH sends Linux's loader. That comes after a binary's RPATH, and before its RUNPATH."""
-        folders = ambient.env().get("LD_LIBRARY_PATH", "").split(":")
-        return [posixpath.join(folder, name) for folder in folders if folder.startswith("/")]
+        return [posixpath.join(folder, name) for folder in self.library_path if folder.startswith("/")]
 
     def system_paths(self, name: str) -> list[str]:
         """Where the loader looks last."""

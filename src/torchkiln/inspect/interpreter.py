@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 
 _PROGRAM = re.compile(r"python(3(\.\d+t?)?)?(\.exe)?", re.IGNORECASE)
 _PROGRAMS = ("bin/python3", "bin/python", "Scripts/python.exe", "python.exe")
@@ -54,12 +54,12 @@ def folder_of(path: Path) -> Path:
     return own_site if own_site.is_dir() and len(list(prefix.glob("lib/python3.*/site-packages"))) > 1 else prefix
 
 
-def active() -> Path | None:
+def active(shell: Shell) -> Path | None:
     """The activated environment, or else the working folder's ``.venv``, or else that of the Python on PATH."""
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
-        if named := ambient.env().get(name):
+        if named := shell.env.get(name):
             return Path(named)
-    if ambient.path(".venv/pyvenv.cfg").is_file():
-        return ambient.path(".venv")
-    program = ambient.which("python3") or ambient.which("python")
+    if shell.path(".venv/pyvenv.cfg").is_file():
+        return shell.path(".venv")
+    program = shell.which("python3") or shell.which("python")
     return folder_of(Path(program)) if program else None

@@ -17,8 +17,9 @@ import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torchkiln.core import ambient, files
+from torchkiln.core import files
 from torchkiln.core.archives import is_inside
+from torchkiln.core.shell import Shell
 from torchkiln.inspect import interpreter
 from torchkiln.model.versions import version_of
 
@@ -150,7 +151,7 @@ class Place(NamedTuple):
     """The one package or module that is imported from there, if the others are not."""
 
 
-def import_path(folder: Path) -> list[Place]:
+def import_path(shell: Shell, folder: Path) -> list[Place]:
     """`folder` is an environment or its site-packages. The first place that has a package wins."""
     own = _sites_in(folder, "python3*") or [folder]
     # A prefix may hold several Pythons. The one that has torch is meant.
@@ -159,30 +160,30 @@ def import_path(folder: Path) -> list[Place]:
     places: dict[tuple[Path, str | None], Place] = {}
     environment = interpreter.around(folder)
     if environment and environment.python:
-        for named in filter(os.path.isdir, ambient.env().get("PYTHONPATH", "").split(os.pathsep)):
-            first = ambient.path(named).resolve()
+        for named in filter(os.path.isdir, shell.env.get("PYTHONPATH", "").split(os.pathsep)):
+            first = shell.path(named).resolve()
             # Python reads no .pth file there.
             places[first, None] = Place(first, None if any(first.glob("*.dist-info")) else first)
         if not environment.is_venv:
-            own = [*_user_sites(meant.parent.name), *own]
-    for site in (*own, *_system_sites(meant)):
+            own = [*_user_sites(shell, meant.parent.name), *own]
+    for site in (*own, *_system_sites(shell, meant)):
         _add_site(site, places)
     return list(places.values())
 
 
-def _user_sites(python: str) -> list[Path]:
+def _user_sites(shell: Shell, python: str) -> list[Path]:
     """What ``pip install --user`` fills. It comes before the packages of a conda environment or of the system."""
-    env = ambient.env()
+    env = shell.env
     if env.get("PYTHONNOUSERSITE") or not re.fullmatch(r"python3\.\d+t?", python):
         return []
-    return _sites_in(Path(env.get("PYTHONUSERBASE") or ambient.home() / ".local"), python)
+    return _sites_in(Path(env.get("PYTHONUSERBASE") or shell.home / ".local"), python)
 
 
 def _sites_in(prefix: Path, python: str) -> list[Path]:
     return [site.resolve() for pattern in _SITES for site in sorted(prefix.glob(pattern.format(python=python)))]
 
 
-def _system_sites(site: Path) -> list[Path]:
+def _system_sites(shell: Shell, site: Path) -> list[Path]:
     """What a venv that was made with ``--system-site-packages`` sees beside its own."""
     lines = "\n".join(text_of(prefix / "pyvenv.cfg") for prefix in site.parents[1:3]).splitlines()
     settings = {key.strip().lower(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
@@ -192,7 +193,7 @@ def _system_sites(site: Path) -> list[Path]:
     python, home = site.parent.name, Path(settings["home"])
     home = Path(os.path.realpath(home / python)).parent
     pattern = python if re.fullmatch(r"python[\d.]+t?", python) else "python3*"
-    return [*_user_sites(python), *_sites_in(home.parent if home.name == "bin" else home, pattern)]
+    return [*_user_sites(shell, python), *_sites_in(home.parent if home.name == "bin" else home, pattern)]
 
 
 def _add_site(site: Path, places: dict[tuple[Path, str | None], Place]) -> None:

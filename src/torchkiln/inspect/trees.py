@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core.archives import Damaged, Entry
+from torchkiln.core.shell import Shell
 from torchkiln.devices import readers
 from torchkiln.inspect import elf_glance, interpreter, site_packages
 
@@ -29,13 +30,13 @@ class _Installed(msgspec.Struct):
     files: list[str] = []
 
 
-def entries(folder: Path) -> Iterator[Entry]:
-    return locate(folder)[1]
+def entries(shell: Shell, folder: Path) -> Iterator[Entry]:
+    return locate(shell, folder)[1]
 
 
-def places(folder: Path) -> list[site_packages.Place]:
+def places(shell: Shell, folder: Path) -> list[site_packages.Place]:
     """Where the environment that `folder` stands for imports from."""
-    return site_packages.import_path(_holder(folder))
+    return site_packages.import_path(shell, _holder(folder))
 
 
 def _holder(folder: Path) -> Path:
@@ -43,7 +44,7 @@ def _holder(folder: Path) -> Path:
     return folder.parent if (folder / "__init__.py").is_file() and folder.name == "torch" else folder
 
 
-def locate(folder: Path, *, gpu_code: bool = False) -> tuple[Path | None, Iterator[Entry]]:
+def locate(shell: Shell, folder: Path, *, gpu_code: bool = False) -> tuple[Path | None, Iterator[Entry]]:
     """The entries, and the folder that their names start from. An unpacked conda package is not installed anywhere.
 
     With `gpu_code`, a folder of other libraries will do if they have any.
@@ -51,7 +52,7 @@ def locate(folder: Path, *, gpu_code: bool = False) -> tuple[Path | None, Iterat
     folder = _holder(folder)
     if (folder / CONDA_INDEX).is_file():
         return None, named(folder, _walk(folder, [folder]))
-    sites = [*(place.folder for place in places(folder) if place.only in (None, "torch")), folder]
+    sites = [*(place.folder for place in places(shell, folder) if place.only in (None, "torch")), folder]
     # A folder with no __init__.py, such as an uninstall leaves, hides no package that comes after it.
     site = next((site for mark in ("torch/__init__.py", "torch/") for site in sites if any(site.glob(mark))), None)
     if of_conda := _in_conda(folder, site):
@@ -98,8 +99,8 @@ def _holds_gpu_code(folder: Path) -> bool:
     return False
 
 
-def holds_torch(folder: Path) -> bool:
-    return any(any(place.folder.glob("torch/")) for place in places(folder))
+def holds_torch(shell: Shell, folder: Path) -> bool:
+    return any(any(place.folder.glob("torch/")) for place in places(shell, folder))
 
 
 def environment(folder: Path) -> interpreter.Environment | None:

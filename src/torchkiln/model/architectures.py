@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from torchkiln.core import files
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model import machine, releases
 from torchkiln.model.gpus import Arch, gpu_for, parse_archs
@@ -37,9 +38,9 @@ def default(platform: str, release: releases.Cuda, cuda: str) -> list[Arch]:
     return _with_ptx(known_to(cuda).intersection(chosen))
 
 
-def with_native(words: Iterable[str]) -> list[str]:
+def with_native(shell: Shell, words: Iterable[str]) -> list[str]:
     """`words` with this machine's capabilities in place of ``native``, which upstream calls ``Auto``."""
-    return machine.expand_native(_AUTO.sub("native", word) for word in words)
+    return machine.expand_native(shell, (_AUTO.sub("native", word) for word in words))
 
 
 def is_open(words: Iterable[str]) -> bool:

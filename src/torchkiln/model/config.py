@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from torchkiln.core import ambient, secrets
+from torchkiln.core import secrets
 from torchkiln.core.tables import fold_keys, read_toml
 from torchkiln.errors import unknown
 from torchkiln.model import sections
@@ -42,9 +42,9 @@ class Config(msgspec.Struct, frozen=True):
         return next((row for row in self.platforms.values() if (row.system, row.machine) == here), None)
 
 
-def load(folder: Path | None = None) -> Config:
-    """The configuration in force in `folder`, by default the working folder."""
-    folder = folder or ambient.folder()
+def load(folder: Path = Path()) -> Config:
+    """The configuration in force in `folder`."""
+    folder = folder.absolute()
     path = next((item for item in sorted(folder.iterdir()) if item.name.lower() == FILE_NAME), None)
     user = fold_keys(read_toml(path), str(path)) if path else {}
     _learn_secrets(user)  # Before any check, whose error may repeat a value.

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from torchkiln.core import ambient, process
+from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import gpus
 from torchkiln.model.gpus import Gpu
@@ -27,13 +28,13 @@ class Machine(msgspec.Struct, frozen=True):
     """Whether a driver is installed, and fails to say which GPUs there are."""
 
 
-def detect() -> Machine:
+def detect(shell: Shell) -> Machine:
     """A machine with no GPU, or with a driver that does not answer, is no error here."""
-    program = ambient.which("nvidia-smi")
+    program = shell.which("nvidia-smi")
     if program is None:
         return Machine(problem="nvidia-smi, which comes with NVIDIA's driver, is not on PATH")
     try:
-        rows = _query(program, "name,driver_version,compute_cap")
+        rows = _query(shell, program, "name,driver_version,compute_cap")
         found = tuple(dict.fromkeys(_gpu(name, capability) for name, _, capability, *_ in rows))
     except KilnError as problem:
         return Machine(problem=problem.message, is_silent=True)
@@ -41,8 +42,8 @@ def detect() -> Machine:
     return Machine(found, driver, None if found else "nvidia-smi lists none")
 
 
-def require() -> Machine:
-    machine = detect()
+def require(shell: Shell) -> Machine:
+    machine = detect(shell)
     if not machine.gpus:
         raise UsageError(
             f"'native' means this machine's GPU, and no NVIDIA GPU was found: {machine.problem}",
@@ -59,20 +60,20 @@ def without_native(words: Iterable[str]) -> list[str]:
     return [_NATIVE.sub("", word) for word in words]
 
 
-def expand_native(words: Iterable[str]) -> list[str]:
+def expand_native(shell: Shell, words: Iterable[str]) -> list[str]:
     """A list of architectures with this machine's capabilities for ``native``. ``native+PTX`` marks the newest."""
     if not names_native(words := list(words)):
         return words
-    capabilities = dict.fromkeys(gpu.capability for gpu in sorted(require().gpus, key=lambda gpu: gpu.number))
+    capabilities = dict.fromkeys(gpu.capability for gpu in sorted(require(shell).gpus, key=lambda gpu: gpu.number))
     return [_NATIVE.sub(";".join(capabilities), word) for word in words]
 
 
-def _query(program: str, fields: str) -> list[list[str]]:
+def _query(shell: Shell, program: str, fields: str) -> list[list[str]]:
     command = [program, f"--query-gpu={fields}", "--format=csv,noheader"]
-    done = process.run(command, check=False, timeout=_TIMEOUT_SECONDS)
+    done = process.run(shell, command, check=False, timeout=_TIMEOUT_SECONDS)
     said = " ".join(f"{done.stdout} {done.stderr}".split())
     if done.returncode and "compute_cap" in said and "compute_cap" in fields:  # Drivers before 510 lack that field.
-        return _query(program, "name,driver_version")
+        return _query(shell, program, "name,driver_version")
     if done.returncode:
         raise KilnError(f"nvidia-smi says: {said[:300] or f'status {done.returncode}'}")
     rows = csv.reader(done.stdout.splitlines(), skipinitialspace=True)

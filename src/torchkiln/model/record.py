@@ -4,7 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.core import ambient, console, owned
+from torchkiln.core import console, owned
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model import stored
 from torchkiln.model.targets import Backend, CuptiMode, Waiver
@@ -147,13 +148,13 @@ def beside(artifact: Path) -> BuildRecord | None:
     return record if any(wheel.file == artifact.name for wheel in record.wheels) else None
 
 
-def has_builds(dist: Path = Path("dist")) -> bool:
-    return any(any(ambient.path(dist).glob(f"*/{name}")) for name in (FILE_NAME, UNFINISHED))
+def has_builds(shell: Shell, dist: Path = Path("dist")) -> bool:
+    return any(any(shell.path(dist).glob(f"*/{name}")) for name in (FILE_NAME, UNFINISHED))
 
 
-def last_built(target: str | None = None, dist: Path = Path("dist")) -> list[Path]:
+def last_built(shell: Shell, target: str | None = None, dist: Path = Path("dist")) -> list[Path]:
     """The wheels of the newest build under `dist`, of `target` if one is named. That build must have succeeded."""
-    dist = ambient.path(dist)
+    dist = shell.path(dist)
     found = (path for name in (FILE_NAME, UNFINISHED) for path in dist.glob(f"*/{name}"))
     records = [path for path in found if target in (None, path.parent.name)]
     if not records:

@@ -9,7 +9,8 @@ import msgspec
 
 from torchkiln.audit import features
 from torchkiln.cache import official_wheels
-from torchkiln.core import ambient, files, stamps
+from torchkiln.core import files, stamps
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError, closest
 from torchkiln.inspect import artifact, claims
 from torchkiln.model import record, releases
@@ -24,11 +25,11 @@ def is_official(spelled: str | None) -> bool:
     return (spelled or "").strip().lower() == OFFICIAL
 
 
-def named(spelled: str | None) -> Base | None:
+def named(shell: Shell, spelled: str | None) -> Base | None:
     """Return the wheel that ``--base`` names by its path."""
     if spelled is None or is_official(spelled):
         return None
-    path = ambient.path(spelled)
+    path = shell.path(spelled)
     if not path.is_file():
         hint = f"Did you mean {OFFICIAL}? " if closest(spelled, [OFFICIAL]) else ""
         raise UsageError(f"the base {spelled!r} is not a file", hint + _REMEDY)
@@ -43,7 +44,7 @@ def read(path: Path) -> Base:
 def _read(path: Path, _stamp: stamps.Stamp) -> Base:
     """A real wheel takes seconds, and a plan is made several times."""
     _, version, tags = archive.parse_name(path)
-    found = artifact.read(path)
+    found = artifact.read_file(path)
     stated = claims.read(found)
     settled, _ = features.gather(found, stated)
     if stated.system != "linux" or not found.library("torch_cpu") or not found.package:

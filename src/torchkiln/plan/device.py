@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import msgspec
 
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.model.base import Base, Kept
 from torchkiln.model.extensions import Row
 from torchkiln.model.record import Difference
@@ -41,7 +42,7 @@ class Device(Protocol):
     def own_words(self) -> re.Pattern[str]:
         """It is found in the names of the options, macros and files that concern this device alone."""
 
-    def settle(self, target: Target, draft: Draft) -> Target:
+    def settle(self, shell: Shell, target: Target, draft: Draft) -> Target:
         """Return `target` with the device's own settings defaulted and checked."""
 
     def on_base(self, target: Target, draft: Draft) -> tuple[Target, Base]:
@@ -64,7 +65,7 @@ class Device(Protocol):
     def differences(self, target: Target, release: Release) -> Iterable[Difference]:
         """Return the hardware that the official wheel serves, and this build does not."""
 
-    def needs(self, target: Target, *, cross: bool) -> Iterable[Need]:
+    def needs(self, shell: Shell, target: Target, *, cross: bool) -> Iterable[Need]:
         """Return what ``doctor`` says of this machine's hardware and driver."""
 
     def memory_per_job(self, profile: Profile, options: Mapping[str, str]) -> int:
@@ -73,7 +74,7 @@ class Device(Protocol):
     def cpu_seconds(self, target: Target, profile: Profile, kept: Kept | None = None) -> int:
         """Return what a cold build of PyTorch 2.6.0 roughly takes, as docs/status.md has it."""
 
-    def archs_beside(self, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
+    def archs_beside(self, shell: Shell, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
         """Return what ``extension --arch`` means, and refuse hardware on which `torch` does not run."""
 
     def extension_archs(self, name: str, row: Row | None, target: Target, *, is_asked: bool) -> tuple[str, ...]:

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from torchkiln.cache import rules
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model import releases
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.model.versions import version_of
 from torchkiln.plan.choices import Overrides
@@ -19,15 +19,15 @@ _TAG = re.compile(r"(refs/tags/)?v\d+\.\d+\.\d+(-rc\d+)?")
 _NIGHTLY_BRANCH = ("nightly", "refs/heads/nightly")
 
 
-def suffix(target: Target, overrides: Overrides, source: SourceSpec, warnings: list[str]) -> str:
+def suffix(ctx: Context, target: Target, overrides: Overrides, source: SourceSpec, warnings: list[str]) -> str:
     """Such as ``a0`` or ``.dev20261230``, and empty for a release. `target` is as it was before the overrides."""
     given, stated = releases.split_suffix(overrides.release or "")
     if stated:
-        _check_source(overrides, source)
+        _check_source(ctx, overrides, source)
         return stated
-    ref = _ref(overrides)
+    ref = _ref(ctx, overrides)
     folder = source.origin.path if source.origin else source.folder
-    found = revision.of(folder) if folder else None
+    found = revision.of(ctx, folder) if folder else None
     if overrides.nightly or ref in _NIGHTLY_BRANCH:
         return f".dev{_day(found, source, warnings)}"
     if _TAG.fullmatch(ref or ""):
@@ -35,26 +35,26 @@ def suffix(target: Target, overrides: Overrides, source: SourceSpec, warnings: l
     if found is None or folder is None or source.kind == "mirror" or _is_listed(found, source):
         return ""
     if ref is None and source.kind == "submodule":
-        return found.suffix if _has_left_the_release(target, source, folder) else ""
+        return found.suffix if _has_left_the_release(ctx, target, source, folder) else ""
     if given.count(".") > 1:  # The user says which release this is.
         return ""
     if found.commit is None:
-        return found.suffix if _is_unreleased(overrides, source) else ""
+        return found.suffix if _is_unreleased(ctx, overrides, source) else ""
     return "" if any(map(_TAG.fullmatch, found.tags)) else found.suffix
 
 
-def _ref(overrides: Overrides) -> str | None:
+def _ref(ctx: Context, overrides: Overrides) -> str | None:
     """A lock puts its commit in the place of a ref, which must not change the version."""
-    lock = rules.lock()
+    lock = ctx.lock
     if lock and overrides.ref and overrides.ref == lock.source.commit:
         return lock.source.ref or overrides.ref
     return overrides.ref
 
 
-def _check_source(overrides: Overrides, source: SourceSpec) -> None:
+def _check_source(ctx: Context, overrides: Overrides, source: SourceSpec) -> None:
     if overrides.nightly:
         raise UsageError(f"--nightly and --release {overrides.release} each give the version", "Give one of the two.")
-    is_pinned = source.kind != "mirror" and not checkouts.holds_a_known_release(source.sought or source.release)
+    is_pinned = source.kind != "mirror" and not checkouts.holds_a_known_release(ctx, source.sought or source.release)
     if overrides.ref is None and source.kind != "path" and not is_pinned:
         raise UsageError(
             f"no tag of upstream's is known to stand for {overrides.release}, so that does not say what to fetch",
@@ -81,16 +81,16 @@ def _is_listed(found: Revision, source: SourceSpec) -> bool:
     return commit is not None and any(release.pins.commit == commit for release in releases.listed())
 
 
-def _has_left_the_release(target: Target, source: SourceSpec, folder: Path) -> bool:
+def _has_left_the_release(shell: Shell, target: Target, source: SourceSpec, folder: Path) -> bool:
     """A checkout that was fetched with no ref is the release, unless someone has pinned or moved it to a later tree."""
-    is_submodule = folder == ambient.folder().resolve() / checkouts.FOLDER
+    is_submodule = folder == shell.folder.resolve() / checkouts.FOLDER
     is_stated = "release" not in target.defaulted and target.release == source.release
     if is_submodule and not is_stated:
         return releases.release(source.release).nearest != source.release
     return source.release != source.sought
 
 
-def _is_unreleased(overrides: Overrides, source: SourceSpec) -> bool:
+def _is_unreleased(shell: Shell, overrides: Overrides, source: SourceSpec) -> bool:
     """A tree without git looks the same at a tag and before it. Only its name and our list can tell them apart."""
-    is_named = re.search(rf"v{re.escape(source.release)}($|\.[a-z])", ambient.path(overrides.source or "").name)
+    is_named = re.search(rf"v{re.escape(source.release)}($|\.[a-z])", shell.path(overrides.source or "").name)
     return not is_named and version_of(source.release) > version_of(releases.resolve(releases.LATEST))

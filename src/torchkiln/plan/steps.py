@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from torchkiln.audit import policy
 from torchkiln.cache import venvs
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError, unknown
 from torchkiln.model import extensions, releases
+from torchkiln.model.context import Context
 from torchkiln.model.targets import CuptiMode, Platform, Target, default_blas
 from torchkiln.plan import (
     base_facts,
@@ -31,15 +32,20 @@ from torchkiln.toolchain import site, spec, toolkits
 
 
 def make(
-    device: Device, target: Target, host: Platform | None, overrides: Overrides, fetched: SourceSpec | None = None
+    ctx: Context,
+    device: Device,
+    target: Target,
+    host: Platform | None,
+    overrides: Overrides,
+    fetched: SourceSpec | None = None,
 ) -> Plan:
     """`fetched` is the source as it turned out to be. Without it, the plan is for the source that is expected."""
     if overrides.cuda_home:
-        overrides = replace(overrides, cuda_home=ambient.path(overrides.cuda_home).absolute())
+        overrides = replace(overrides, cuda_home=ctx.path(overrides.cuda_home).absolute())
 
     def attempt(changed: Overrides) -> Plan:
         same_source = (changed.source, changed.ref) == (overrides.source, overrides.ref)
-        return _plan(device, target, host, changed, fetched if same_source else None)
+        return _plan(ctx, device, target, host, changed, fetched if same_source else None)
 
     try:
         return attempt(overrides)
@@ -48,29 +54,34 @@ def make(
 
 
 def _plan(
-    device: Device, target: Target, host: Platform | None, overrides: Overrides, fetched: SourceSpec | None
+    ctx: Context,
+    device: Device,
+    target: Target,
+    host: Platform | None,
+    overrides: Overrides,
+    fetched: SourceSpec | None,
 ) -> Plan:
-    overrides = replace(overrides, cuda_home=overrides.cuda_home or site.cuda_home(target, overrides.toolchain))
-    stated, target = target, overridden(target, overrides)
-    tree, is_sure = which_release.settle(target, overrides, fetched)
+    overrides = replace(overrides, cuda_home=overrides.cuda_home or site.cuda_home(ctx, target, overrides.toolchain))
+    stated, target = target, overridden(ctx, target, overrides)
+    tree, is_sure = which_release.settle(ctx, target, overrides, fetched)
     target = replace(target, release=tree.release)
     release = releases.release(tree.release)
     guess = f"the plan is made again once the source is fetched; {tree.release} only stands in for its release"
     if is_sure:
-        series.refuse_if_stranded(target, "submodule" if tree.kind == "auto" else tree.kind)
+        series.refuse_if_stranded(ctx, target, "submodule" if tree.kind == "auto" else tree.kind)
     warnings = list(filter(None, [checks.unlisted_warning(release) if is_sure else guess]))
-    suffix = prerelease.suffix(stated, overrides, tree, warnings)
+    suffix = prerelease.suffix(ctx, stated, overrides, tree, warnings)
     draft = Draft(
         overrides=overrides,
         release=release,
         is_sure=is_sure,
-        tree=which_release.facts(target, overrides, tree, warnings),
-        base=base_facts.named(overrides.base) or (tree.official_base if overrides.base else None),
+        tree=which_release.facts(ctx, target, overrides, tree, warnings),
+        base=base_facts.named(ctx, overrides.base) or (tree.official_base if overrides.base else None),
         cross=host is not None and host.name in target.platform.cross_from,
         warnings=warnings,
     )
     target = replace(target, python=checks.pythons(target.python, venvs.RUNNING_VERSION, draft))
-    target = device.settle(processor.settle(target), draft)
+    target = device.settle(ctx, processor.settle(target), draft)
     checks.check_deployment(target)
     extensions.check(overrides.extensions, cross=draft.cross)
     for one in map(extensions.asked, overrides.extensions):
@@ -79,7 +90,13 @@ def _plan(
     options = cmake_options.requested(device, target, draft)
     packages = tuple(device.packages(target, draft))
     toolchain = spec.choose(
-        target, options, profile=overrides.profile, source=tree.kind, cross=draft.cross, cuda_home=overrides.cuda_home
+        ctx,
+        target,
+        options,
+        profile=overrides.profile,
+        source=tree.kind,
+        cross=draft.cross,
+        cuda_home=overrides.cuda_home,
     )
     toolchain = processor.with_level(toolchain, target)
     processor.check(target, options, toolchain, draft)
@@ -103,7 +120,7 @@ def _plan(
     )
 
 
-def overridden(target: Target, overrides: Overrides) -> Target:
+def overridden(shell: Shell, target: Target, overrides: Overrides) -> Target:
     """The target with what the overrides state. The defaults that follow the release are left for later."""
     for kind, value, known in (("profile", overrides.profile, Profile), ("CUPTI mode", overrides.cupti, CuptiMode)):
         if value is not None and value not in get_args(known):
@@ -121,7 +138,7 @@ def overridden(target: Target, overrides: Overrides) -> Target:
         raise UsageError(f"--cuda-home is given, but {target.name} is not a CUDA target", "Leave it out.")
     # A plan for another machine may name a toolkit that is not here.
     if home and home.exists():
-        changes["cuda"] = toolkits.read_toolkit(home).version
+        changes["cuda"] = toolkits.read_toolkit(shell, home).version
         if overrides.cuda not in (None, changes["cuda"]):
             message = f"{home} holds CUDA {changes['cuda']}, not {overrides.cuda}"
             raise Conflict(message, "Leave --cuda out.", [{"cuda": None}])

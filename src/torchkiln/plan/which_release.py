@@ -6,9 +6,10 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from torchkiln import source
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model import extensions, releases
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.model.versions import series_of
 from torchkiln.plan.choices import Overrides
@@ -53,19 +54,19 @@ def asked(overrides: Overrides) -> str | None:
     raise Conflict(message, "Give one of the two.", [{"release": None}], [{"ref": None}])
 
 
-def settle(target: Target, overrides: Overrides, fetched: SourceSpec | None) -> tuple[SourceSpec, bool]:
+def settle(ctx: Context, target: Target, overrides: Overrides, fetched: SourceSpec | None) -> tuple[SourceSpec, bool]:
     """The source with its release, and whether that release is more than a guess."""
     wanted = asked(overrides)
     is_guess = wanted is None and overrides.ref is not None
     if wanted is None and "release" in target.defaulted:
-        target = replace(target, release=source.default_release(overrides.source))
+        target = replace(target, release=source.default_release(ctx, overrides.source))
     target = replace(target, release=wanted or target.release)
-    found = fetched or SourceSpec(**asdict(source.describe(overrides.source, target, overrides.ref)))
+    found = fetched or SourceSpec(**asdict(source.describe(ctx, overrides.source, target, overrides.ref)))
     found = replace(found, sought=target.release)
     if is_guess:
         return found, fetched is not None or found.present
     if wanted is None and found.kind == "path" and overrides.source:
-        path = ambient.path(overrides.source)
+        path = ctx.path(overrides.source)
         return found, fetched is not None or path.is_dir() or found.release in path.name
     # Upstream does not always raise version.txt for a patch release: that of 1.13.1 says 1.13.0.
     if _is_exact(overrides, found) and found.release == f"{series_of(target.release)}.0":
@@ -88,13 +89,13 @@ def _is_exact(overrides: Overrides, found: SourceSpec) -> bool:
     return overrides.ref is None and found.kind != "path"
 
 
-def facts(target: Target, overrides: Overrides, spec: SourceSpec, warnings: list[str]) -> TreeFacts:
+def facts(shell: Shell, target: Target, overrides: Overrides, spec: SourceSpec, warnings: list[str]) -> TreeFacts:
     """`target` has the release of `spec`."""
     kind = "submodule" if spec.kind == "auto" else spec.kind
-    patches = series.load(spec.release)
+    patches = series.load(shell, spec.release)
     entries = patches.select(target, kind)
     warnings += patches.warnings(target, kind)
-    root = _root(overrides, spec)
+    root = _root(shell, overrides, spec)
     if root:
         _refuse_an_extension(root)
     if kind == "mirror" and not root:
@@ -112,10 +113,10 @@ def _refuse_an_extension(root: Path) -> None:
             )
 
 
-def _root(overrides: Overrides, spec: SourceSpec) -> Path | None:
+def _root(shell: Shell, overrides: Overrides, spec: SourceSpec) -> Path | None:
     if spec.origin:
         return spec.origin.path
     if spec.kind == "path" and overrides.source:
-        return path if (path := ambient.path(overrides.source)).is_dir() else None
+        return path if (path := shell.path(overrides.source)).is_dir() else None
     # A checkout that is still to be brought to its commit says nothing yet.
     return None

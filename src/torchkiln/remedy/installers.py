@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchkiln.audit.subject import Subject
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.inspect.interpreter import Environment
 from torchkiln.inspect.site_packages import text_of
 
@@ -112,9 +112,9 @@ def of_environment(environment: Environment | None, *, lacks_pip: bool, used_uv:
     return Uv(environment.python, folder if is_project else None)
 
 
-def of_conda(environment: Environment | None) -> Conda:
+def of_conda(shell: Shell, environment: Environment | None) -> Conda:
     """The program that last changed the environment."""
     history = text_of(environment.prefix / "conda-meta" / "history") if environment else ""
     used = re.findall(rf"(?m)^# cmd: \S*?\b({'|'.join(_CONDAS)})(?:\.exe)? ", history)
-    program = used[-1] if used else next(filter(ambient.which, _CONDAS), "conda")
+    program = used[-1] if used else next(filter(shell.which, _CONDAS), "conda")
     return Conda(program, environment.prefix if environment else None)

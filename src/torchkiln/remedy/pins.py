@@ -16,7 +16,8 @@ import msgspec
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from torchkiln.core import ambient, console, files, process
+from torchkiln.core import console, files, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.inspect.interpreter import Environment
 from torchkiln.inspect.site_packages import name_in
@@ -70,10 +71,10 @@ def _deactivation(environment: Environment) -> Path:
     return environment.prefix / "etc" / "conda" / "deactivate.d" / "torchkiln.sh"
 
 
-def project_file(environment: Environment) -> Path | None:
+def project_file(shell: Shell, environment: Environment) -> Path | None:
     """uv's configuration for the folder that holds a venv, unless that would bind other environments too."""
     holder = environment.prefix.parent
-    if not environment.is_venv or holder in (ambient.home().resolve(), holder.parent):
+    if not environment.is_venv or holder in (shell.home.resolve(), holder.parent):
         return None
     if (holder / "uv.toml").is_file() or not (holder / "pyproject.toml").is_file():
         is_shared = environment.prefix.name != ".venv" and len(list(holder.glob("*/pyvenv.cfg"))) > 1
@@ -81,20 +82,20 @@ def project_file(environment: Environment) -> Path | None:
     return holder / "pyproject.toml"
 
 
-def places(environment: Environment) -> list[Path]:
+def places(shell: Shell, environment: Environment) -> list[Path]:
     """All that `pin` and `unpin` may change, where the environment's packages are not."""
     own = [folder(environment), _pip_file(environment)]
-    return [*own, *filter(None, [project_file(environment)])]
+    return [*own, *filter(None, [project_file(shell, environment)])]
 
 
-def pin(environment: Environment, wheels: Mapping[str, Path]) -> dict[Path, str]:
+def pin(shell: Shell, environment: Environment, wheels: Mapping[str, Path]) -> dict[Path, str]:
     """`wheels` are by the names of their packages. Return each file that was written, with whom it binds."""
     unpin(environment)
-    constraints, project = _constraints(environment), project_file(environment)
+    constraints, project = _constraints(environment), project_file(shell, environment)
     lines = [f"{name} @ {wheel.as_uri()}" for name, wheel in sorted(wheels.items())]
     files.write_if_changed(constraints, "".join(f"{line}\n" for line in lines))
     written = {constraints: "names the wheels"}
-    earlier = _set_for_pip(environment, constraints.as_uri())
+    earlier = _set_for_pip(shell, environment, constraints.as_uri())
     written[_pip_file(environment)] = "binds pip"
     sources = {}
     if project:
@@ -152,16 +153,18 @@ def _read_for_pip(environment: Environment) -> configparser.RawConfigParser:
     return settings
 
 
-def _set_for_pip(environment: Environment, address: str) -> str | None:
+def _set_for_pip(shell: Shell, environment: Environment, address: str) -> str | None:
     """Return what the environment's file had. Its setting hides the user's and the system's, so those are added."""
     own = _read_for_pip(environment).get("install", "constraint", fallback=None)
     in_force = own
     if own is None and environment.python:
         command = [str(environment.python), "-m", "pip", "config", "get"]
-        asked = (process.run([*command, f"{section}.constraint"], check=False) for section in ("install", "global"))
+        asked = (
+            process.run(shell, [*command, f"{section}.constraint"], check=False) for section in ("install", "global")
+        )
         in_force = next((answer.stdout.strip() for answer in asked if not answer.returncode), None)
     _write_for_pip(environment, " ".join(filter(None, [in_force, address])))
-    if ambient.env().get("PIP_CONSTRAINT"):
+    if shell.env.get("PIP_CONSTRAINT"):
         console.warn(f"PIP_CONSTRAINT is set, and takes the place of the pin; add {address} to it")
     return own
 

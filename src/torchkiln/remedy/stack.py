@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from torchkiln.audit.findings import Card
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.devices import vendors
 from torchkiln.devices.vendor import Offer, release_of
 from torchkiln.inspect.interpreter import Environment
@@ -22,6 +23,7 @@ _UPSTREAM_LABELS = ("cpu", "cu1", "rocm", "xpu")
 
 @dataclass(frozen=True)
 class Stack:
+    shell: Shell
     torch: Subject | None
     """None for an extension's wheel that is judged alone."""
     extensions: dict[str, Subject]
@@ -48,7 +50,7 @@ class Stack:
 
     @cached_property
     def conda(self) -> installers.Conda:
-        return installers.of_conda(self.environment)
+        return installers.of_conda(self.shell, self.environment)
 
     @property
     def distributions(self) -> dict[str, Distribution]:

@@ -11,24 +11,25 @@ from torchkiln.audit.findings import Finding, Mend, Step, some
 from torchkiln.audit.subject import Subject
 from torchkiln.cache import official_wheels
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.devices.vendor import Offer, release_of
 from torchkiln.model.extensions import table
 from torchkiln.remedy import extensions, pins, torches
 from torchkiln.remedy.stack import Stack
 
 
-def attach(result: Result) -> Result:
+def attach(shell: Shell, result: Result) -> Result:
     """The result with its steps. Each finding that they mend, and each answer for a GPU, has them as its remedy."""
     subject = result.subject
     if subject.artifact.is_torch:
-        stack = Stack(subject, {one.facts.name: one for one in subject.extensions}, subject.policy.gpus)
+        stack = Stack(shell, subject, {one.facts.name: one for one in subject.extensions}, subject.policy.gpus)
     else:
-        stack = Stack(next(iter(result.hosts), None), {subject.facts.name: subject}, subject.policy.gpus)
+        stack = Stack(shell, next(iter(result.hosts), None), {subject.facts.name: subject}, subject.policy.gpus)
     faults = [one for one in result.findings if is_to_be_mended(one)]
-    steps = plan(stack, [one.mend for one in faults if one.mend])
+    steps = plan(shell, stack, [one.mend for one in faults if one.mend])
     findings = []
     for one in result.findings:
-        own = steps if is_to_be_mended(one) or not one.mend else plan(stack, [one.mend])
+        own = steps if is_to_be_mended(one) or not one.mend else plan(shell, stack, [one.mend])
         findings.append(replace(one, remedy=as_text(own)) if one.mend and own else one)
     if subject.is_in_use:
         steps += (Step("other", (), f"{_sentence(one.message)} {one.remedy}") for one in faults if not one.mend)
@@ -59,8 +60,8 @@ def _with_remedies(package: Subject, findings: Sequence[Finding]) -> Subject:
     return dataclasses.replace(package, facts=facts, extensions=beside)
 
 
-def plan(stack: Stack, mends: Sequence[Mend]) -> list[Step]:
-    return _Planner(stack, mends).steps() if mends else []
+def plan(shell: Shell, stack: Stack, mends: Sequence[Mend]) -> list[Step]:
+    return _Planner(stack, mends).steps(shell) if mends else []
 
 
 class _Planner:
@@ -86,20 +87,20 @@ class _Planner:
                 found[name] = extension
         return found
 
-    def steps(self) -> list[Step]:
+    def steps(self, shell: Shell) -> list[Step]:
         if self.offers == []:
             return [torches.refusal(self.stack)]
         replaced = {*self.unfit, *(["torch"] if self.is_replaced else [])}
         by_hand = list(self.offer.by_hand) if self.offer else []
         if self.offers and self.offer and self.offer.is_installed and by_hand:
-            by_hand[-1] = replace(by_hand[-1], why=_joined(by_hand[-1].why, torches.quicker(self.offers)))
+            by_hand[-1] = replace(by_hand[-1], why=_joined(by_hand[-1].why, torches.quicker(shell, self.offers)))
         runs = dict.fromkeys(one.words for one in self.mends if one.action == "run")
         steps = [step for step in by_hand if step.kind == "driver"]
         steps += (Step("other", command, "The loader takes an older library from there.") for command in runs)
         steps += self._hopeless()
-        steps += self._torch()
-        steps += self._relabelled()
-        steps += self._repairs(replaced)
+        steps += self._torch(shell)
+        steps += self._relabelled(shell)
+        steps += self._repairs(shell, replaced)
         steps += self._extension_builds()
         return steps + [step for step in by_hand if step.kind != "driver"]
 
@@ -109,14 +110,14 @@ class _Planner:
                 del self.unfit[name]
                 yield Step("install", self.stack.pip.remove([name]), f"{why} Do without it.")
 
-    def _torch(self) -> Iterator[Step]:
+    def _torch(self, shell: Shell) -> Iterator[Step]:
         stack, offer = self.stack, self.offer
         if offer is None or offer.is_installed:
             if stack.published:
-                yield from self._download(stack.published, with_torch=False)
+                yield from self._download(shell, stack.published, with_torch=False)
             return
         if offer.build:
-            yield self._build(offer)
+            yield self._build(shell, offer)
         elif stack.environment and pins.is_pinned(stack.environment):
             yield Step("install", ("torchkiln", "install", "--unpin", "--into", stack.place), "Let torch be replaced.")
         if stack.is_condas and not offer.conda:
@@ -126,11 +127,11 @@ class _Planner:
                 "install", stack.pip.remove(in_the_way), "The new torch's packages have the same files as these."
             )
         if not offer.build:
-            yield from self._download(offer, with_torch=True)
+            yield from self._download(shell, offer, with_torch=True)
         elif stack.environment:
             yield self._install()
 
-    def _build(self, offer: Offer) -> Step:
+    def _build(self, shell: Shell, offer: Offer) -> Step:
         stack, command = self.stack, ["torchkiln", "build", *offer.build]
         assert stack.torch and self.offers
         if len(stack.torch.pythons) == 1:
@@ -147,7 +148,7 @@ class _Planner:
             offer.note,
             torches.expected(seconds),
             torches.change_of_release(stack, offer),
-            torches.quicker(self.offers),
+            torches.quicker(shell, self.offers),
         )
         return Step("build", tuple(command), _joined(why, *rest))
 
@@ -156,7 +157,7 @@ class _Planner:
             "install", ("torchkiln", "install", "--into", self.stack.place), "Install what was built, and pin it."
         )
 
-    def _download(self, offer: Offer, *, with_torch: bool) -> Iterator[Step]:
+    def _download(self, shell: Shell, offer: Offer, *, with_torch: bool) -> Iterator[Step]:
         """The extensions that upstream publishes come from the same index as torch, in the same command."""
         stack, is_conda = self.stack, self.stack.is_condas and bool(offer.conda)
         versions = self._published(offer, is_conda=is_conda, with_torch=with_torch)
@@ -176,7 +177,7 @@ class _Planner:
         wanted = [torches.requirement(name, version, offer) for name, version in named.items()]
         if offer.index and with_torch and stack.environment:  # Its version alone would be met by what is installed.
             yield Step("install", stack.pip.remove(list(named)), "Make room for the builds of that index.")
-        yield Step("install", stack.pip.choose(wanted, torches.index_of(offer)), why)
+        yield Step("install", stack.pip.choose(wanted, torches.index_of(shell, offer)), why)
 
     def _published(self, offer: Offer, *, is_conda: bool, with_torch: bool) -> dict[str, str]:
         """Return the version to download of each extension that does not fit, where upstream publishes one."""
@@ -206,7 +207,7 @@ class _Planner:
             yield Step("install", stack.pip.remove(from_pip), "Wheels are not built for conda's torch.")
         yield Step("install", stack.conda.install([*offer.conda, *names]), why)
 
-    def _relabelled(self) -> Iterator[Step]:
+    def _relabelled(self, shell: Shell) -> Iterator[Step]:
         stack = self.stack
         offer = self.offer if self.is_replaced else stack.published
         if offer is None or stack.is_condas:
@@ -214,10 +215,10 @@ class _Planner:
         wanted = {name: line for name, one in self.unfit.items() if (line := extensions.relabelled(one, offer))}
         if wanted:
             self.unfit = {name: one for name, one in self.unfit.items() if name not in wanted}
-            command = stack.pip.choose(list(wanted.values()), torches.index_of(offer))
+            command = stack.pip.choose(list(wanted.values()), torches.index_of(shell, offer))
             yield Step("install", command, f"The same index has builds of {some(list(wanted))} for that torch.")
 
-    def _repairs(self, replaced: set[str]) -> Iterator[Step]:
+    def _repairs(self, shell: Shell, replaced: set[str]) -> Iterator[Step]:
         """A new torch brings its own requirements, so only damage to other packages is left to mend then."""
         stack = self.stack
         gone = set(self.offer.conflicts if self.offer else ())
@@ -229,23 +230,23 @@ class _Planner:
             yield Step("install", command, "Install the versions that torch and its extensions need.")
         for name in self._named("update"):
             yield Step("install", stack.conda.update(name), f"The environment's {name} is too old.")
-        yield from self._reinstalls([name for name in self._named("reinstall") if name not in replaced | gone])
+        yield from self._reinstalls(shell, [name for name in self._named("reinstall") if name not in replaced | gone])
 
-    def _reinstalls(self, names: Sequence[str]) -> Iterator[Step]:
+    def _reinstalls(self, shell: Shell, names: Sequence[str]) -> Iterator[Step]:
         stack, why = self.stack, "Files of {} are missing, damaged or overwritten."
         if of_conda := [name for name in names if stack.is_from_conda(name)]:
             packages = [one for name in of_conda for one in (("pytorch", "libtorch") if name == "torch" else (name,))]
             yield Step("install", stack.conda.reinstall(packages), why.format(some(of_conda)))
         by_index: dict[str | None, dict[str, str]] = defaultdict(dict)
         for name in (name for name in names if name not in of_conda):
-            if found := self._origin(name):
+            if found := self._origin(shell, name):
                 by_index[found[0]][name] = found[1]
             else:
                 yield Step("other", (), f"{why.format(name)} Install it again from where it came.")
         for index, wanted in by_index.items():
             yield Step("install", stack.pip.reinstall(list(wanted.values()), index), why.format(some(list(wanted))))
 
-    def _origin(self, name: str) -> tuple[str | None, str] | None:
+    def _origin(self, shell: Shell, name: str) -> tuple[str | None, str] | None:
         """Return the index and the requirement that install a package again. None for someone's own build."""
         stack = self.stack
         if source := stack.source_of(name):
@@ -257,7 +258,7 @@ class _Planner:
         is_published = stack.published is not None and (stack.published.label or "") == label
         if (name == "torch" or label) and not is_published:
             return None
-        return official_wheels.index(label) if label else None, f"{name}=={installed.version}"
+        return official_wheels.index(shell, label) if label else None, f"{name}=={installed.version}"
 
     def _extension_builds(self) -> Iterator[Step]:
         stack, built = self.stack, False

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from torchkiln.audit.findings import Step
 from torchkiln.cache import official_wheels
 from torchkiln.core import resources
+from torchkiln.core.shell import Shell
 from torchkiln.core.units import format_duration
 from torchkiln.devices import backends, vendors
 from torchkiln.devices.vendor import Offer, release_of
@@ -42,8 +43,8 @@ def refusal(stack: Stack) -> Step:
     return Step("other", (), vendors.of(stack.cards[0]).refusal(stack.cards))
 
 
-def index_of(offer: Offer) -> str | None:
-    return offer.index or (official_wheels.index(offer.label) if offer.label else None)
+def index_of(shell: Shell, offer: Offer) -> str | None:
+    return offer.index or (official_wheels.index(shell, offer.label) if offer.label else None)
 
 
 def requirement(name: str, version: str, offer: Offer) -> str:
@@ -64,14 +65,14 @@ def change_of_release(stack: Stack, offer: Offer) -> str:
     return f"torchkiln knows no way to run {own} on {cards} here, so this is {direction} to {offer.release}."
 
 
-def quicker(offers: Sequence[Offer]) -> str:
+def quicker(shell: Shell, offers: Sequence[Offer]) -> str:
     """A download of another release, for a user who would rather have that than build or change the driver."""
     best = offers[0]
     if not best.build and not any(step.kind == "driver" for step in best.by_hand):
         return ""
     for one in offers:
         if not (one.build or one.by_hand or one.is_installed):
-            index = f" from {index_of(one)}" if index_of(one) else ""
+            index = f" from {index_of(shell, one)}" if index_of(shell, one) else ""
             return f"If another release will do, {requirement('torch', one.release, one)}{index} needs only a download."
     return ""
 

@@ -11,6 +11,7 @@ import msgspec
 
 from torchkiln.core import files, tables
 from torchkiln.core.files import text_to_search
+from torchkiln.model.context import Context
 from torchkiln.source import snapshot
 
 # A path below a folder that a variable names, as in ${CMAKE_CURRENT_SOURCE_DIR}/Config.h.
@@ -58,26 +59,26 @@ def _write(copy: Path, notes: _Notes) -> None:
     files.write_if_changed(copy / _NOTES, msgspec.json.encode(notes, order="sorted"))
 
 
-def _names(copy: Path) -> frozenset[str]:
-    return frozenset(filter(str.isprintable, snapshot.source_files(copy) if copy.is_dir() else ()))
+def _names(ctx: Context, copy: Path) -> frozenset[str]:
+    return frozenset(filter(str.isprintable, snapshot.source_files(ctx, copy) if copy.is_dir() else ()))
 
 
-def in_copy(copy: Path, ours: Container[str]) -> frozenset[str]:
+def in_copy(ctx: Context, copy: Path, ours: Container[str]) -> frozenset[str]:
     """The files that are not `ours`: all that appeared between two runs, and those of a run that it did not write."""
     notes = _read(copy)
-    names = frozenset(name for name in _names(copy) if name not in ours)
+    names = frozenset(name for name in _names(ctx, copy) if name not in ours)
     between_runs = notes.added if notes.known is None else notes.added | (names - notes.known)
     return names - _generated(copy, names - between_runs, ours)
 
 
-def begin_run(copy: Path, ours: Container[str]) -> frozenset[str]:
+def begin_run(ctx: Context, copy: Path, ours: Container[str]) -> frozenset[str]:
     """As `in_copy`. What appears from now on may be the build's."""
-    added = in_copy(copy, ours)
+    added = in_copy(ctx, copy, ours)
     _write(copy, _Notes(added))
     return added
 
 
-def end_run(copy: Path) -> None:
+def end_run(ctx: Context, copy: Path) -> None:
     """Whatever appears in `copy` from now on is the user's."""
     with suppress(OSError):  # On a full disk this is as after a kill, and must not hide the build's own error.
-        _write(copy, _Notes(_read(copy).added, _names(copy)))
+        _write(copy, _Notes(_read(copy).added, _names(ctx, copy)))

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from torchkiln.cache import folders, holds, rules
-from torchkiln.core import ambient, console, files, tables
+from torchkiln.cache import folders, holds
+from torchkiln.core import console, files, tables
 from torchkiln.errors import KilnError
 from torchkiln.model import releases
+from torchkiln.model.context import Context
 from torchkiln.source import damage, git, placing, work
 from torchkiln.source.origin import VERSION_FILE, Origin, release_of, short_hash
 from torchkiln.source.submodules import Wanted
@@ -40,25 +41,25 @@ def _commits() -> dict[str, str]:
     return {one.version: one.pins.commit for one in releases.listed() if one.pins.commit}
 
 
-def pinned_release() -> str | None:
+def pinned_release(ctx: Context) -> str | None:
     """The listed release that the working folder's submodule is pinned to."""
-    gitlink = git.gitlinks(ambient.folder().resolve(), FOLDER).get(FOLDER)
+    gitlink = git.gitlinks(ctx, ctx.folder.resolve(), FOLDER).get(FOLDER)
     return next((version for version, commit in _commits().items() if commit == gitlink), None)
 
 
-def holds_a_known_release(release: str) -> bool:
+def holds_a_known_release(ctx: Context, release: str) -> bool:
     """False if the working folder's submodule is pinned to a commit whose release only its tree can tell."""
-    return locate(release, None).superproject is None or pinned_release() is not None
+    return locate(ctx, release, None).superproject is None or pinned_release(ctx) is not None
 
 
-def locate(release: str, ref: str | None) -> Checkout:
+def locate(ctx: Context, release: str, ref: str | None) -> Checkout:
     """Where the checkout belongs and what it should hold. Reads, and changes nothing."""
-    here = ambient.folder().resolve()
+    here = ctx.folder.resolve()
     known = upstream()
     tag = f"v{release}"
     pin = _commits().get(release, tag)
-    remote = _remote()
-    gitlink = git.gitlinks(here, FOLDER).get(FOLDER)
+    remote = _remote(ctx)
+    gitlink = git.gitlinks(ctx, here, FOLDER).get(FOLDER)
     pins_another_release = gitlink != pin and gitlink in _commits().values()
     if ref is None and gitlink and not pins_another_release:
         tagged = tag if remote != known.remote and gitlink == pin else None
@@ -70,127 +71,127 @@ def locate(release: str, ref: str | None) -> Checkout:
         # A fork may have a tag of its own, or lack upstream's commit; a copy may have no tags.
         wanted, fallback = (tag, pin) if ref else (pin, tag)
     # Other commits get folders of their own, so a build never moves the tree under another build.
-    folder = files.cache_dir() / "sources" / f"git-{short_hash(f'{git.public_address(remote)} {wanted}')}"
+    folder = ctx.cache_dir / "sources" / f"git-{short_hash(f'{git.public_address(remote)} {wanted}')}"
     return Checkout(folder=folder, remote=remote, ref=wanted, is_release=wanted in (pin, tag), fallback=fallback)
 
 
-def _remote() -> str:
-    here = ambient.folder().resolve()
-    remote = ambient.env().get(git.REMOTE_VARIABLE) or _declared_remote(here) or upstream().remote
+def _remote(ctx: Context) -> str:
+    here = ctx.folder.resolve()
+    remote = ctx.env.get(git.REMOTE_VARIABLE) or _declared_remote(ctx, here) or upstream().remote
     return str((here / remote).resolve()) if "://" not in remote and (here / remote).exists() else remote
 
 
-def _declared_remote(here: Path) -> str | None:
+def _declared_remote(ctx: Context, here: Path) -> str | None:
     key = f"submodule.{FOLDER}.url"
-    url = git.ask(here, "config", key) or git.ask(here, "config", "--file", ".gitmodules", key)
+    url = git.ask(ctx, here, "config", key) or git.ask(ctx, here, "config", "--file", ".gitmodules", key)
     if not url or not url.startswith(("./", "../")):
         return url
-    base = (git.ask(here, "config", "remote.origin.url") or here.as_posix()).rstrip("/")
+    base = (git.ask(ctx, here, "config", "remote.origin.url") or here.as_posix()).rstrip("/")
     while url.startswith("../"):
         base, url = base.rpartition("/")[0], url.removeprefix("../")
     return f"{base}/{url.removeprefix('./')}"
 
 
-def obtain(checkout: Checkout, wanted: Wanted = lambda _: True, *, current: bool = False) -> Origin:
-    folder = place(checkout, wanted, current=current)
+def obtain(ctx: Context, checkout: Checkout, wanted: Wanted = lambda _: True, *, current: bool = False) -> Origin:
+    folder = place(ctx, checkout, wanted, current=current)
     release = release_of(folder)
-    return Origin(kind="submodule", path=folder, release=release, commit=git.head(folder), location=str(folder))
+    return Origin(kind="submodule", path=folder, release=release, commit=git.head(ctx, folder), location=str(folder))
 
 
-def place(checkout: Checkout, wanted: Wanted = lambda _: True, *, current: bool = False) -> Path:
+def place(ctx: Context, checkout: Checkout, wanted: Wanted = lambda _: True, *, current: bool = False) -> Path:
     """With `current`, the last fetch of a branch or a tag does not stand in when the remote cannot be reached."""
     folder = checkout.folder
-    holds.hold(folder)
-    with _locked(folder):
+    holds.hold(ctx, folder)
+    with _locked(ctx, folder):
         if not any(folder.glob("*")):
-            _clone(checkout, wanted)
-        elif not checkout.superproject or git.head(folder):
-            damage.require_readable(folder, folder)
-            _update(checkout, wanted, current)
-            damage.repair_checkout(folder, cached=not checkout.superproject)
+            _clone(ctx, checkout, wanted)
+        elif not checkout.superproject or git.head(ctx, folder):
+            damage.require_readable(ctx, folder, folder)
+            _update(ctx, checkout, wanted, current)
+            damage.repair_checkout(ctx, folder, cached=not checkout.superproject)
     return folder
 
 
-def _locked(folder: Path) -> AbstractContextManager[object]:
-    return files.locked(files.cache_dir() / "sources" / f"git-{short_hash(str(folder))}.lock", str(folder))
+def _locked(ctx: Context, folder: Path) -> AbstractContextManager[object]:
+    return files.locked(ctx.cache_dir / "sources" / f"git-{short_hash(str(folder))}.lock", str(folder))
 
 
-def complete(folder: Path, wanted: Wanted) -> None:
+def complete(ctx: Context, folder: Path, wanted: Wanted) -> None:
     """Add submodules to a checkout that `obtain` has brought to its commit."""
-    with _locked(folder):
-        if git.head(folder) and git.head(folder) in work.marks(folder):
-            _refill(folder, _remote(), wanted)
+    with _locked(ctx, folder):
+        if git.head(ctx, folder) and git.head(ctx, folder) in work.marks(ctx, folder):
+            _refill(ctx, folder, _remote(ctx), wanted)
 
 
-def is_in_place(checkout: Checkout) -> bool:
+def is_in_place(ctx: Context, checkout: Checkout) -> bool:
     """Whether the files that are there now are those that would be built, as far as that is known with no fetch."""
-    head = git.head(checkout.folder)
-    is_due = checkout.superproject and head not in (None, checkout.ref) and head in work.marks(checkout.folder)
+    head = git.head(ctx, checkout.folder)
+    is_due = checkout.superproject and head not in (None, checkout.ref) and head in work.marks(ctx, checkout.folder)
     return (checkout.folder / VERSION_FILE).is_file() and not is_due
 
 
-def _clone(checkout: Checkout, wanted: Wanted) -> None:
+def _clone(ctx: Context, checkout: Checkout, wanted: Wanted) -> None:
     """Fetch beside the final place and rename, so that half a tree is never taken for a user's edits."""
-    git.reach(checkout.remote)
+    git.reach(ctx, checkout.remote)
     folder = checkout.folder
     staging = checkout.superproject / ".torchkiln" if checkout.superproject else folder.parent
     with folders.staged(folder, staging / f"{folder.name}.part") as scratch:
-        git.run(scratch, "init", "--quiet")
-        git.run(scratch, "remote", "add", "--", "origin", git.public_address(checkout.remote))
-        placing.move(scratch, _fetch(scratch, checkout))
+        git.run(ctx, scratch, "init", "--quiet")
+        git.run(ctx, scratch, "remote", "add", "--", "origin", git.public_address(checkout.remote))
+        placing.move(ctx, scratch, _fetch(ctx, scratch, checkout))
     if checkout.superproject:
-        git.run(checkout.superproject, "submodule", "init", "--", FOLDER)
-    placing.fill(folder, checkout.remote, wanted)
-    placing.finish(folder)
+        git.run(ctx, checkout.superproject, "submodule", "init", "--", FOLDER)
+    placing.fill(ctx, folder, checkout.remote, wanted)
+    placing.finish(ctx, folder)
 
 
-def _update(checkout: Checkout, wanted: Wanted, current: bool) -> None:
+def _update(ctx: Context, checkout: Checkout, wanted: Wanted, current: bool) -> None:
     folder = checkout.folder
-    head = git.head(folder)
-    placed, moving = work.marks(folder)
+    head = git.head(ctx, folder)
+    placed, moving = work.marks(ctx, folder)
     if head is None or head not in (checkout.ref, placed, moving):
         console.warn(f"{folder} was moved to {head}, away from {checkout.ref}; it is used as it is")
         return
-    commit = _commit_for(checkout, head, current)
+    commit = _commit_for(ctx, checkout, head, current)
     if commit == head != moving:
-        _refill(folder, checkout.remote, wanted)
+        _refill(ctx, folder, checkout.remote, wanted)
         return
-    placing.move(folder, commit)
-    placing.fill(folder, checkout.remote, wanted)
-    placing.finish(folder)
+    placing.move(ctx, folder, commit)
+    placing.fill(ctx, folder, checkout.remote, wanted)
+    placing.finish(ctx, folder)
 
 
-def _commit_for(checkout: Checkout, head: str, current: bool) -> str:
+def _commit_for(ctx: Context, checkout: Checkout, head: str, current: bool) -> str:
     """The commit that the checkout should be at. It is fetched, unless it is known to be `head`."""
-    lock = rules.lock()
+    lock = ctx.lock
     if head == checkout.ref or (lock and head == lock.source.commit and not checkout.superproject):
         return head
     try:
-        git.reach(checkout.remote)
-        return _fetch(checkout.folder, checkout)
+        git.reach(ctx, checkout.remote)
+        return _fetch(ctx, checkout.folder, checkout)
     except git.Unreachable as problem:
-        if checkout.superproject or (current and not rules.offline()):
+        if checkout.superproject or (current and not ctx.offline):
             raise
         console.warn(f"{problem.message}; using {checkout.ref} as it was last fetched")
         return head
 
 
-def _refill(folder: Path, remote: str, wanted: Wanted) -> None:
+def _refill(ctx: Context, folder: Path, remote: str, wanted: Wanted) -> None:
     """Check empty submodules out again. Whether a build can do without one that stays empty is decided later."""
     try:
-        placing.fill(folder, remote, wanted)
+        placing.fill(ctx, folder, remote, wanted)
     except KilnError as problem:
-        if placing.is_behind(folder, wanted):
+        if placing.is_behind(ctx, folder, wanted):
             raise
         console.warn(f"cannot check every submodule out: {problem.message}")
 
 
-def _fetch(folder: Path, checkout: Checkout) -> str:
+def _fetch(ctx: Context, folder: Path, checkout: Checkout) -> str:
     address = git.public_address(checkout.remote)
 
     def get(ref: str) -> str:
         console.step(f"Fetching {ref} from {address}")
-        return git.fetch(git.store_of(folder), address, ref, checkout.remote)
+        return git.fetch(ctx, git.store_of(ctx, folder), address, ref, checkout.remote)
 
     try:
         return get(checkout.ref)

@@ -7,9 +7,11 @@ import msgspec
 from msgspec.structs import replace
 
 from torchkiln.cache import folders, rules
-from torchkiln.core import ambient, console, files
+from torchkiln.core import console, files
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError, closest
 from torchkiln.model import releases as known_releases
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.source import checkouts, git, mirror, series, work
 from torchkiln.source import submodules as submodule_needs
@@ -30,64 +32,68 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     """The user's folder, or a checkout as it was last fetched."""
 
 
-def default_release(spec: str | None) -> str:
+def default_release(ctx: Context, spec: str | None) -> str:
     """What is built when nobody states a release."""
-    choice = _parse(spec, None)
+    choice = _parse(ctx, spec, None)
     if choice == "mirror":
         return mirror.releases()[-1]
-    return (None if isinstance(choice, Path) else checkouts.pinned_release()) or known_releases.DEFAULT
+    return (None if isinstance(choice, Path) else checkouts.pinned_release(ctx)) or known_releases.DEFAULT
 
 
-def _for_the_mirror(target: Target) -> Target:
+def _for_the_mirror(ctx: Context, target: Target) -> Target:
     is_open = "release" in target.defaulted and target.release == known_releases.DEFAULT
-    return replace(target, release=default_release("mirror")) if is_open else target
+    return replace(target, release=default_release(ctx, "mirror")) if is_open else target
 
 
-def obtain(spec: str | None, target: Target, ref: str | None = None, *, submodules: bool = True) -> Origin:
+def obtain(
+    ctx: Context, spec: str | None, target: Target, ref: str | None = None, *, submodules: bool = True
+) -> Origin:
     """The unpatched tree for `spec`: ``submodule``, which is the default, ``mirror``, ``auto`` or a path.
 
     A checkout gets the submodules that a build of `target` reads or, without `submodules`, none.
     """
-    choice = _parse(spec, ref)
+    choice = _parse(ctx, spec, ref)
     if isinstance(choice, Path):
-        return _from_path(choice)
+        return _from_path(ctx, choice)
     if choice == "mirror":
-        return mirror.obtain(_for_the_mirror(target))
-    checkout = checkouts.locate(target.release, ref)
-    wanted = submodule_needs.wanted_by(target) if submodules else lambda _: False
+        return mirror.obtain(ctx, _for_the_mirror(ctx, target))
+    checkout = checkouts.locate(ctx, target.release, ref)
+    wanted = submodule_needs.wanted_by(ctx, target) if submodules else lambda _: False
     try:
-        origin = checkouts.obtain(checkout, wanted, current=choice != "auto")
+        origin = checkouts.obtain(ctx, checkout, wanted, current=choice != "auto")
     except git.Unreachable as problem:
-        target = _for_the_mirror(target)
-        if choice == "auto" and not _against_the_mirror(checkout, target):
+        target = _for_the_mirror(ctx, target)
+        if choice == "auto" and not _against_the_mirror(ctx, checkout, target):
             console.warn(f"Source: the mirror, because {problem.message}. {mirror.differences(target)}")
-            return mirror.obtain(target)
-        if rules.offline():
+            return mirror.obtain(ctx, target)
+        if ctx.offline:
             raise rules.Absent([f"the checkout of {checkout.ref} in {checkout.folder}"]) from None
-        raise _with_ways_on(problem, checkout, target) from None
+        raise _with_ways_on(ctx, problem, checkout, target) from None
     console.info(f"Source: the submodule, in {origin.path}")
     return origin
 
 
-def complete(origin: Origin, target: Target) -> None:
+def complete(ctx: Context, origin: Origin, target: Target) -> None:
     """Fetch what else a build of `target` reads, where `origin` was obtained for another."""
     if origin.kind == "submodule":
-        checkouts.complete(origin.path, submodule_needs.wanted_by(target))
+        checkouts.complete(ctx, origin.path, submodule_needs.wanted_by(ctx, target))
 
 
-def _against_the_mirror(checkout: checkouts.Checkout, target: Target) -> str | None:
-    if rules.lock():
+def _against_the_mirror(ctx: Context, checkout: checkouts.Checkout, target: Target) -> str | None:
+    if ctx.lock:
         return "the lock is for the submodule"
     if not checkout.is_release:
         return f"{checkout.ref} is not the release"
     return mirror.refusal(target)
 
 
-def _with_ways_on(problem: git.Unreachable, checkout: checkouts.Checkout, target: Target) -> git.Unreachable:
+def _with_ways_on(
+    ctx: Context, problem: git.Unreachable, checkout: checkouts.Checkout, target: Target
+) -> git.Unreachable:
     ways = [git.UNREACHABLE_REMEDY]
-    if not checkout.superproject and work.marks(checkout.folder)[0]:
+    if not checkout.superproject and work.marks(ctx, checkout.folder)[0]:
         ways.append(f"To take {checkout.ref} as it was last fetched, give --source auto or --offline.")
-    obstacle = _against_the_mirror(checkout, target)
+    obstacle = _against_the_mirror(ctx, checkout, target)
     if obstacle:
         ways.append(f"--source mirror cannot stand in, as {obstacle}.")
     else:
@@ -98,9 +104,9 @@ def _with_ways_on(problem: git.Unreachable, checkout: checkouts.Checkout, target
     return failure
 
 
-def describe(spec: str | None, target: Target, ref: str | None = None) -> Description:
+def describe(ctx: Context, spec: str | None, target: Target, ref: str | None = None) -> Description:
     """What `obtain` and `prepare` would use, as far as that is known with no download and no write."""
-    choice = _parse(spec, ref)
+    choice = _parse(ctx, spec, ref)
     release, folder = target.release, None
     if isinstance(choice, Path):
         kind, present = "path", True
@@ -109,18 +115,18 @@ def describe(spec: str | None, target: Target, ref: str | None = None) -> Descri
         elif named := re.search(r"\d+\.\d+\.\d+", choice.name):
             release = named[0]
     elif choice == "mirror":
-        kind, present = choice, not mirror.refusal(target) and mirror.folder_for(target).is_dir()
+        kind, present = choice, not mirror.refusal(target) and mirror.folder_for(ctx, target).is_dir()
     else:
         kind = choice
-        checkout = checkouts.locate(release, ref)
-        if present := checkouts.is_in_place(checkout):
+        checkout = checkouts.locate(ctx, release, ref)
+        if present := checkouts.is_in_place(ctx, checkout):
             kind, release, folder = "submodule", release_of(checkout.folder), checkout.folder
-    chosen = series.load(release).select(target, "submodule" if kind == "auto" else kind)
+    chosen = series.load(ctx, release).select(target, "submodule" if kind == "auto" else kind)
     patches = tuple(entry.name for entry in chosen)
     return Description(kind=kind, release=release, patches=patches, present=present, folder=folder)
 
 
-def _parse(spec: str | None, ref: str | None) -> str | Path:
+def _parse(shell: Shell, spec: str | None, ref: str | None) -> str | Path:
     spec = _DEFAULT if spec is None else spec
     word = spec.strip().lower()
     if ref is not None and word not in ("auto", "submodule"):
@@ -129,7 +135,7 @@ def _parse(spec: str | None, ref: str | None) -> str | Path:
         raise UsageError(f"{ref!r} is not a git ref", "Give a tag, a branch or a full commit hash.")
     if word in KEYWORDS:
         return word
-    path = ambient.path(spec)
+    path = shell.path(spec)
     if not word or not path.exists():
         guess = closest(spec, KEYWORDS)
         hint = f"Did you mean {guess}? " if guess else ""
@@ -140,9 +146,9 @@ def _parse(spec: str | None, ref: str | None) -> str | Path:
     return path.resolve()
 
 
-def _from_path(path: Path) -> Origin:
+def _from_path(ctx: Context, path: Path) -> Origin:
     if path.is_dir():
-        return Origin(kind="path", path=path, release=release_of(path), commit=git.head(path), location=str(path))
+        return Origin(kind="path", path=path, release=release_of(path), commit=git.head(ctx, path), location=str(path))
 
     def fill(folder: Path) -> None:
         console.step(f"Unpacking {path.name}")
@@ -150,7 +156,7 @@ def _from_path(path: Path) -> Origin:
         release_of(_top(folder), path)
 
     digest = files.sha256(path)
-    tree = _top(folders.made_once(files.cache_dir() / "sources" / f"tar-{digest[:12]}", fill))
+    tree = _top(folders.made_once(ctx, ctx.cache_dir / "sources" / f"tar-{digest[:12]}", fill))
     return Origin(
         kind="path", path=tree, release=release_of(tree, path), commit=_commit(path, digest), location=str(path)
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torchkiln.core import console, temporary
 from torchkiln.errors import KilnError
+from torchkiln.model.context import Context
 from torchkiln.source import git, submodules
 
 # An entry of `git ls-files --debug -z`: the name, and the time that the file had when git wrote it.
@@ -21,39 +22,39 @@ def is_remnant(path: Path, whole: bytes) -> bool:
     return now != whole and (whole.startswith(now.rstrip(b"\0")) or (b"\0" in now and b"\0" not in whole))
 
 
-def repair_checkout(folder: Path, *, cached: bool) -> None:
+def repair_checkout(ctx: Context, folder: Path, *, cached: bool) -> None:
     """Restore the damaged files of a checkout and its submodules, and keep the edits.
 
     In the cache, a missing file is damage too, and a repository that git cannot read is refused.
     """
     # Lazily, as the list of a submodule's own submodules may be among what is restored.
-    inner = (folder / one.path for one in submodules.declared(folder) if one.pin)
+    inner = (folder / one.path for one in submodules.declared(ctx, folder) if one.pin)
     for repository in itertools.chain([folder], itertools.filterfalse(submodules.is_empty, inner)):
         if cached:
-            require_readable(repository, folder)
-        changed = git.ask(repository, "ls-files", "--modified", "--debug", "-z") or ""
-        links = git.gitlinks(repository) if changed else {}
+            require_readable(ctx, repository, folder)
+        changed = git.ask(ctx, repository, "ls-files", "--modified", "--debug", "-z") or ""
+        links = git.gitlinks(ctx, repository) if changed else {}
         for name, seconds, nanoseconds in _ENTRY.findall(changed):
             path = repository / name
             if name in links:
                 continue
             if not os.path.lexists(path):
                 if cached:
-                    _restore(repository, name, folder)
+                    _restore(ctx, repository, name, folder)
             elif path.is_file() and divmod(path.stat().st_mtime_ns, 10**9) <= (int(seconds), int(nanoseconds)):
-                _restore(repository, name, folder)
+                _restore(ctx, repository, name, folder)
 
 
-def require_readable(repository: Path, checkout: Path) -> None:
+def require_readable(ctx: Context, repository: Path, checkout: Path) -> None:
     """Without its index, git would list a part of the files and report no error."""
-    if not git.head(repository) or not git.ask(repository, "ls-files", "-z"):
+    if not git.head(ctx, repository) or not git.ask(ctx, repository, "ls-files", "-z"):
         raise KilnError(f"git cannot read the checkout in {repository}", _start_afresh(checkout))
 
 
-def _restore(repository: Path, name: str, checkout: Path) -> None:
+def _restore(ctx: Context, repository: Path, name: str, checkout: Path) -> None:
     path = repository / name
     with temporary.folder(checkout.parent, "restore") as scratch:
-        git.run(repository, "checkout-index", f"--prefix={scratch}/", "--", name, remedy=_start_afresh(checkout))
+        git.run(ctx, repository, "checkout-index", f"--prefix={scratch}/", "--", name, remedy=_start_afresh(checkout))
         if not path.exists() or is_remnant(path, (scratch / name).read_bytes()):
             console.info(f"Restoring {path}, which is missing or cut short")
             path.parent.mkdir(parents=True, exist_ok=True)

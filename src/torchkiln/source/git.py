@@ -8,9 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchkiln.cache import rules
-from torchkiln.core import ambient, console, process, secrets, stopping
+from torchkiln.core import console, process, secrets, stopping
 from torchkiln.core.process import Child
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
+from torchkiln.model.context import Context
 
 REMOTE_VARIABLE = "TORCHKILN_PYTORCH_REMOTE"
 REACH_SECONDS = 7
@@ -38,6 +40,7 @@ class Unreachable(KilnError):
 
 
 def run(
+    ctx: Context,
     folder: Path,
     *arguments: str,
     check: bool = True,
@@ -45,15 +48,15 @@ def run(
     remedy: str | None = None,
     remote: str = "",
 ) -> subprocess.CompletedProcess[str]:
-    env = _environment(folder, remote)
-    return process.run([*_PROGRAM, *arguments], cwd=folder, env=env, check=check, timeout=timeout, remedy=remedy)
+    env = _environment(ctx, folder, remote)
+    return process.run(ctx, [*_PROGRAM, *arguments], cwd=folder, env=env, check=check, timeout=timeout, remedy=remedy)
 
 
-def _environment(folder: Path, remote: str) -> dict[str, str]:
+def _environment(ctx: Context, folder: Path, remote: str) -> dict[str, str]:
     """Git gets the login in `remote` for one command alone, so that no command line or stored address holds it."""
-    env = {name: value for name, value in ambient.env().items() if name not in _AMBIENT}
+    env = {name: value for name, value in ctx.env.items() if name not in _AMBIENT}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
-    if rules.offline():
+    if ctx.offline:
         env["GIT_ALLOW_PROTOCOL"] = "none"
     if (folder / ".git").exists():  # If that is damaged, git must not turn to a repository around it.
         env["GIT_CEILING_DIRECTORIES"] = str(folder.resolve().parent)
@@ -72,11 +75,11 @@ def public_address(remote: str) -> str:
     return _LOGIN.sub(r"\1\2", remote)
 
 
-def ask(folder: Path, *arguments: str) -> str | None:
+def ask(ctx: Context, folder: Path, *arguments: str) -> str | None:
     """The output of a query, or None if `folder` is not the top of a checkout that can answer it."""
-    if not (folder / ".git").exists() or not ambient.which("git"):
+    if not (folder / ".git").exists() or not ctx.which("git"):
         return None
-    result = run(folder, *arguments, check=False)
+    result = run(ctx, folder, *arguments, check=False)
     if result.returncode and "safe.directory" in result.stderr:
         raise KilnError(
             f"git does not read {folder}, as it belongs to another user",
@@ -85,40 +88,40 @@ def ask(folder: Path, *arguments: str) -> str | None:
     return None if result.returncode else result.stdout.removesuffix("\n")
 
 
-def head(folder: Path) -> str | None:
-    return ask(folder, "rev-parse", "--verify", "--quiet", "HEAD")
+def head(ctx: Context, folder: Path) -> str | None:
+    return ask(ctx, folder, "rev-parse", "--verify", "--quiet", "HEAD")
 
 
-def store_of(folder: Path) -> Path:
+def store_of(ctx: Context, folder: Path) -> Path:
     """The git folder of a checkout."""
-    return folder / run(folder, "rev-parse", "--git-dir").stdout.removesuffix("\n")
+    return folder / run(ctx, folder, "rev-parse", "--git-dir").stdout.removesuffix("\n")
 
 
-def in_store(store: Path, *arguments: str) -> str:
-    return run(store, *IN_STORE, *arguments).stdout.strip()
+def in_store(ctx: Context, store: Path, *arguments: str) -> str:
+    return run(ctx, store, *IN_STORE, *arguments).stdout.strip()
 
 
-def named_in(store: Path, name: str) -> str | None:
-    return run(store, *IN_STORE, "rev-parse", "--verify", "--quiet", name, check=False).stdout.strip() or None
+def named_in(ctx: Context, store: Path, name: str) -> str | None:
+    return run(ctx, store, *IN_STORE, "rev-parse", "--verify", "--quiet", name, check=False).stdout.strip() or None
 
 
-def gitlinks(folder: Path, *paths: str) -> dict[str, str]:
+def gitlinks(ctx: Context, folder: Path, *paths: str) -> dict[str, str]:
     """Path to pinned commit for the submodules of a checkout."""
-    listing = ask(folder, "ls-files", "--stage", "-z", "--", *paths) or ""
+    listing = ask(ctx, folder, "ls-files", "--stage", "-z", "--", *paths) or ""
     return {path: commit for commit, path in re.findall(r"(?:^|\0)160000 (\w+) \d\t([^\0]+)", listing)}
 
 
-def reach(remote: str) -> None:
+def reach(ctx: Context, remote: str) -> None:
     """Raise `Unreachable` unless `remote` answers. One on the network gets three tries, in 45 seconds in all."""
     secrets.learn(remote)
     name = secrets.scrub(public_address(remote))
-    if rules.offline():
+    if ctx.offline:
         raise Unreachable(f"{name} is not asked, as --offline is given", rules.FETCH_REMEDY)
-    if not ambient.which("git"):
+    if not ctx.which("git"):
         raise Unreachable(f"{name} cannot be reached (git is not installed)", UNREACHABLE_REMEDY)
     local = remote.startswith("file:") or Path(remote).is_absolute()
     for attempt in range(1, _ATTEMPTS + 1):
-        if (reason := _silence(remote, REACH_SECONDS * attempt)) is None:
+        if (reason := _silence(ctx, remote, REACH_SECONDS * attempt)) is None:
             return
         message = f"{name} cannot be reached ({reason})"
         if local or attempt == _ATTEMPTS:
@@ -127,11 +130,11 @@ def reach(remote: str) -> None:
         stopping.sleep(REACH_SECONDS * attempt / 10)
 
 
-def _silence(remote: str, seconds: float) -> str | None:
+def _silence(ctx: Context, remote: str, seconds: float) -> str | None:
     """Why `remote` gave no answer, if it gave none."""
     try:
         query = ("ls-remote", "--", public_address(remote), "HEAD")
-        result = run(ambient.folder(), *query, check=False, timeout=seconds, remote=remote)
+        result = run(ctx, ctx.folder, *query, check=False, timeout=seconds, remote=remote)
     except KilnError:
         return f"no answer in {seconds:g} s"
     return result.stderr.strip().partition("\n")[0].removeprefix("fatal: ") if result.returncode else None
@@ -141,24 +144,24 @@ class Lacking(KilnError):
     """The remote answers, and does not have what was asked for."""
 
 
-def fetch(store: Path, address: str, ref: str, remote: str) -> str:
+def fetch(ctx: Context, store: Path, address: str, ref: str, remote: str) -> str:
     """Get `ref` from `address` into the git folder `store`, and return its commit.
 
     `remote` is what the user gave, which may hold a login. An address that is not the same is a submodule's.
     """
     name = secrets.scrub(public_address(address))
-    if rules.offline():
+    if ctx.offline:
         raise Unreachable(f"{name} is not asked, as --offline is given", rules.FETCH_REMEDY)
-    env = _environment(store, remote)
+    env = _environment(ctx, store, remote)
     if address != public_address(remote):
         env["GIT_PROTOCOL_FROM_USER"] = "0"  # As `git submodule` has it, for an address that a tree names.
     command = [*_PROGRAM, *IN_STORE, *_SETTINGS, "fetch", *_OPTIONS, "--", address, ref]
     watch = _Watch(name)
     for attempt in range(1, _ATTEMPTS + 1):
         _clear_leftovers(store)
-        reason = watch.failure_of(command, store, env)
+        reason = watch.failure_of(ctx, command, store, env)
         if reason is None:
-            return in_store(store, "rev-parse", "FETCH_HEAD^{commit}")
+            return in_store(ctx, store, "rev-parse", "FETCH_HEAD^{commit}")
         if any(words in reason for words in _LACKS):
             remedy = "Give a tag, a branch or a full commit hash that the remote has, with the pins of its submodules."
             raise Lacking(f"cannot fetch {ref} from {name}: {reason}", remedy)
@@ -182,12 +185,12 @@ class _Watch:
         self.name = name
         self.heard = self.reported = time.monotonic()
 
-    def failure_of(self, command: list[str], store: Path, env: dict[str, str]) -> str | None:
+    def failure_of(self, shell: Shell, command: list[str], store: Path, env: dict[str, str]) -> str | None:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             log = Path(folder, "log")
             with (
                 log.open("wb") as stream,
-                Child(command, cwd=store, env=env, stderr=stream.fileno(), terminal=True) as child,
+                Child(shell, command, cwd=store, env=env, stderr=stream.fileno(), terminal=True) as child,
             ):
                 self._wait(child, log)
             if not child.returncode:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from torchkiln.core.files import refuse_if_huge
+from torchkiln.model.context import Context
 from torchkiln.source import git
 from torchkiln.source.diffs import Binary, Hunk
 
@@ -38,13 +39,13 @@ class Refused(Exception):
         """The index of the first hunk that does not fit."""
 
 
-def binary(before: bytes | None, change: Binary) -> bytes | None:
+def binary(ctx: Context, before: bytes | None, change: Binary) -> bytes | None:
     """The new content, or None unless both contents are those that the diff names."""
     creates = "new file mode 100644\n" if before is None else ""
-    return _run(before, _HEAD + creates + change.text)[0]
+    return _run(ctx, before, _HEAD + creates + change.text)[0]
 
 
-def text(before: bytes, hunks: Sequence[Hunk]) -> Applied:
+def text(ctx: Context, before: bytes, hunks: Sequence[Hunk]) -> Applied:
     """Apply `hunks` with as much of their context as fits. Each keeps at least one line at each end that has one."""
     movable = [_movable(hunk) for hunk in hunks]
     patch = _HEAD + _NAMES + "".join(hunk.text for hunk in movable)
@@ -52,7 +53,7 @@ def text(before: bytes, hunks: Sequence[Hunk]) -> Applied:
     options = ["--unidiff-zero"] if 0 in widths else []
     widest = max(*widths, 1)
     for fuzz in range(min(_FUZZ + 1, widest)):
-        after, said = _run(before, patch, *options, f"-C{widest - fuzz}")
+        after, said = _run(ctx, before, patch, *options, f"-C{widest - fuzz}")
         if after is not None:
             _check_places(after.decode(errors="surrogateescape"), hunks)
             drift = sum(map(int, re.findall(r"\(offset -?(\d+) line", said)))
@@ -90,14 +91,14 @@ def _stands_by_text(after: str, hunk: Hunk) -> bool:
     return any("".join(replace(hunk, lines=span).new) in after for span in spans)
 
 
-def _run(before: bytes | None, patch: str, *options: str) -> tuple[bytes | None, str]:
+def _run(ctx: Context, before: bytes | None, patch: str, *options: str) -> tuple[bytes | None, str]:
     """The patched content, which is None if git refuses, and what git said."""
     with tempfile.TemporaryDirectory(prefix="torchkiln-patch-") as name:
         folder = Path(name)
         if before is not None:
             (folder / "file").write_bytes(before)
         (folder / "patch").write_bytes(patch.encode(errors="surrogateescape"))
-        done = git.run(folder, *_ISOLATED, "apply", *_OPTIONS, *options, "patch", check=False)
+        done = git.run(ctx, folder, *_ISOLATED, "apply", *_OPTIONS, *options, "patch", check=False)
         if done.returncode:
             return None, done.stderr
         refuse_if_huge(folder / "file")

@@ -8,6 +8,7 @@ from torchkiln.cache import download, folders
 from torchkiln.core import console, files, tables
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import releases as known_releases
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.model.versions import version_of
 from torchkiln.source import submodules
@@ -36,10 +37,10 @@ class Piece(tables.Table, frozen=True, kw_only=True):
         ]
         return [path for path in found if not any(_is_under(path, folder) for folder in self.skip)]
 
-    def fetch(self) -> Path:
+    def fetch(self, ctx: Context) -> Path:
         if self.pypi:
-            return download.from_index(self.pypi, self.file, self.sha256)
-        return download.from_debian(self.file, self.sha256)
+            return download.from_index(ctx, self.pypi, self.file, self.sha256)
+        return download.from_debian(ctx, self.file, self.sha256)
 
 
 class Recipe(tables.Table, frozen=True, kw_only=True):
@@ -90,20 +91,20 @@ def differences(target: Target) -> str:
     )
 
 
-def folder_for(target: Target) -> Path:
+def folder_for(ctx: Context, target: Target) -> Path:
     digest = short_hash(msgspec.json.encode(pieces(target)).decode())
-    return files.cache_dir() / "sources" / f"mirror-{target.release}-{digest}"
+    return ctx.cache_dir / "sources" / f"mirror-{target.release}-{digest}"
 
 
-def obtain(target: Target) -> Origin:
-    folder = folders.made_once(folder_for(target), lambda into: assemble(pieces(target), into))
+def obtain(ctx: Context, target: Target) -> Origin:
+    folder = folders.made_once(ctx, folder_for(ctx, target), lambda into: assemble(ctx, pieces(target), into))
     commit = known_releases.release(target.release).pins.commit
     return Origin(kind="mirror", path=folder, release=target.release, commit=commit)
 
 
-def assemble(recipe: Recipe, folder: Path) -> None:
+def assemble(ctx: Context, recipe: Recipe, folder: Path) -> None:
     console.step(f"Assembling the source from {len(recipe.pieces)} pinned packages")
-    for piece, archive in zip(recipe.pieces, download.together([one.fetch for one in recipe.pieces]), strict=True):
+    for piece, archive in zip(recipe.pieces, download.together(ctx, [one.fetch for one in recipe.pieces]), strict=True):
         folders.unpack(archive, folder, piece.places)
         for name, place in piece.take.items():
             if not (folder / place).exists():

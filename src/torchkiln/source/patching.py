@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from torchkiln.core.files import refuse_if_huge
 from torchkiln.errors import KilnError
+from torchkiln.model.context import Context
 from torchkiln.source import git_apply
 from torchkiln.source.diffs import FileDiff, Hunk, Patch, split_lines
 
@@ -61,7 +62,8 @@ def read_content(path: Path) -> Content | None:
 class Overlay:
     """A tree on disk, which is only read, under the changes that patches have made so far."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, ctx: Context, root: Path) -> None:
+        self.ctx = ctx
         self.root = root
         self.changes: Changes = {}
         self.warnings: dict[str, str] = {}
@@ -127,7 +129,7 @@ class Overlay:
                     raise _Misfit(f"{diff.old} is not in the tree", diff.old)
                 if diff.new and diff.new != diff.old and seen(fit.changes, diff.new) is not None:
                     raise _Misfit(f"it creates {diff.new}, which the tree already has")
-                data = _changed(before, diff, fit)
+                data = _changed(self.ctx, before, diff, fit)
                 if diff.new is None and Content(data).text:
                     raise _Misfit(f"it deletes {diff.old}, which holds more than the patch expects")
                 if diff.old and not diff.copies:
@@ -146,9 +148,9 @@ def _conflict(patch: Patch, reason: str, path: str | None = None) -> Conflict:
     )
 
 
-def _changed(before: Content, diff: FileDiff, fit: _Fit) -> bytes:
+def _changed(ctx: Context, before: Content, diff: FileDiff, fit: _Fit) -> bytes:
     if diff.binary:
-        data = git_apply.binary(before.data if diff.old else None, diff.binary)
+        data = git_apply.binary(ctx, before.data if diff.old else None, diff.binary)
         if data is None:
             path = diff.old or diff.new
             raise _Misfit(f"{path} is not the file that the binary diff was made from, or that diff is damaged")
@@ -158,15 +160,15 @@ def _changed(before: Content, diff: FileDiff, fit: _Fit) -> bytes:
     text = before.data.decode(errors="surrogateescape")
     quoted = any(line.startswith(_BOM) for hunk in diff.hunks for line in hunk.old)
     mark = _BOM if text.startswith(_BOM) and not quoted else ""
-    return (mark + _patched(text.removeprefix(mark), diff, fit)).encode(errors="surrogateescape")
+    return (mark + _patched(ctx, text.removeprefix(mark), diff, fit)).encode(errors="surrogateescape")
 
 
-def _patched(saved: str, diff: FileDiff, fit: _Fit) -> str:
+def _patched(ctx: Context, saved: str, diff: FileDiff, fit: _Fit) -> str:
     """Line endings do not count in a match. New lines get the file's, unless the hunks have the file's exactly."""
     if not saved or all(hunk.old and "".join(hunk.old) in saved for hunk in diff.hunks):
-        return _apply_hunks(saved, diff, fit)
+        return _apply_hunks(ctx, saved, diff, fit)
     hunks = tuple(replace(hunk, lines=tuple(map(_plain, hunk.lines))) for hunk in diff.hunks)
-    result = _apply_hunks(_plain(saved), replace(diff, hunks=hunks), fit)
+    result = _apply_hunks(ctx, _plain(saved), replace(diff, hunks=hunks), fit)
     ending = "\r\n" if 2 * saved.count("\r\n") > saved.count("\n") else "\n"
     as_saved = {_plain(line): line for line in split_lines(saved)}
     return "".join(as_saved.get(line) or line.replace("\n", ending) for line in split_lines(result))
@@ -176,9 +178,9 @@ def _plain(text: str) -> str:
     return text.replace("\r\n", "\n")
 
 
-def _apply_hunks(text: str, diff: FileDiff, fit: _Fit) -> str:
+def _apply_hunks(ctx: Context, text: str, diff: FileDiff, fit: _Fit) -> str:
     try:
-        applied = git_apply.text(text.encode(errors="surrogateescape"), diff.hunks)
+        applied = git_apply.text(ctx, text.encode(errors="surrogateescape"), diff.hunks)
     except git_apply.Refused as refusal:
         hunk = diff.hunks[refusal.hunk]
         where = f"hunk {refusal.hunk + 1} of {len(diff.hunks)} in {diff.old or diff.new} (line {hunk.old_start})"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from torchkiln.model.context import Context
 from torchkiln.source import submodules
 from torchkiln.source.patching import Changes, Content, Overlay
 
@@ -17,15 +18,15 @@ _ALSO_CHECKED = "third_party/fbgemm/external/asmjit/CMakeLists.txt"
 _TEXT = Content(b"# This build does not read the project that belongs here.\n")
 
 
-def for_tree(overlay: Overlay, names: Collection[str]) -> Changes:
+def for_tree(ctx: Context, overlay: Overlay, names: Collection[str]) -> Changes:
     """`names` are the files of the build's copy."""
-    return dict.fromkeys((*_markers(overlay, names), *_licences(overlay, names)), _TEXT)
+    return dict.fromkeys((*_markers(ctx, overlay, names), *_licences(overlay, names)), _TEXT)
 
 
-def _markers(overlay: Overlay, names: Collection[str]) -> Iterator[str]:
+def _markers(ctx: Context, overlay: Overlay, names: Collection[str]) -> Iterator[str]:
     if _CHECK not in names:
         return
-    listed = [one.path for one in submodules.declared(overlay.root) if not one.parent]
+    listed = [one.path for one in submodules.declared(ctx, overlay.root) if not one.parent]
     for path in listed if ".gitmodules" in names else _WITH_NO_LIST:
         if not any(f"{path}/{marker}" in names for marker in _MARKERS) and path not in names:
             yield f"{path}/Makefile"  # No CMake code and no search for licences takes this for the project.

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from torchkiln.errors import UsageError
+from torchkiln.model.context import Context
 from torchkiln.source import submodules
 from torchkiln.source.diffs import Patch
 from torchkiln.source.origin import Origin
@@ -23,12 +24,12 @@ _READ_BY_SETUPTOOLS = ("setup.py", "setup.cfg", "MANIFEST.in")
 _DRIVERS_OF_CMAKE = ("tools/build_pytorch_libs.py", "tools/setup_helpers/cmake.py")
 
 
-def apply(overlay: Overlay, patch: Patch, origin: Origin) -> str:
+def apply(ctx: Context, overlay: Overlay, patch: Patch, origin: Origin) -> str:
     """As `Overlay.apply`. A patch whose project is not upstream's copy is not said to be out of date."""
     try:
         return overlay.apply(patch)
     except Conflict as conflict:
-        project = _lacking_project(origin, conflict.path)
+        project = _lacking_project(ctx, origin, conflict.path)
         if project is None:
             raise
         if origin.kind == "mirror":
@@ -42,13 +43,13 @@ def apply(overlay: Overlay, patch: Patch, origin: Origin) -> str:
         raise Conflict(f"{conflict.message}; {cause}", remedy, conflict.path) from None
 
 
-def _lacking_project(origin: Origin, path: str | None) -> str | None:
+def _lacking_project(ctx: Context, origin: Origin, path: str | None) -> str | None:
     """The outermost third-party project around `path` whose code, as upstream pins it, is not in the tree."""
     parts = PurePosixPath(path or "").parts
     if len(parts) < 3 or parts[0] != _THIRD_PARTY:
         return None
     known = [f"{_THIRD_PARTY}/{pattern}" for pattern in submodules.table().needs]
-    declared = {submodule.path for submodule in submodules.declared(origin.path)}
+    declared = {submodule.path for submodule in submodules.declared(ctx, origin.path)}
     for depth in range(2, len(parts)):
         folder = "/".join(parts[:depth])
         is_known = any(fnmatchcase(folder, one) and one.count("/") == depth - 1 for one in known)

@@ -8,6 +8,7 @@ import msgspec
 
 from torchkiln.core import files
 from torchkiln.model import releases
+from torchkiln.model.context import Context
 from torchkiln.source import git
 from torchkiln.source.origin import VERSION_FILE
 
@@ -21,13 +22,13 @@ class Revision(msgspec.Struct, frozen=True, kw_only=True):
     """Of the commit, as YYYYMMDD in UTC."""
 
 
-def of(tree: Path) -> Revision:
+def of(ctx: Context, tree: Path) -> Revision:
     stated = re.match(rf"\s*\d+\.\d+\.\d+({releases.SUFFIX})", files.read_text(tree / VERSION_FILE))
     suffix = stated[1] if stated else ""
-    described = git.ask(tree, "log", "-1", "--no-show-signature", "--format=%H %ct")
+    described = git.ask(ctx, tree, "log", "-1", "--no-show-signature", "--format=%H %ct")
     if not described:
         return Revision(suffix=suffix)
     commit, seconds = described.split()
-    tags = (git.ask(tree, "tag", "--points-at", commit) or "").split()
+    tags = (git.ask(ctx, tree, "tag", "--points-at", commit) or "").split()
     day = f"{datetime.fromtimestamp(int(seconds), UTC):%Y%m%d}"
     return Revision(suffix=suffix, commit=commit, tags=tuple(tags), day=day)

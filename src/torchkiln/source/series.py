@@ -9,8 +9,9 @@ from typing import get_args
 
 import msgspec
 
-from torchkiln.core import ambient, files
+from torchkiln.core import files
 from torchkiln.core.archives import is_inside
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError, closest, unknown
 from torchkiln.model.targets import Backend, Target
 from torchkiln.source import diffs
@@ -94,9 +95,9 @@ def paths_of(entries: Iterable[Entry]) -> list[str]:
     return paths
 
 
-def own_folder(release: str) -> Path:
+def own_folder(shell: Shell, release: str) -> Path:
     """Where the working folder keeps its series for `release`."""
-    return ambient.folder() / "patches" / ".".join(release.split(".")[:2])
+    return shell.folder / "patches" / ".".join(release.split(".")[:2])
 
 
 def _built_in_folder() -> Path:
@@ -108,12 +109,12 @@ def _shipped() -> list[str]:
     return files.read_text(_SHIPPED).split()
 
 
-def refuse_if_stranded(target: Target, kind: str) -> None:
+def refuse_if_stranded(shell: Shell, target: Target, kind: str) -> None:
     """A working folder whose patches are all for other releases would be built without them."""
-    wanted = own_folder(target.release) / FILE_NAME
+    wanted = own_folder(shell, target.release) / FILE_NAME
     others = sorted(wanted.parents[1].glob(f"[0-9]*.[0-9]*/{FILE_NAME}"))
     for other in (path.parent for path in others if not wanted.is_file()):
-        entries = load(other.name).select(target, kind)
+        entries = load(shell, other.name).select(target, kind)
         own = [entry.name for entry in entries if f"{other.name}/{entry.name}" not in _shipped()]
         if own:
             raise UsageError(
@@ -124,9 +125,9 @@ def refuse_if_stranded(target: Target, kind: str) -> None:
             )
 
 
-def load(release: str) -> Series:
+def load(shell: Shell, release: str) -> Series:
     """The working folder's series for `release`, else the built-in one, else an empty one."""
-    own = own_folder(release)
+    own = own_folder(shell, release)
     ours = _built_in_folder() / own.name / FILE_NAME
     base = _read(ours, ()).entries if ours.is_file() else ()
     if (own / FILE_NAME).is_file() and own.resolve() != ours.parent.resolve():

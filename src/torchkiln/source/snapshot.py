@@ -11,6 +11,7 @@ import msgspec
 
 from torchkiln.core import files, stamps
 from torchkiln.model import lockfile
+from torchkiln.model.context import Context
 from torchkiln.source import git
 
 # A file this young could change again within one tick of a coarse file-system clock, unseen.
@@ -30,21 +31,21 @@ class Seen(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return stat.S_ISREG(self.mode) and bool(self.mode & stat.S_IXUSR)
 
 
-def source_files(root: Path) -> Iterator[str]:
+def source_files(ctx: Context, root: Path) -> Iterator[str]:
     """Relative paths of a tree's source: all that git does not ignore, or all but build output.
 
     Our lock file is left out, as it records the digest of the others.
     """
-    return (name for name in _list(str(root), "") if name != lockfile.FILE_NAME)
+    return (name for name in _list(ctx, str(root), "") if name != lockfile.FILE_NAME)
 
 
-def _list(folder: str, prefix: str) -> Iterator[str]:
+def _list(ctx: Context, folder: str, prefix: str) -> Iterator[str]:
     with os.scandir(folder) as found:
         entries = list(found)
     if any(entry.name == ".git" for entry in entries):
-        listing = git.ask(Path(folder), "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        listing = git.ask(ctx, Path(folder), "ls-files", "-z", "--cached", "--others", "--exclude-standard")
         if listing:
-            yield from _list_checkout(folder, prefix, listing)
+            yield from _list_checkout(ctx, folder, prefix, listing)
             return
     for entry in entries:
         if entry.name in _NEVER_SOURCE:
@@ -52,16 +53,16 @@ def _list(folder: str, prefix: str) -> Iterator[str]:
         if not entry.is_dir(follow_symlinks=False):
             yield prefix + entry.name
         elif prefix or entry.name not in _OUTPUT_FOLDERS:
-            yield from _list(entry.path, f"{prefix}{entry.name}/")
+            yield from _list(ctx, entry.path, f"{prefix}{entry.name}/")
 
 
-def _list_checkout(folder: str, prefix: str, listing: str) -> Iterator[str]:
+def _list_checkout(ctx: Context, folder: str, prefix: str, listing: str) -> Iterator[str]:
     for name in {name.rstrip("/") for name in listing.split("\0") if name}:
         path = Path(folder, name)
         if not _NEVER_SOURCE.isdisjoint(name.split("/")):
             continue
         if path.is_dir() and not path.is_symlink():
-            yield from _list(str(path), f"{prefix}{name}/")
+            yield from _list(ctx, str(path), f"{prefix}{name}/")
         else:
             yield prefix + name
 

@@ -12,8 +12,10 @@ import msgspec
 from torchkiln.core import console, files, tables
 from torchkiln.core.archives import is_inside
 from torchkiln.core.files import text_to_search
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model import targets
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Target, switch
 from torchkiln.source import git, series
 
@@ -86,10 +88,10 @@ def table() -> Needs:
     return tables.convert(tables.read_toml(path), Needs, str(path))
 
 
-def wanted_by(target: Target) -> Wanted:
+def wanted_by(shell: Shell, target: Target) -> Wanted:
     """The submodules that a build may read, and those that its patches change."""
     known = table()
-    patched = series.paths_of(series.load(target.release).select(target, "submodule"))
+    patched = series.paths_of(series.load(shell, target.release).select(target, "submodule"))
 
     def is_wanted(path: str) -> bool:
         conditions = known.of(path)
@@ -108,18 +110,18 @@ def is_empty(folder: Path) -> bool:
     return True
 
 
-def declared(root: Path, parent: str = "") -> Iterator[Submodule]:
+def declared(ctx: Context, root: Path, parent: str = "") -> Iterator[Submodule]:
     """The submodules that git or a ``.gitmodules`` file names, at any depth."""
     listing = root / parent / ".gitmodules"
     if parent and not listing.is_file():
         return
-    pins = git.gitlinks(root / parent)
+    pins = git.gitlinks(ctx, root / parent)
     named = _DECLARATION.findall(files.read_text(listing)) if listing.is_file() else []
     for name in sorted(name for name in {*pins, *named} if is_inside(name) and "." not in name.split("/")):
         path = posixpath.join(parent, name)
         yield Submodule(path, parent, pins.get(name))
         if not (root / path).is_symlink():
-            yield from declared(root, path)
+            yield from declared(ctx, root, path)
 
 
 def _undeclared(root: Path, known: Needs) -> set[str]:
@@ -131,9 +133,9 @@ def _undeclared(root: Path, known: Needs) -> set[str]:
     return {f"{_TOP}/{name}" for name in named & known.needs.keys()} | {p.relative_to(root).as_posix() for p in there}
 
 
-def check(root: Path, target: Target, patched_in: Iterable[str] = ()) -> None:
+def check(ctx: Context, root: Path, target: Target, patched_in: Iterable[str] = ()) -> None:
     """Refuse a tree that lacks a submodule which `target` needs. `patched_in` are files that patches write."""
-    known, submodules, supplied = table(), list(declared(root)), list(patched_in)
+    known, submodules, supplied = table(), list(declared(ctx, root)), list(patched_in)
     paths = {submodule.path for submodule in submodules} or _undeclared(root, known)
     missing: list[str] = []
     for path in sorted(paths):
@@ -142,18 +144,22 @@ def check(root: Path, target: Target, patched_in: Iterable[str] = ()) -> None:
         if wanted and not named_already and is_empty(root / path):
             missing.append(path)
     if missing:
-        raise _incomplete(root, missing, known)
+        raise _incomplete(ctx, root, missing, known)
     for one in submodules:
-        if one.pin and known.read_by(target, one.path) and (head := git.head(root / one.path)) not in (None, one.pin):
+        if (
+            one.pin
+            and known.read_by(target, one.path)
+            and (head := git.head(ctx, root / one.path)) not in (None, one.pin)
+        ):
             console.warn(
                 f"{root / one.path} is at {head}, but the checkout pins {one.pin}; it is used as it is. "
                 "`git submodule update --init --recursive` moves it"
             )
 
 
-def _incomplete(root: Path, missing: list[str], known: Needs) -> KilnError:
+def _incomplete(ctx: Context, root: Path, missing: list[str], known: Needs) -> KilnError:
     if (root / ".git").exists():
-        remedy = f"Run `git submodule update --init --recursive --force -- {_top_level(root, missing)}` in {root}."
+        remedy = f"Run `git submodule update --init --recursive --force -- {_top_level(ctx, root, missing)}` in {root}."
     else:
         remedy = "Use a release's own tarball or a recursive clone: an automatic source archive has no submodules."
     ways = {path: [way for need in reversed(known.of(path) or ()) for way in need.ways_out()] for path in missing}
@@ -166,8 +172,8 @@ def _incomplete(root: Path, missing: list[str], known: Needs) -> KilnError:
     return KilnError(f"{root} is incomplete; these submodules are empty or absent: {', '.join(missing)}", remedy)
 
 
-def _top_level(root: Path, missing: list[str]) -> str:
-    outer = [name for name in git.gitlinks(root) if any(f"{path}/".startswith(f"{name}/") for path in missing)]
+def _top_level(ctx: Context, root: Path, missing: list[str]) -> str:
+    outer = [name for name in git.gitlinks(ctx, root) if any(f"{path}/".startswith(f"{name}/") for path in missing)]
     return " ".join(outer or missing)
 
 

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from torchkiln.cache import folders
 from torchkiln.core import console, files, twins
 from torchkiln.errors import KilnError, UsageError
+from torchkiln.model.context import Context
 from torchkiln.model.record import PatchRecord, SourceRecord
 from torchkiln.model.targets import Target
 from torchkiln.source import additions, damage, git, placeholders, reach, series, snapshot, submodules, work
@@ -55,17 +56,17 @@ def read_state(dest: Path) -> State:
     return state if state.schema == SCHEMA else State()
 
 
-def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
+def prepare(ctx: Context, origin: Origin, target: Target, dest: Path) -> Tree:
     """Make `dest` hold `origin` with the patches for `target`. A refusal leaves it as it was."""
     dest = dest.resolve()
     if origin.path.resolve().is_relative_to(dest):
         raise UsageError(f"the source {origin.path} lies in the build's own copy", "Use another --build-dir.")
-    overlay = Overlay(origin.path)
-    patches = [entry.read() for entry in series.load(origin.release).select(target, origin.kind)]
+    overlay = Overlay(ctx, origin.path)
+    patches = [entry.read() for entry in series.load(ctx, origin.release).select(target, origin.kind)]
     if origin.kind != "mirror":
         created = (diff.new for patch in patches for diff in patch.diffs if diff.new and not diff.old)
-        submodules.check(origin.path, target, created)
-    statuses = {patch.name: reach.apply(overlay, patch, origin) for patch in patches}
+        submodules.check(ctx, origin.path, target, created)
+    statuses = {patch.name: reach.apply(ctx, overlay, patch, origin) for patch in patches}
     applied = tuple(PatchRecord(name=one.name, sha256=one.sha256, status=statuses[one.name]) for one in patches)
     for patch in applied:
         if patch.status == "upstream":
@@ -77,10 +78,10 @@ def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
     if not reach.uses_scikit_build(overlay) and not overlay.read("setup.py"):
         raise KilnError(
             f"{origin.path} has no setup.py, and does not build with scikit-build-core either",
-            f"Use a whole PyTorch tree, or check the patches in {series.own_folder(origin.release)}.",
+            f"Use a whole PyTorch tree, or check the patches in {series.own_folder(ctx, origin.release)}.",
         )
     with files.locked(dest / STATE.with_name("lock"), str(dest)):
-        digest, origin_digest, modified = _synchronise(origin, overlay, _unread(origin, target), dest)
+        digest, origin_digest, modified = _synchronise(ctx, origin, overlay, _unread(ctx, origin, target), dest)
     record = SourceRecord(
         kind=origin.kind,
         release=origin.release,
@@ -93,10 +94,10 @@ def prepare(origin: Origin, target: Target, dest: Path) -> Tree:
     return Tree(path=dest, record=record, origin_sha256=origin_digest)
 
 
-def as_built(tree: Tree) -> Tree:
+def as_built(ctx: Context, tree: Tree) -> Tree:
     """`tree` with the record of what it holds now. A file may have been saved or added while the build ran."""
     state = read_state(tree.path)
-    names = state.written.keys() | additions.in_copy(tree.path, state.written)
+    names = state.written.keys() | additions.in_copy(ctx, tree.path, state.written)
     digest = _digest(snapshot.scan(tree.path, names, state.copy_files))
     if digest == tree.record.sha256:
         return tree
@@ -104,19 +105,21 @@ def as_built(tree: Tree) -> Tree:
     return replace(tree, record=replace(tree.record, sha256=digest, modified=True))
 
 
-def _unread(origin: Origin, target: Target) -> tuple[str, ...]:
+def _unread(ctx: Context, origin: Origin, target: Target) -> tuple[str, ...]:
     """The submodules of our own checkout that are left out of the copy. Another target may have fetched them."""
     if origin.kind != "submodule":
         return ()
-    is_wanted = submodules.wanted_by(replace(target, release=origin.release))
-    return tuple(f"{one.path}/" for one in submodules.declared(origin.path) if not is_wanted(one.path))
+    is_wanted = submodules.wanted_by(ctx, replace(target, release=origin.release))
+    return tuple(f"{one.path}/" for one in submodules.declared(ctx, origin.path) if not is_wanted(one.path))
 
 
-def _synchronise(origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest: Path) -> tuple[str, str, bool]:
+def _synchronise(
+    ctx: Context, origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest: Path
+) -> tuple[str, str, bool]:
     """Bring `dest` up to date. Return the digests of it and of the origin, and whether it has the user's changes."""
     state = read_state(dest)
-    source = _scan_origin(origin.path, unread, dest, state)
-    changes = overlay.changes | placeholders.for_tree(overlay, _wanted(source, overlay.changes))
+    source = _scan_origin(ctx, origin.path, unread, dest, state)
+    changes = overlay.changes | placeholders.for_tree(ctx, overlay, _wanted(source, overlay.changes))
     wanted = _wanted(source, changes)
     present = _sound_files(dest, state, wanted, lambda name: changes.get(name) or origin.path / name)
     edits = _kept_edits(state, wanted, present, dest)
@@ -137,9 +140,9 @@ def _synchronise(origin: Origin, overlay: Overlay, unread: tuple[str, ...], dest
     times = {name: _time(dest, name, unchanged.get(name)) for name in wanted.keys() - edits}
     if (final := State(written=written, origin_files=source, copy_files=unchanged, times=times)) != state:
         _save(dest, final)
-    added = _added_files(dest, wanted)
+    added = _added_files(ctx, dest, wanted)
     held = wanted | {name: present[name] for name in edits} | added
-    return _digest(held), _digest(source), _is_dirty(origin, source, unread) or bool(edits or added)
+    return _digest(held), _digest(source), _is_dirty(ctx, origin, source, unread) or bool(edits or added)
 
 
 def _holds(present: Seen | None, wanted: Seen) -> bool:
@@ -164,8 +167,8 @@ def _follow_modes(dest: Path, names: Iterable[str], present: Mapping[str, Seen],
             _set_executable(dest / name, wanted[name].executable)
 
 
-def _added_files(dest: Path, wanted: Mapping[str, Seen]) -> dict[str, Seen]:
-    added = snapshot.scan(dest, additions.begin_run(dest, wanted), {})
+def _added_files(ctx: Context, dest: Path, wanted: Mapping[str, Seen]) -> dict[str, Seen]:
+    added = snapshot.scan(dest, additions.begin_run(ctx, dest, wanted), {})
     if added:
         console.warn(
             f"building with files added in {dest}: {some(sorted(added))}. "
@@ -174,9 +177,9 @@ def _added_files(dest: Path, wanted: Mapping[str, Seen]) -> dict[str, Seen]:
     return added
 
 
-def _is_dirty(origin: Origin, source: Mapping[str, Seen], unread: tuple[str, ...]) -> bool:
+def _is_dirty(ctx: Context, origin: Origin, source: Mapping[str, Seen], unread: tuple[str, ...]) -> bool:
     """Whether a checkout differs from its commit in what is copied from it."""
-    if git.head(origin.path) is None:
+    if git.head(ctx, origin.path) is None:
         return False
 
     def counts(name: str) -> bool:
@@ -186,7 +189,7 @@ def _is_dirty(origin: Origin, source: Mapping[str, Seen], unread: tuple[str, ...
             return True
         return (origin.path / name).is_dir() and any(one.startswith(f"{name}/") for one in source)
 
-    names = sorted(filter(counts, work.differences(origin.path)))
+    names = sorted(filter(counts, work.differences(ctx, origin.path)))
     if names:
         console.warn(f"building with changes that commit {origin.commit} of {origin.path} lacks: {some(names)}")
     return bool(names)
@@ -207,8 +210,8 @@ def _is_damaged(path: Path, time: int | None, source: Content | Path) -> bool:
     return content is not None and damage.is_remnant(path, content.data)
 
 
-def _scan_origin(root: Path, unread: tuple[str, ...], dest: Path, state: State) -> dict[str, Seen]:
-    names = [name for name in snapshot.source_files(root) if not name.startswith(unread)]
+def _scan_origin(ctx: Context, root: Path, unread: tuple[str, ...], dest: Path, state: State) -> dict[str, Seen]:
+    names = [name for name in snapshot.source_files(ctx, root) if not name.startswith(unread)]
     if dest.is_relative_to(root):  # The build folder is inside the user's tree: do not copy it into itself.
         build_folder = dest.parent if dest.parent != root else dest
         prefix = f"{build_folder.relative_to(root).as_posix()}/"
@@ -294,11 +297,11 @@ def _set_executable(path: Path, executable: bool) -> None:
         path.chmod(mode | (mode & 0o444) >> 2 if executable else mode & ~0o111)
 
 
-def holds_edits(folder: Path) -> bool:
+def holds_edits(ctx: Context, folder: Path) -> bool:
     state = read_state(folder)
     edited = state.edits(snapshot.scan(folder, state.written, state.copy_files))
-    return bool(edited or additions.in_copy(folder, state.written))
+    return bool(edited or additions.in_copy(ctx, folder, state.written))
 
 
-def checkout_holds_work(folder: Path) -> bool:
-    return git.head(folder) is not None and work.is_in(folder)
+def checkout_holds_work(ctx: Context, folder: Path) -> bool:
+    return git.head(ctx, folder) is not None and work.is_in(ctx, folder)

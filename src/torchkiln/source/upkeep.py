@@ -9,7 +9,9 @@ import msgspec
 
 from torchkiln.core import files
 from torchkiln.core.archives import is_inside
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.source import diffs, reach, series, snapshot, tree
 from torchkiln.source.origin import Origin
@@ -29,24 +31,24 @@ class Verdict(msgspec.Struct, frozen=True):
     """For a conflict."""
 
 
-def check(origin: Origin, targets: Sequence[Target]) -> list[Verdict]:
+def check(ctx: Context, origin: Origin, targets: Sequence[Target]) -> list[Verdict]:
     """Try each target's patches in memory. One that conflicts is passed over, so all are reported."""
-    whole = series.load(origin.release)
+    whole = series.load(ctx, origin.release)
     verdicts: dict[tuple[str, str, str], Verdict] = {}
     for target in targets:
-        for one in _try(origin, whole.select(target, origin.kind)):
+        for one in _try(ctx, origin, whole.select(target, origin.kind)):
             verdicts.setdefault((one.patch, one.status, one.detail), one).targets.append(target.name)
     order = [entry.name for entry in whole.entries]
     return sorted(verdicts.values(), key=lambda verdict: order.index(verdict.patch))
 
 
-def _try(origin: Origin, entries: Sequence[series.Entry]) -> list[Verdict]:
+def _try(ctx: Context, origin: Origin, entries: Sequence[series.Entry]) -> list[Verdict]:
     """The verdicts name no target yet."""
-    overlay, verdicts, applied = Overlay(origin.path), [], []
+    overlay, verdicts, applied = Overlay(ctx, origin.path), [], []
     for entry in entries:
         patch = entry.read()
         try:
-            if reach.apply(overlay, patch, origin) == "applied":
+            if reach.apply(ctx, overlay, patch, origin) == "applied":
                 applied.append(patch)
             else:
                 verdicts.append(Verdict(patch.name, "upstream", []))
@@ -59,8 +61,8 @@ def _try(origin: Origin, entries: Sequence[series.Entry]) -> list[Verdict]:
     return verdicts
 
 
-def remarks(release: str) -> Iterator[str]:
-    whole = series.load(release)
+def remarks(shell: Shell, release: str) -> Iterator[str]:
+    whole = series.load(shell, release)
     for path in sorted({*whole.folder.glob("*.patch")} - {entry.path for entry in whole.entries}):
         yield f"{path} is not in the series, so it is never applied"
     silent = [entry.name for entry in whole.entries if not _UPSTREAM.search(entry.read().header)]
@@ -70,7 +72,9 @@ def remarks(release: str) -> Iterator[str]:
         yield f'{len(silent)} patches have no "Upstream:" line to say whether upstream has them: {tree.some(silent)}'
 
 
-def refresh(origin: Origin, target: Target, copy: Path, also: Sequence[str], name: str | None) -> list[Path]:
+def refresh(
+    ctx: Context, origin: Origin, target: Target, copy: Path, also: Sequence[str], name: str | None
+) -> list[Path]:
     """Write the edits in the working copy `copy` into the series, and return the patches written.
 
     With no `name`, an edit goes into the last patch that changes its file, if that can be written again with
@@ -78,8 +82,8 @@ def refresh(origin: Origin, target: Target, copy: Path, also: Sequence[str], nam
     """
     if name is not None and not series.PATCH_NAME.fullmatch(name := name.removesuffix(".patch") + ".patch"):
         raise UsageError(f"{name!r} cannot name a patch", "Use letters, digits, '-' and '_', with no folder.")
-    whole, overlay = series.load(origin.release), Overlay(origin.path)
-    own = series.own_folder(origin.release)
+    whole, overlay = series.load(ctx, origin.release), Overlay(ctx, origin.path)
+    own = series.own_folder(ctx, origin.release)
     steps, owners = _apply_all(overlay, whole.select(target, origin.kind), own if name is None else None)
     edits = _edits(copy, overlay, also)
     texts = {}

@@ -19,21 +19,23 @@ from elftools.elf.gnuversions import GNUVerDefSection, GNUVerSymSection
 
 from torchkiln.cache import folders
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
+from torchkiln.model.context import Context
 
 _SYMBOL = struct.Struct("<IBBHQQ")
 _GLOBAL = 0x10
 _MEMBER_HEADER = 60
 
 
-def ensure(compiler: Path, shared: Path, oldest: Path) -> Path:
+def ensure(ctx: Context, compiler: Path, shared: Path, oldest: Path) -> Path:
     """The folder to search first. `shared` is the libstdc++ of `compiler`, and `oldest` that of the oldest system."""
-    folder = files.cache_dir() / "toolchains" / f"cxx_runtime-{files.digest(compiler, shared, oldest)[:8]}"
-    return folders.made_once(folder, lambda into: _derive(compiler, shared, oldest, into))
+    folder = ctx.cache_dir / "toolchains" / f"cxx_runtime-{files.digest(compiler, shared, oldest)[:8]}"
+    return folders.made_once(ctx, folder, lambda into: _derive(ctx, compiler, shared, oldest, into))
 
 
-def _derive(compiler: Path, shared: Path, oldest: Path, folder: Path) -> None:
+def _derive(shell: Shell, compiler: Path, shared: Path, oldest: Path, folder: Path) -> None:
     def run(program: str, *arguments: str | Path) -> str:
-        return process.run([compiler.with_name(compiler.name.removesuffix("g++") + program), *arguments]).stdout
+        return process.run(shell, [compiler.with_name(compiler.name.removesuffix("g++") + program), *arguments]).stdout
 
     archive = folder / "libstdc++_nonshared.a"
     run("strip", "--strip-debug", "-o", archive, run("g++", "-print-file-name=libstdc++.a").strip())

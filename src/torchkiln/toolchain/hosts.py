@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from torchkiln.core import ambient, process, temporary
+from torchkiln.core import process, temporary
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model.targets import Platform, Target
 from torchkiln.model.versions import version_of
@@ -39,22 +40,22 @@ def check(target: Target, host: Platform | None) -> None:
         )
 
 
-def prepare(target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
-    return _SYSTEMS[target.platform.system](target, toolkit, env)
+def prepare(shell: Shell, target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
+    return _SYSTEMS[target.platform.system](shell, target, toolkit, env)
 
 
-def with_compiler(host: Platform | None, env: Mapping[str, str]) -> dict[str, str]:
+def with_compiler(shell: Shell, host: Platform | None, env: Mapping[str, str]) -> dict[str, str]:
     """`env` for programs that run a compiler: on Windows that of Visual Studio, if it is installed and not on PATH."""
     if host and host.system == "windows" and not shutil.which("cl", path=env.get("PATH", "")):
         with suppress(KilnError):
-            return {**env, **_enter_visual_studio(None, env).env}
+            return {**env, **_enter_visual_studio(shell, None, env).env}
     return dict(env)
 
 
-def _apple_sdk(target: Target, _: Toolkit | None, env: Mapping[str, str]) -> Host:
+def _apple_sdk(shell: Shell, target: Target, _: Toolkit | None, env: Mapping[str, str]) -> Host:
     remedy = "Install or update Xcode's command line tools: xcode-select --install"
     version, path = (
-        process.run(["xcrun", "--sdk", "macosx", f"--show-sdk-{what}"], env=env, remedy=remedy).stdout.strip()
+        process.run(shell, ["xcrun", "--sdk", "macosx", f"--show-sdk-{what}"], env=env, remedy=remedy).stdout.strip()
         for what in ("version", "path")
     )
     wanted = target.deployment_target or ""
@@ -91,35 +92,37 @@ def parse_set_output(text: str) -> dict[str, str]:
     return {match[1].upper(): match[2] for match in re.finditer(r"(?m)^([^=\s][^=\r\n]*)=([^\r\n]*)", text)}
 
 
-def _visual_studio(target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
-    host = _enter_visual_studio(toolkit.limit("_MSC_VER", target.platform) if toolkit else None, env)
-    return replace(host, cxx_flags=(_NO_AVX512_REGISTERS,) if _takes(_NO_AVX512_REGISTERS, {**env, **host.env}) else ())
+def _visual_studio(shell: Shell, target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
+    host = _enter_visual_studio(shell, toolkit.limit("_MSC_VER", target.platform) if toolkit else None, env)
+    return replace(
+        host, cxx_flags=(_NO_AVX512_REGISTERS,) if _takes(shell, _NO_AVX512_REGISTERS, {**env, **host.env}) else ()
+    )
 
 
-def _takes(flag: str, env: Mapping[str, str]) -> bool:
+def _takes(shell: Shell, flag: str, env: Mapping[str, str]) -> bool:
     """MSVC stops at a ``/d2`` flag that it does not know."""
     compiler = shutil.which("cl", path=env.get("PATH", "")) or "cl"
     with temporary.folder(Path(tempfile.gettempdir()), "torchkiln-compiler") as work:
         (work / "trial.cpp").write_text("int twice(int n) { return 2 * n; }\n", encoding="utf-8")
         command = [compiler, "/nologo", "/c", flag, "trial.cpp"]
-        return not process.run(command, cwd=work, env=env, check=False, remedy=_GET_VISUAL_STUDIO).returncode
+        return not process.run(shell, command, cwd=work, env=env, check=False, remedy=_GET_VISUAL_STUDIO).returncode
 
 
-def _enter_visual_studio(limit: int | None, env: Mapping[str, str]) -> Host:
-    programs = Path(ambient.env().get("PROGRAMFILES(X86)", "C:/Program Files (x86)"))
+def _enter_visual_studio(shell: Shell, limit: int | None, env: Mapping[str, str]) -> Host:
+    programs = Path(shell.env.get("PROGRAMFILES(X86)", "C:/Program Files (x86)"))
     vswhere = programs / "Microsoft Visual Studio/Installer/vswhere.exe"
     query = ["-products", "*", "-requires", _VC_TOOLS, "-property", "installationPath", "-utf8"]
-    found = process.run([vswhere, *query], remedy=_GET_VISUAL_STUDIO).stdout.splitlines()
+    found = process.run(shell, [vswhere, *query], remedy=_GET_VISUAL_STUDIO).stdout.splitlines()
     home, toolset = choose_toolset([Path(line) for line in found if line], limit)
     # Run from its own folder, the script needs no quoting. "chcp 65001" makes `set` print UTF-8.
     script = f"chcp 65001 >nul && .\\vcvarsall.bat x64 -vcvars_ver={toolset} >nul && set"
     result = process.run(
-        ["cmd.exe", "/d", "/c", script], cwd=home / "VC/Auxiliary/Build", env=env, remedy=_GET_VISUAL_STUDIO
+        shell, ["cmd.exe", "/d", "/c", script], cwd=home / "VC/Auxiliary/Build", env=env, remedy=_GET_VISUAL_STUDIO
     )
     return Host(parse_set_output(result.stdout), {"msvc": toolset})
 
 
-_SYSTEMS: dict[str, Callable[[Target, Toolkit | None, Mapping[str, str]], Host]] = {
+_SYSTEMS: dict[str, Callable[[Shell, Target, Toolkit | None, Mapping[str, str]], Host]] = {
     "linux": lambda *_: Host(),
     "darwin": _apple_sdk,
     "windows": _visual_studio,

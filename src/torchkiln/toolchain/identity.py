@@ -13,6 +13,7 @@ from pathlib import Path
 
 from torchkiln.core import files, process
 from torchkiln.inspect import host_libraries
+from torchkiln.model.context import Context
 from torchkiln.toolchain import toolkits
 
 _LANGUAGES = {"C": "c", "CXX": "c++", "OBJC": "objective-c", "OBJCXX": "objective-c++"}
@@ -23,6 +24,7 @@ _ABSOLUTE_PATH = re.compile(r"(?<![\w}.])/[\w./+-]+")
 
 
 def of_compilers(
+    ctx: Context,
     settings: Mapping[str, str],
     env: Mapping[str, str],
     passed: Mapping[str, str],
@@ -37,7 +39,7 @@ def of_compilers(
 
     def host(compiler: str, language: str) -> str:
         flags = settings.get(f"CMAKE_{language}_FLAGS", "")
-        found = _msvc(compiler, env) if msvc else _driver(compiler, _LANGUAGES[language], flags, env)
+        found = _msvc(ctx, compiler, env) if msvc else _driver(ctx, compiler, _LANGUAGES[language], flags, env)
         return files.digest(found, passed, packages.get("compiler"))
 
     named = {language: settings.get(f"CMAKE_{language}_COMPILER") for language in _LANGUAGES}
@@ -45,7 +47,7 @@ def of_compilers(
     if nvcc := settings.get("CMAKE_CUDA_COMPILER"):
         other = settings.get("CMAKE_CUDA_HOST_COMPILER")
         for_host = host(other, "CXX") if other else identities.get("CXX")
-        identities["CUDA"] = files.digest(for_host, _nvcc(nvcc, env), packages.get("toolkit"))
+        identities["CUDA"] = files.digest(for_host, _nvcc(ctx, nvcc, env), packages.get("toolkit"))
     return identities
 
 
@@ -53,49 +55,49 @@ def _find(names: Iterable[str], path: str) -> list[Path]:
     return [Path(found) for name in names if (found := shutil.which(name, path=path))]
 
 
-def _driver(compiler: str, language: str, flags: str, env: Mapping[str, str]) -> object:
+def _driver(ctx: Context, compiler: str, language: str, flags: str, env: Mapping[str, str]) -> object:
     """GCC and clang print the commands that they would run, which shows what a wrapper calls and what it adds."""
     if not (programs := _find([compiler], env["PATH"])):
         return None  # CMake will say so.
     folders = shlex.split(" ".join(re.findall(r"(?<!\S)-B\s*[^\s\"']+", flags)))
     trial = [str(programs[0]), *folders, "-###", "-pipe", "-x", language, "-c", os.devnull, "-o", os.devnull]
     # clang names the working folder in its command.
-    said = process.run(trial, cwd=Path("/"), env=env, timeout=300, check=False).stderr
+    said = process.run(ctx, trial, cwd=Path("/"), env=env, timeout=300, check=False).stderr
     commands = [line for line in said.splitlines() if line.startswith(" ") and line.strip()]
     words = [[quoted or bare for quoted, bare in _WORD.findall(command)] for command in commands]
     own = _OWN_FILES.findall(said)
     programs += _find([*(command[0] for command in words), *own], env["PATH"])
     programs += (Path(name) for name in own if Path(name).is_absolute())
-    return [command.replace(str(_pinned()), "") for command in commands], _contents(programs, env)
+    return [command.replace(str(_pinned(ctx)), "") for command in commands], _contents(ctx, programs, env)
 
 
-def _msvc(compiler: str, env: Mapping[str, str]) -> object:
+def _msvc(ctx: Context, compiler: str, env: Mapping[str, str]) -> object:
     """The front ends and the code generator are libraries beside ``cl``."""
     programs = _find([compiler], env["PATH"])
     passes = [path for program in programs for path in program.parent.glob("c[12]*.dll")]
-    return _contents([*programs, *passes], env)
+    return _contents(ctx, [*programs, *passes], env)
 
 
-def _nvcc(nvcc: str, env: Mapping[str, str]) -> object:
+def _nvcc(ctx: Context, nvcc: str, env: Mapping[str, str]) -> object:
     if not (programs := _find([nvcc], env["PATH"])):
         return None
-    told = toolkits.profile(nvcc, env)
+    told = toolkits.profile(ctx, nvcc, env)
     programs += _find(_NVCC_PROGRAMS, os.pathsep.join(told.get(name, "") for name in ("_HERE_", "CICC_PATH", "PATH")))
     for name, pattern in (("_HERE_", "nvcc.profile"), ("NVVMIR_LIBRARY_DIR", "*.bc")):
         programs += Path(told[name]).glob(pattern) if name in told else ()
-    return _contents(programs, env)
+    return _contents(ctx, programs, env)
 
 
-def _pinned() -> Path:
-    return files.cache_dir() / "toolchains"
+def _pinned(ctx: Context) -> Path:
+    return ctx.cache_dir / "toolchains"
 
 
-def _contents(programs: Iterable[Path], env: Mapping[str, str]) -> list[str]:
+def _contents(ctx: Context, programs: Iterable[Path], env: Mapping[str, str]) -> list[str]:
     """The hashes of `programs` and of all that they run or load.
 
     Pinned programs are left to their packages' checksums, as conda writes their own path into some of them.
     """
-    pinned, found, waiting = _pinned().resolve(), set[Path](), list(programs)
+    pinned, found, waiting = _pinned(ctx).resolve(), set[Path](), list(programs)
     while waiting:
         path = waiting.pop().resolve()
         if path not in found and path.is_file() and not path.is_relative_to(pinned):

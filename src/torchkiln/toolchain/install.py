@@ -10,6 +10,7 @@ from torchkiln.cache import conda, installed, venvs
 from torchkiln.core import files
 from torchkiln.errors import KilnError
 from torchkiln.model import architectures, gpus, nvidia
+from torchkiln.model.context import Context
 from torchkiln.model.record import UsedRecord
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import fill
@@ -69,11 +70,11 @@ def cmake_settings(spec: ToolchainSpec, paths: Mapping[str, str]) -> tuple[dict[
     return defines, env
 
 
-def places(spec: ToolchainSpec, target: Target) -> dict[str, Path]:
+def places(ctx: Context, spec: ToolchainSpec, target: Target) -> dict[str, Path]:
     """Return the folder in the cache of each pinned component, whether or not it is installed yet."""
-    found = {name: conda.prefix_path(name, group.specs, group.subdir) for name, group in spec.packages.items()}
+    found = {name: conda.prefix_path(ctx, name, group.specs, group.subdir) for name, group in spec.packages.items()}
     for name, lines in spec.wheels.items():
-        found[name] = library_wheels.folder_of(name, lines, target.platform.machine)
+        found[name] = library_wheels.folder_of(ctx, name, lines, target.platform.machine)
     return found
 
 
@@ -83,11 +84,13 @@ def _is_cuda(package: str) -> bool:
     return package.startswith("cuda-") or package.removesuffix("-dev") in names
 
 
-def _install(spec: ToolchainSpec, target: Target) -> tuple[dict[str, Path], dict[str, str], dict[str, dict[str, str]]]:
+def _install(
+    ctx: Context, spec: ToolchainSpec, target: Target
+) -> tuple[dict[str, Path], dict[str, str], dict[str, dict[str, str]]]:
     """The folders, the versions, and the checksums of the packages of each conda environment."""
     folders, versions, checksums = dict[str, Path](), dict[str, str](), dict[str, dict[str, str]]()
     for name, packages in spec.packages.items():
-        prefix = conda.ensure(name, packages.specs, packages.subdir)
+        prefix = conda.ensure(ctx, name, packages.specs, packages.subdir)
         folders[name] = prefix.path / "Library" if (prefix.path / "Library").is_dir() else prefix.path
         named = {conda.name_of(one) for one in packages.specs}
         versions |= {
@@ -97,31 +100,31 @@ def _install(spec: ToolchainSpec, target: Target) -> tuple[dict[str, Path], dict
         }
         checksums[name] = {package.fn: package.sha256 for package in prefix.records}
     for name, lines in spec.wheels.items():
-        folders[name] = library_wheels.ensure(name, lines, target.platform.machine, target.platform.system)
+        folders[name] = library_wheels.ensure(ctx, name, lines, target.platform.machine, target.platform.system)
         versions |= library_wheels.versions(folders[name], target.cuda or "")
     return folders, dict(sorted(versions.items())), checksums
 
 
-def _machines_python(target: Target) -> tuple[list[Path], dict[str, str]]:
+def _machines_python(ctx: Context, target: Target) -> tuple[list[Path], dict[str, str]]:
     """The folders of its packages, and the versions of those that shape a wheel."""
     folders: list[Path] = []
     versions: dict[str, str] = {}
     for version in target.python:
-        packages = installed.of(venvs.find_python(version))
+        packages = installed.of(ctx, venvs.find_python(ctx, version))
         folders += packages.folders
         for name in filter(packages.versions.__contains__, _SHAPE_A_WHEEL):
             versions[f"python{version}-{name}"] = packages.versions[name]
     return folders, versions
 
 
-def _toolkit(spec: ToolchainSpec, target: Target, words: Mapping[str, str]) -> toolkits.Toolkit:
+def _toolkit(ctx: Context, spec: ToolchainSpec, target: Target, words: Mapping[str, str]) -> toolkits.Toolkit:
     home = spec.cuda_home or Path(words["toolkit"])
     if lines := spec.wheels.get("toolkit_wheels"):
         compiler = cmake_settings(spec, words)[0]["CMAKE_C_COMPILER"]
-        home = library_wheels.ensure_toolkit(home, lines, target.platform.machine, compiler)
-    toolkit = toolkits.read_toolkit(home)
+        home = library_wheels.ensure_toolkit(ctx, home, lines, target.platform.machine, compiler)
+    toolkit = toolkits.read_toolkit(ctx, home)
     plain = [gpus.Arch(arch.major, arch.minor) for arch in gpus.parse_archs(target.arch)]
-    architectures.check_toolkit(plain, toolkit.version, toolkit.architectures())
+    architectures.check_toolkit(plain, toolkit.version, toolkit.architectures(ctx))
     return toolkit
 
 
@@ -133,14 +136,14 @@ def _cuda_defines(toolkit: toolkits.Toolkit, target: Target, options: Mapping[st
     return defines
 
 
-def _words(spec: ToolchainSpec, folders: Mapping[str, Path], site: supplied.Supplied) -> dict[str, str]:
+def _words(ctx: Context, spec: ToolchainSpec, folders: Mapping[str, Path], site: supplied.Supplied) -> dict[str, str]:
     """Return what each placeholder of the components stands for on this machine."""
     words = {name: folder.as_posix() for name, folder in folders.items()} | site.words
     words |= {name: fill(word, words) for name, word in spec.words.items()}
     for component in spec.components:
         if component.libstdcxx:
             given = (cmake_settings(spec, words)[0]["CMAKE_CXX_COMPILER"], component.libstdcxx, _OLDEST_RUNTIME)
-            words["cxx_runtime"] = cxx_runtime.ensure(*(Path(fill(one, words)) for one in given)).as_posix()
+            words["cxx_runtime"] = cxx_runtime.ensure(ctx, *(Path(fill(one, words)) for one in given)).as_posix()
     return words
 
 
@@ -152,28 +155,30 @@ def _library_dirs(spec: ToolchainSpec, folders: Mapping[str, Path], words: Mappi
     return found
 
 
-def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], base_env: Mapping[str, str]) -> Toolchain:
-    site = supplied.Supplied(spec, target, options, base_env)
-    folders, versions, checksums = _install(spec, target)
+def install(
+    ctx: Context, spec: ToolchainSpec, target: Target, options: Mapping[str, str], base_env: Mapping[str, str]
+) -> Toolchain:
+    site = supplied.Supplied(ctx, spec, target, options, base_env)
+    folders, versions, checksums = _install(ctx, spec, target)
     if spec.site.is_used:
         folders["site"] = site.lay_out()
     python_folders: list[Path] = []
     if spec.site.tools:
         folders["tools"] = folders["site"]
-        python_folders, python_versions = _machines_python(target)
+        python_folders, python_versions = _machines_python(ctx, target)
         versions |= python_versions
-    words = _words(spec, folders, site)
+    words = _words(ctx, spec, folders, site)
     library_dirs = [*_library_dirs(spec, folders, words), *site.library_dirs]
     toolkit, cuda_defines = None, dict[str, Path]()
     if target.backend == "cuda":
-        toolkit = _toolkit(spec, target, words)
+        toolkit = _toolkit(ctx, spec, target, words)
         site.check_toolkit(toolkit)
         folders["cuda"], versions["cuda"] = toolkit.home, toolkit.version
         words |= {"cuda": toolkit.root(target.platform).as_posix(), "nvcc": toolkit.nvcc.as_posix()}
         library_dirs += toolkit.library_dirs(target.platform)
         cuda_defines = _cuda_defines(toolkit, target, options)
     defines, env = cmake_settings(spec, words)
-    host = hosts.prepare(target, toolkit, base_env)
+    host = hosts.prepare(ctx, target, toolkit, base_env)
     if host.cxx_flags:
         defines["CMAKE_CXX_FLAGS"] = " ".join([defines.get("CMAKE_CXX_FLAGS", ""), *host.cxx_flags]).strip()
     env = {**base_env, **host.env, **env}
@@ -192,7 +197,7 @@ def install(spec: ToolchainSpec, target: Target, options: Mapping[str, str], bas
         outside=site.outside,
         roots=(*folders.values(), *site.roots, *python_folders) if target.platform.system == "linux" else (),
         is_of_site=spec.site.is_used,
-        compilers=identity.of_compilers({**defines, **options}, env, spec.site.variables, checksums, msvc=msvc),
+        compilers=identity.of_compilers(ctx, {**defines, **options}, env, spec.site.variables, checksums, msvc=msvc),
     )
 
 

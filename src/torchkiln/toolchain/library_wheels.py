@@ -13,7 +13,9 @@ from elftools.elf.sections import SymbolTableSection
 
 from torchkiln.cache import folders, venvs
 from torchkiln.core import console, files, process
+from torchkiln.core.shell import Shell
 from torchkiln.model import nvidia
+from torchkiln.model.context import Context
 from torchkiln.toolchain import toolkits
 
 # Where NVIDIA's wheels, those of cuSPARSELt before 0.7, and Intel's have their ``include`` and ``lib``.
@@ -37,22 +39,22 @@ def installer_options(requirements: Sequence[str], machine: str, system: str = "
     return ("--python-platform", f"{machine}-{'pc-windows-msvc' if system == 'windows' else 'manylinux_2_34'}", *alone)
 
 
-def folder_of(label: str, requirements: Sequence[str], machine: str) -> Path:
-    return files.cache_dir() / "toolchains" / f"{label}-{files.digest(requirements, machine)[:8]}"
+def folder_of(ctx: Context, label: str, requirements: Sequence[str], machine: str) -> Path:
+    return ctx.cache_dir / "toolchains" / f"{label}-{files.digest(requirements, machine)[:8]}"
 
 
-def ensure(label: str, requirements: Sequence[str], machine: str, system: str = "linux") -> Path:
+def ensure(ctx: Context, label: str, requirements: Sequence[str], machine: str, system: str = "linux") -> Path:
     """A folder with ``include`` and ``lib``, or with ``bin`` and ``lib`` as Intel's wheels for Windows have them."""
     options = installer_options(requirements, machine, system)
-    pins = venvs.as_locked(requirements, options)
-    home = folders.made_once(folder_of(label, pins, machine), lambda into: _lay(pins, options, into))
+    pins = venvs.as_locked(ctx, requirements, options)
+    home = folders.made_once(ctx, folder_of(ctx, label, pins, machine), lambda into: _lay(ctx, pins, options, into))
     return home / "wheels/Library" if system == "windows" else home
 
 
-def _lay(requirements: Sequence[str], options: Sequence[str], home: Path) -> None:
+def _lay(ctx: Context, requirements: Sequence[str], options: Sequence[str], home: Path) -> None:
     console.step(f"Installing from PyPI: {' '.join(requirements)}")
     words = ["--target", str(home / "wheels"), *options, "--only-binary=:all:", "--", *requirements]
-    venvs.install(venvs.find_python(venvs.RUNNING_VERSION), words)
+    venvs.install(ctx, venvs.find_python(ctx, venvs.RUNNING_VERSION), words)
     for top in _TOPS:
         link_all(home / "include", home.glob(f"{top}/include/[!_]*"), home)
         link_all(home / "lib", home.glob(f"{top}/lib/lib*"), home)
@@ -78,18 +80,20 @@ def versions(home: Path, cuda: str) -> dict[str, str]:
     return {names[name]: version for name, version in installed.items() if name in names}
 
 
-def ensure_toolkit(native: Path, wheels: Sequence[str], machine: str, compiler: str | None = None) -> Path:
+def ensure_toolkit(
+    ctx: Context, native: Path, wheels: Sequence[str], machine: str, compiler: str | None = None
+) -> Path:
     """The result has the layout of NVIDIA's installer.
 
     `native` is the conda prefix of this machine's toolkit, and `compiler` a C compiler for `machine`.
     """
-    laid = ensure("toolkit_wheels", wheels, machine)
+    laid = ensure(ctx, "toolkit_wheels", wheels, machine)
     folder = native.with_name(f"toolkit-{machine}-{files.digest(native.name, laid.name)[:8]}")
     compiler = compiler or f"{machine}-linux-gnu-gcc"
-    return folders.made_once(folder, lambda into: _assemble(native, laid, machine, compiler, into))
+    return folders.made_once(ctx, folder, lambda into: _assemble(ctx, native, laid, machine, compiler, into))
 
 
-def _assemble(native: Path, laid: Path, machine: str, compiler: str, home: Path) -> None:
+def _assemble(shell: Shell, native: Path, laid: Path, machine: str, compiler: str, home: Path) -> None:
     own = next(native.glob("targets/*/include/cuda.h")).parents[1]
     link_all(home, (native / "nvvm", laid / "wheels"), home)
     link_all(home / "bin", (native / "bin" / program for program in _PROGRAMS), home)
@@ -105,10 +109,10 @@ def _assemble(native: Path, laid: Path, machine: str, compiler: str, home: Path)
         # CMake links this into everything. Only kernels that launch kernels use it, and the wheels may lack it.
         if not (runtime := home / "lib64/libcudadevrt.a").exists():
             runtime.write_bytes(_EMPTY_ARCHIVE)
-        _stub(own / "lib/stubs/libcuda.so", home / "lib64/stubs/libcuda.so", compiler)
+        _stub(shell, own / "lib/stubs/libcuda.so", home / "lib64/stubs/libcuda.so", compiler)
 
 
-def _stub(original: Path, stub: Path, compiler: str) -> None:
+def _stub(shell: Shell, original: Path, stub: Path, compiler: str) -> None:
     """A library with the driver's names, to link against."""
     with original.open("rb") as stream:
         table = ELFFile(stream).get_section_by_name(".dynsym")
@@ -117,5 +121,5 @@ def _stub(original: Path, stub: Path, compiler: str) -> None:
     code = stub.with_suffix(".c")
     code.write_text("".join(f"void {name}(void) {{}}\n" for name in names), encoding="utf-8")
     stub.unlink(missing_ok=True)
-    process.run([compiler, "-shared", "-fPIC", f"-Wl,-soname,{stub.name}.1", "-o", stub, code])
+    process.run(shell, [compiler, "-shared", "-fPIC", f"-Wl,-soname,{stub.name}.1", "-o", stub, code])
     code.unlink()

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model import releases
 from torchkiln.model.toolchains import tables
@@ -41,7 +42,7 @@ printf '%s\n' "$listed" | sed "s/^'\(.*\)'\$/\1/; s/'\\\\''/'/g"
 _ADAPTERS = {"ccache": ("4.8", _OLDER_CCACHE), "ninja": ("1.13", _OLDER_NINJA)}
 
 
-def find(name: str, release: str, env: Mapping[str, str]) -> tuple[Path, str]:
+def find(shell: Shell, name: str, release: str, env: Mapping[str, str]) -> tuple[Path, str]:
     """The program on the build's PATH, and its version, which must suit `release`."""
     row = tables().programs[name]
     oldest = row.oldest
@@ -52,7 +53,7 @@ def find(name: str, release: str, env: Mapping[str, str]) -> tuple[Path, str]:
     found = shutil.which(name, path=env.get("PATH", os.defpath))
     if found is None:
         raise KilnError(f"there is no program {name} on PATH", remedy)
-    said = process.run([found, "--version"], env=env, timeout=300, remedy=remedy).stdout
+    said = process.run(shell, [found, "--version"], env=env, timeout=300, remedy=remedy).stdout
     stated = re.search(r"\d+(\.\d+)+", said)
     if stated is None:
         raise KilnError(f"{found} does not state its version", remedy)

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 from packaging.version import Version
 
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model.targets import IF_AVAILABLE, SiteToolchain, Target
 from torchkiln.model.toolchains import Component, tables
@@ -75,9 +75,9 @@ def _customary(component: str, target: Target) -> str | None:
     return row.variable if row else _CUSTOMARY.get(component)
 
 
-def _expanded(written: str) -> str:
+def _expanded(shell: Shell, written: str) -> str:
     """A variable that is not set stays as it is written, since the plan may be for another machine."""
-    env = ambient.env()
+    env = shell.env
     text = _VARIABLE.sub(lambda match: env.get(match[1] or match[2]) or match[0], written)
     return env.get("HOME", "~") + text[1:] if text.startswith("~/") else text
 
@@ -86,25 +86,25 @@ def _named(written: str) -> list[str]:
     return [plain or braced for plain, braced in _VARIABLE.findall(written)]
 
 
-def _as_written(component: str, target: Target, table: SiteToolchain) -> str:
+def _as_written(shell: Shell, component: str, target: Target, table: SiteToolchain) -> str:
     where, variable = table.where(component), _customary(component, target)
     if component == "mpi" and where == "conda":
         where = SYSTEM
-    return f"${variable}" if where == SYSTEM and ambient.env().get(variable or "") else where
+    return f"${variable}" if where == SYSTEM and shell.env.get(variable or "") else where
 
 
-def cuda_home(target: Target, supplier: str | None) -> Path | None:
+def cuda_home(shell: Shell, target: Target, supplier: str | None) -> Path | None:
     """The site's toolkit, if the target or ``--toolchain`` asks for it."""
-    where = _expanded(_as_written("cuda", target, target.toolchain.chosen(supplier)))
+    where = _expanded(shell, _as_written(shell, "cuda", target, target.toolchain.chosen(supplier)))
     if target.backend != "cuda" or where == "conda":
         return None
     if where != SYSTEM:
         return Path(where)
-    nvcc = ambient.which("nvcc")
+    nvcc = shell.which("nvcc")
     return Path(nvcc).resolve().parents[1] if nvcc else Path("/usr/local/cuda")
 
 
-def _needed(target: Target, options: Mapping[str, str]) -> list[str]:
+def _needed(shell: Shell, target: Target, options: Mapping[str, str]) -> list[str]:
     """The components that the site could supply to this build."""
     table, mpi = target.toolchain, options.get("USE_MPI", "OFF")
     if table.where("blas") not in ("conda", SYSTEM) and target.blas not in tables().site:
@@ -112,7 +112,7 @@ def _needed(target: Target, options: Mapping[str, str]) -> list[str]:
             f"toolchain.blas names a folder, and torchkiln does not know the files of {target.blas}",
             "List that folder in toolchain.roots, and CMake will search it.",
         )
-    has_mpi = _as_written("mpi", target, table) != SYSTEM or ambient.which("mpicxx")
+    has_mpi = _as_written(shell, "mpi", target, table) != SYSTEM or shell.which("mpicxx")
     wanted = {
         "compiler": True,
         "blas": target.blas in tables().site,
@@ -122,25 +122,27 @@ def _needed(target: Target, options: Mapping[str, str]) -> list[str]:
     return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
-def choose(target: Target, options: Mapping[str, str], *, cross: bool) -> Site:
-    table, env = target.toolchain, ambient.env()
-    written, c_compiler = _components(target, options, cross=cross)
-    toolkit = _as_written("cuda", target, table) if target.cuda else ""
+def choose(shell: Shell, target: Target, options: Mapping[str, str], *, cross: bool) -> Site:
+    table, env = target.toolchain, shell.env
+    written, c_compiler = _components(shell, target, options, cross=cross)
+    toolkit = _as_written(shell, "cuda", target, table) if target.cuda else ""
     places = (*written.values(), c_compiler or "", toolkit, *table.roots)
     site = Site(
-        components={name: _expanded(where) for name, where in written.items()},
-        c_compiler=c_compiler and _expanded(c_compiler),
+        components={name: _expanded(shell, where) for name, where in written.items()},
+        c_compiler=c_compiler and _expanded(shell, c_compiler),
         variables={name: env[name] for name in table.variables if env.get(name)},
-        roots=tuple(map(_expanded, table.roots)),
+        roots=tuple(_expanded(shell, root) for root in table.roots),
         bundle=table.bundle,
-        warnings=tuple(_warnings(places, table.variables)),
+        warnings=tuple(_warnings(shell, places, table.variables)),
     )
     return site.with_tools(_PROGRAMS) if table.tools == SYSTEM else site
 
 
-def _components(target: Target, options: Mapping[str, str], *, cross: bool) -> tuple[dict[str, str], str | None]:
+def _components(
+    shell: Shell, target: Target, options: Mapping[str, str], *, cross: bool
+) -> tuple[dict[str, str], str | None]:
     """Return where each of the site's components is said to be, and the C compiler if that is named."""
-    written = {name: _as_written(name, target, target.toolchain) for name in _needed(target, options)}
+    written = {name: _as_written(shell, name, target, target.toolchain) for name in _needed(shell, target, options)}
     if target.platform.system != "linux":
         _refuse_elsewhere(target)
         return {}, None
@@ -150,7 +152,7 @@ def _components(target: Target, options: Mapping[str, str], *, cross: bool) -> t
         if name in written and option in options:
             written[name] = options[option]
     c_compiler = options.get("CMAKE_C_COMPILER") or None
-    if not c_compiler and written["compiler"] == "$CXX" and ambient.env().get("CC"):
+    if not c_compiler and written["compiler"] == "$CXX" and shell.env.get("CC"):
         c_compiler = "$CC"
     if c_compiler and written["compiler"] == "conda":
         written["compiler"] = partner(c_compiler, "c++")
@@ -163,8 +165,8 @@ def _needs_the_machines_cross_compiler(target: Target, written: str) -> bool:
     return written == "conda" and target.cuda is not None and version_of(target.cuda) < OLDEST_FOR_NEWER_GCC
 
 
-def _warnings(places: Iterable[str], passed: Iterable[str]) -> Iterator[str]:
-    env = ambient.env()
+def _warnings(shell: Shell, places: Iterable[str], passed: Iterable[str]) -> Iterator[str]:
+    env = shell.env
     heeded = dict.fromkeys([*(name for place in places for name in _named(place)), *passed])
     if ignored := environment.stray_warning(env, heeded):
         yield ignored

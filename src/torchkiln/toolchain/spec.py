@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from torchkiln.core.shell import Shell
 from torchkiln.model import releases, versions
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import Component, Fact, fill, tables
@@ -137,9 +138,16 @@ def _packages(components: Iterable[Component], words: Mapping[str, str], foreign
 
 
 def choose(
-    target: Target, options: Mapping[str, str], *, profile: str, source: str, cross: bool, cuda_home: Path | None
+    shell: Shell,
+    target: Target,
+    options: Mapping[str, str],
+    *,
+    profile: str,
+    source: str,
+    cross: bool,
+    cuda_home: Path | None,
 ) -> ToolchainSpec:
-    site = sites.choose(target, options, cross=cross)
+    site = sites.choose(shell, target, options, cross=cross)
     facts = _facts(target, options, site, cross=cross)
     facts |= {"profile": profile, "source": source, "own_toolkit": cuda_home is not None}
     chosen = [*_added(target), *(one for one in tables().components if one.applies(facts, options))]

@@ -12,9 +12,11 @@ import msgspec
 
 from torchkiln.cache import folders
 from torchkiln.core import files, process, temporary
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.inspect import host_libraries
 from torchkiln.model import nvidia, releases
+from torchkiln.model.context import Context
 from torchkiln.model.record import UsedRecord
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import tables
@@ -53,7 +55,10 @@ class Found(msgspec.Struct, frozen=True, kw_only=True):
 class Search:
     """`env` is the environment of the build, and `toolkit` the site's own CUDA toolkit."""
 
-    def __init__(self, site: Site, target: Target, env: Mapping[str, str], toolkit: Path | None, cross: bool) -> None:
+    def __init__(
+        self, shell: Shell, site: Site, target: Target, env: Mapping[str, str], toolkit: Path | None, cross: bool
+    ) -> None:
+        self.shell = shell
         self._site, self._target, self._toolkit, self._cross = site, target, toolkit, cross
         self._machine, self._env = target.platform.machine, {**env, **site.variables}
         self._folders = [
@@ -72,7 +77,7 @@ class Search:
         return self._mpi(where) if component == "mpi" else self._library(component, where)
 
     def _tool(self, name: str) -> Found:
-        path, version = programs.find(name, self._target.release, self._env)
+        path, version = programs.find(self.shell, name, self._target.release, self._env)
         if script := programs.adapter(name, path, version):
             return Found(name=name, version=version, path=path, scripts={f"bin/{name}": script})
         return Found(name=name, version=version, path=path, links=((f"bin/{name}", path),))
@@ -95,7 +100,9 @@ class Search:
         raise KilnError(f"the site's {component} is not found: there is no program {' or '.join(names)}", remedy)
 
     def _ask(self, *command: str | Path, cwd: Path | None = None) -> str:
-        return process.run(command, cwd=cwd, env=self._env, timeout=300, remedy=_PASS_VARIABLES).stdout.strip()
+        return process.run(
+            self.shell, command, cwd=cwd, env=self._env, timeout=300, remedy=_PASS_VARIABLES
+        ).stdout.strip()
 
     def _compiler(self, where: str, openmp: bool) -> Found:
         names = (f"{self._machine}-linux-gnu-g++",) if self._cross else ("g++", "c++", "clang++")
@@ -248,7 +255,7 @@ def _version(code: str, macros: Sequence[str]) -> str | None:
     return ".".join(value[1] for value in values if value) or None
 
 
-def _link_folder(found: Collection[Found], identity: str) -> Path:
+def _link_folder(ctx: Context, found: Collection[Found], identity: str) -> Path:
     """A folder with links to the site's headers and libraries, and to nothing else.
 
     Given ``/usr/include`` itself, a compiler would take all of the machine's headers before its own.
@@ -265,13 +272,18 @@ def _link_folder(found: Collection[Found], identity: str) -> Path:
             files.write_script(folder / name, text)
 
     digest = files.digest(identity, links, *scripts)
-    return folders.made_once(files.cache_dir() / "toolchains" / f"site-{digest[:12]}", fill)
+    return folders.made_once(ctx, ctx.cache_dir / "toolchains" / f"site-{digest[:12]}", fill)
 
 
 def find(
-    component: str, spec: ToolchainSpec, target: Target, options: Mapping[str, str], env: Mapping[str, str]
+    shell: Shell,
+    component: str,
+    spec: ToolchainSpec,
+    target: Target,
+    options: Mapping[str, str],
+    env: Mapping[str, str],
 ) -> Found:
-    search = Search(spec.site, target, env, spec.cuda_home, spec.cross)
+    search = Search(shell, spec.site, target, env, spec.cuda_home, spec.cross)
     found = search.find(component, openmp=options.get("USE_OPENMP") != "OFF")
     oldest = releases.release(target.release).row.tools.gcc
     if found.name == "gcc" and version_of(found.version or "") < version_of(oldest):
@@ -283,10 +295,13 @@ def find(
 
 
 class Supplied:
-    def __init__(self, spec: ToolchainSpec, target: Target, options: Mapping[str, str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, ctx: Context, spec: ToolchainSpec, target: Target, options: Mapping[str, str], env: Mapping[str, str]
+    ) -> None:
+        self.ctx = ctx
         self._site, self._platform = spec.site, target.platform
-        self._found = {name: find(name, spec, target, options, env) for name in spec.site.components}
-        self._toolkit = toolkits.read_toolkit(spec.cuda_home) if spec.cuda_home else None
+        self._found = {name: find(ctx, name, spec, target, options, env) for name in spec.site.components}
+        self._toolkit = toolkits.read_toolkit(ctx, spec.cuda_home) if spec.cuda_home else None
         found, declared = self._found.values(), [Path(root) for root in spec.site.roots]
         self.words = {name: word for one in found for name, word in one.words.items()}
         self.versions = {one.name: one.version for one in found if one.version}
@@ -310,7 +325,7 @@ class Supplied:
             yield from (_record(path.name, path) for path in others if path != found.path)
 
     def lay_out(self) -> Path:
-        return _link_folder(self._found.values(), files.digest(self.used, self._site.variables))
+        return _link_folder(self.ctx, self._found.values(), files.digest(self.used, self._site.variables))
 
     def check_toolkit(self, toolkit: toolkits.Toolkit) -> None:
         gcc, refused = self.versions.get("gcc"), toolkit.limit("__GNUC__", self._platform)

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model.gpus import Arch, parse_archs
 from torchkiln.model.targets import CuptiMode, Platform
@@ -52,9 +53,9 @@ class Toolkit(msgspec.Struct, frozen=True):
         folders = (include / name for name in ("cccl", "targets/x64", "targets/x64/cccl"))
         return next((folder for folder in folders if (folder / "cub/cub.cuh").is_file()), None)
 
-    def architectures(self) -> set[Arch]:
+    def architectures(self, shell: Shell) -> set[Arch]:
         """nvcc does not list the ``a`` and ``f`` forms."""
-        return set(parse_archs(process.run([self.nvcc, "--list-gpu-code"], timeout=60).stdout))
+        return set(parse_archs(process.run(shell, [self.nvcc, "--list-gpu-code"], timeout=60).stdout))
 
     def limit(self, macro: str, platform: Platform) -> int | None:
         """The first value of ``__GNUC__`` or ``_MSC_VER`` that the toolkit refuses."""
@@ -64,19 +65,19 @@ class Toolkit(msgspec.Struct, frozen=True):
         return int(match[2]) + (match[1] == ">") if match else None
 
 
-def profile(nvcc: str, env: Mapping[str, str]) -> dict[str, str]:
+def profile(shell: Shell, nvcc: str, env: Mapping[str, str]) -> dict[str, str]:
     """The variables that nvcc sets for its steps, which name the folders of its programs."""
-    said = process.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull], env=env, check=False).stderr
+    said = process.run(shell, [nvcc, "--dryrun", "-E", "-x", "cu", os.devnull], env=env, check=False).stderr
     return dict(re.findall(r"^#\$ (\w+)=(.*)$", said, re.MULTILINE))
 
 
-def read_toolkit(home: Path) -> Toolkit:
+def read_toolkit(shell: Shell, home: Path) -> Toolkit:
     name = "nvcc.exe" if os.name == "nt" else "nvcc"
     nvcc = next((path for path in (home / "bin" / name, home / "Library/bin" / name) if path.is_file()), None)
     remedy = "Give --cuda-home the folder that holds bin/nvcc, or leave it out to have a toolkit installed."
     if nvcc is None:
         raise UsageError(f"{home} is not a CUDA toolkit: it has no bin/{name}", remedy)
-    match = re.search(r"release (\d+\.\d+)", process.run([nvcc, "--version"], timeout=60).stdout)
+    match = re.search(r"release (\d+\.\d+)", process.run(shell, [nvcc, "--version"], timeout=60).stdout)
     if not match:
         raise UsageError(f"{nvcc} does not state its version", remedy)
     return Toolkit(nvcc.parent.parent, nvcc, match[1])

@@ -6,7 +6,9 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from torchkiln.core import console, files
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
+from torchkiln.model.context import Context
 from torchkiln.unity import commands, layout, pack, units
 from torchkiln.unity.layout import Batch, Layout
 
@@ -18,9 +20,9 @@ def _kept_path(work: Path, release: str) -> Path:
     return work / f"batches-{release}.json"
 
 
-def find(release: str, work: Path) -> Path | None:
+def find(shell: Shell, release: str, work: Path) -> Path | None:
     """The stored groups of `release`, or else those kept in the build's folder `work`, unless they are damaged."""
-    if stored := layout.find(release):
+    if stored := layout.find(shell, release):
         return stored
     kept = _kept_path(work, release)
     with suppress(UsageError):
@@ -29,10 +31,10 @@ def find(release: str, work: Path) -> Path | None:
     return None
 
 
-def _nearest(release: str) -> Layout:
+def _nearest(shell: Shell, release: str) -> Layout:
     """What is stored for the latest release that is not later than this one, or else for the first."""
     stored = {}
-    for folder in (files.DATA / layout.FOLDER, layout.local_path(release).parent):
+    for folder in (files.DATA / layout.FOLDER, layout.local_path(shell, release).parent):
         for path in folder.glob("*.json"):
             with suppress(InvalidVersion):
                 stored[Version(path.stem)] = path
@@ -58,18 +60,18 @@ def _times(before: Layout, after: Layout) -> dict[str, float]:
     return times
 
 
-def analyse(tree: Path, release: str, build: Path, facts: Path) -> bool:
+def analyse(ctx: Context, tree: Path, release: str, build: Path, facts: Path) -> bool:
     """Find groups for a tree that is configured in `build` without any. False if none are needed.
 
     The nearest release gives its exclusions and times, and its include folders, which lead to the headers of features
     that are off in this build. Its groups are not taken over: they hold the order in which that release links, and the
     order in which operators register is part of what makes a group safe.
     """
-    if find(release, build.parent) or len(commands.load(build)) < FEWEST_SOURCES:
+    if find(ctx, release, build.parent) or len(commands.load(build)) < FEWEST_SOURCES:
         return False
     console.step(f"Finding unity groups for {release}, which has none stored")
-    nearest = _nearest(release)
-    found = pack.extend(Layout(include_dirs=nearest.include_dirs, excluded=nearest.excluded), tree, [build], facts)
+    nearest = _nearest(ctx, release)
+    found = pack.extend(ctx, Layout(include_dirs=nearest.include_dirs, excluded=nearest.excluded), tree, [build], facts)
     found.seconds = _times(nearest, found)
     layout.save(found, _kept_path(build.parent, release))
     return True

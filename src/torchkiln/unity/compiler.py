@@ -12,6 +12,7 @@ import msgspec
 import zstandard
 
 from torchkiln.core import files, process
+from torchkiln.model.context import Context
 from torchkiln.unity.commands import Flags
 from torchkiln.unity.inputs import Inputs
 from torchkiln.unity.preprocessed import Preprocessed, normalise
@@ -67,15 +68,16 @@ class _Seen(msgspec.Struct):
 class Compiler:
     """For the configured build in the folder `root`, as its files are now."""
 
-    def __init__(self, root: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, ctx: Context, root: Path, env: Mapping[str, str]) -> None:
+        self.ctx = ctx
         self.root = root
-        self.inputs = Inputs(root)
+        self.inputs = Inputs(ctx, root)
         self._folder = root / FOLDER
         self._env = {**env, "LC_ALL": "C"}
         self._describe = cache(self._description)
 
     def _run(self, *words: str | Path) -> str:
-        done = process.run(words, cwd=self.root / "build", env=self._env, check=False)
+        done = process.run(self.ctx, words, cwd=self.root / "build", env=self._env, check=False)
         if done.returncode:
             raise Refused(done.stderr)
         return done.stderr

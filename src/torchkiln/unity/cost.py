@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.source.origin import release_of
 from torchkiln.toolchain import ninjalog
@@ -64,24 +65,24 @@ def estimate(compiled: Path, root: Path) -> float:
     return headers + body
 
 
-def _stored(root: Path) -> layout.Layout:
+def _stored(shell: Shell, root: Path) -> layout.Layout:
     with suppress(UsageError):  # A build with batches has refused a bad file by now, and one without needs none.
-        if data := automatic.find(release_of(root / "src"), root):
+        if data := automatic.find(shell, release_of(root / "src"), root):
             return layout.load(data)
     return layout.Layout()
 
 
-def weights(build_dir: Path) -> dict[str, float]:
+def weights(shell: Shell, build_dir: Path) -> dict[str, float]:
     """Object, as ninja names it -> estimated CPU seconds. The tree is ``src``, beside `build_dir`."""
     root = build_dir.parent
-    recorded = _stored(root).seconds
+    recorded = _stored(shell, root).seconds
     return {c.object: recorded.get(_name(c.source, root)) or estimate(c.source, root) for c in commands.load(build_dir)}
 
 
-def file_by_file(build_dir: Path) -> dict[str, dict[Path, float]]:
+def file_by_file(shell: Shell, build_dir: Path) -> dict[str, dict[Path, float]]:
     """Object -> its sources, each with its estimated CPU seconds when compiled alone."""
     root = build_dir.parent
-    stored = _stored(root)
+    stored = _stored(shell, root)
     endings = {units.PREFIX + batch.name: batch.copies for batch in stored.batches}
     endings |= {units.PREFIX + proof.name: proof.copies for proof in stored.proofs}
 

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from torchkiln.core import files
+from torchkiln.model.context import Context
 from torchkiln.unity.commands import Flags
 from torchkiln.unity.preprocessed import DIGEST_LENGTH
 
@@ -26,9 +27,9 @@ def include_folders(flags: Flags) -> Iterator[str]:
 class Inputs:
     """Each file and folder is read once, so make a new one to see later changes."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, ctx: Context, root: Path) -> None:
         self._build = root / "build"
-        self._places = {f"{root}/": "<root>/", f"{files.cache_dir()}/": "<cache>/"}
+        self._places = {f"{root}/": "<root>/", f"{ctx.cache_dir}/": "<cache>/"}
         self._began = time.time_ns()
         self.name = cache(self._name)
         self._content = cache(self._read)

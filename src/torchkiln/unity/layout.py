@@ -6,7 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from torchkiln.core import ambient, console, files
+from torchkiln.core import console, files
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.model import stored
 
@@ -66,13 +67,13 @@ class Layout(msgspec.Struct, forbid_unknown_fields=True):
     differences: dict[str, str] = {}
 
 
-def local_path(release: str) -> Path:
-    return ambient.folder() / FOLDER / f"{release}.json"
+def local_path(shell: Shell, release: str) -> Path:
+    return shell.folder / FOLDER / f"{release}.json"
 
 
-def find(release: str) -> Path | None:
+def find(shell: Shell, release: str) -> Path | None:
     """The working folder's file for `release`, or else the packaged one."""
-    candidates = (local_path(release), files.DATA / FOLDER / f"{release}.json")
+    candidates = (local_path(shell, release), files.DATA / FOLDER / f"{release}.json")
     return next((path for path in candidates if path.is_file()), None)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from torchkiln.model.context import Context
 from torchkiln.unity import commands, units
 from torchkiln.unity.clashes import Analysis
 from torchkiln.unity.layout import SAFE_PATH, Batch, Layout
@@ -165,11 +166,11 @@ def _name(first: Candidate, taken: set[str]) -> str:
     return name
 
 
-def extend(layout: Layout, root: Path, build_dirs: Sequence[Path], cache: Path) -> Layout:
+def extend(ctx: Context, layout: Layout, root: Path, build_dirs: Sequence[Path], cache: Path) -> Layout:
     """`layout`, less what now clashes, plus batches for the sources that it does not place yet."""
     include_dirs = dict.fromkeys(layout.include_dirs)
     candidates = [found for folder in build_dirs for found in _survey(root, folder, include_dirs)]
-    tree = Tree(root, list(include_dirs), cache)
+    tree = Tree(ctx, root, list(include_dirs), cache)
     candidates = [candidate for candidate in candidates if tree.has(candidate.source)]
     listed = [source for batch in layout.batches for source in batch.sources if tree.has(source)]
     analysis = Analysis(tree, dict.fromkeys([*listed, *(candidate.source for candidate in candidates)]))

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core import console, files, process
+from torchkiln.core.shell import Shell
 from torchkiln.toolchain import failures
 from torchkiln.unity import commands, units
 
@@ -54,11 +55,11 @@ def remember(work: Path, found: Mapping[str, str]) -> dict[str, str]:
     return fresh
 
 
-def _compiles_alone(unit: commands.Command, source: Path, env: Mapping[str, str]) -> bool:
+def _compiles_alone(shell: Shell, unit: commands.Command, source: Path, env: Mapping[str, str]) -> bool:
     scratch = Path(unit.directory, f"{unit.output}.alone")
     try:
         words = unit.words_for(source, scratch)
-        return not process.run(words, cwd=Path(unit.directory), env=env, check=False).returncode
+        return not process.run(shell, words, cwd=Path(unit.directory), env=env, check=False).returncode
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -67,7 +68,7 @@ def _members(unit: commands.Command, tree: Path) -> list[str]:
     return [path.relative_to(tree).as_posix() for path in units.sources_of(unit.source)]
 
 
-def at_fault(unit: commands.Command, output: str, tree: Path, env: Mapping[str, str]) -> dict[str, str]:
+def at_fault(shell: Shell, unit: commands.Command, output: str, tree: Path, env: Mapping[str, str]) -> dict[str, str]:
     """The members to take out of a unit that failed; none if the first suspect fails alone too.
 
     All leave after a crash or an assembler's error, which point at no member, and when a unit fails a second time.
@@ -76,7 +77,7 @@ def at_fault(unit: commands.Command, output: str, tree: Path, env: Mapping[str, 
     complaint = failures.first_error(output).partition("\n")[0][:100].strip() or "it failed without a word"
     everyone = dict.fromkeys(members, f"the compiler: {complaint}")
     found = suspects(output, members) or everyone
-    if not _compiles_alone(unit, tree / next(iter(found)), env):
+    if not _compiles_alone(shell, unit, tree / next(iter(found)), env):
         return {}
     if mark.exists():
         return everyone | found
@@ -93,14 +94,14 @@ def _refused_by_linker(output: str, by_object: Mapping[str, commands.Command], t
     return found
 
 
-def learn(log: str, tree: Path, build_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
+def learn(shell: Shell, log: str, tree: Path, build_dir: Path, env: Mapping[str, str]) -> dict[str, str]:
     """Store and return the sources that may fail only in their unity groups; none if anything else in `log` failed."""
     listed = commands.load(build_dir)
     by_object = {c.object: c for c in listed if units.sources_of(c.source) != [c.source]}
     found: dict[str, str] = {}
     for name, output in failures.failed_steps(log):
         if unit := by_object.get(name.replace("\\", "/")):
-            blamed = at_fault(unit, output, tree, env)
+            blamed = at_fault(shell, unit, output, tree, env)
         else:
             blamed = _refused_by_linker(output, by_object, tree)
         if not blamed:

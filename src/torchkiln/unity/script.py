@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core import files, stamps
+from torchkiln.model.context import Context
 from torchkiln.unity import automatic, refusals
 from torchkiln.unity import layout as layouts
 from torchkiln.unity.clashes import Analysis
@@ -35,8 +36,8 @@ class _Stamp(msgspec.Struct):
     summary: str
 
 
-def facts_cache(release: str) -> Path:
-    return files.cache_dir() / "batching" / f"{release}.msgpack"
+def facts_cache(ctx: Context, release: str) -> Path:
+    return ctx.cache_dir / "batching" / f"{release}.msgpack"
 
 
 def _state(root: Path, paths: Iterable[str]) -> str:
@@ -77,11 +78,11 @@ def of_proofs(work: Path, proofs: Sequence[layouts.Proof]) -> Batching:
     )
 
 
-def _write(root: Path, release: str, data: Path, work: Path, key: str) -> _Stamp:
+def _write(ctx: Context, root: Path, release: str, data: Path, work: Path, key: str) -> _Stamp:
     layout = layouts.load(data)
     layout.excluded |= refusals.load(work)
     listed = dict.fromkeys(source for batch in layout.batches for source in batch.sources)
-    tree = Tree(root, layout.include_dirs, facts_cache(release))
+    tree = Tree(ctx, root, layout.include_dirs, facts_cache(ctx, release))
     analysis = Analysis(tree, [source for source in listed if tree.has(source)])
     lines: list[str] = []
     alone: dict[str, str] = {}
@@ -99,11 +100,11 @@ def _write(root: Path, release: str, data: Path, work: Path, key: str) -> _Stamp
     return _Stamp(key, inputs, _state(root, inputs), made.digest, made.summary)
 
 
-def prepare(tree: Path, release: str, work: Path, *, enabled: bool = True) -> Batching:
+def prepare(ctx: Context, tree: Path, release: str, work: Path, *, enabled: bool = True) -> Batching:
     """The script for unproved batches. Sources are analysed again whenever they or their headers change."""
     if not enabled:
         return _script(work, (), "switched off")
-    data = automatic.find(release, work)
+    data = automatic.find(ctx, release, work)
     if data is None:
         return _script(work, (), f"none, as {release} has not been analysed yet")
     script, stamp_path = work / _SCRIPT, work / "batches.stamp"
@@ -112,6 +113,6 @@ def prepare(tree: Path, release: str, work: Path, *, enabled: bool = True) -> Ba
         stored = msgspec.json.decode(stamp_path.read_bytes(), type=_Stamp)
         if files.sha256(script) == stored.digest and stored.key == key and stored.state == _state(tree, stored.inputs):
             return Batching(script, stored.digest, stored.summary)
-    stamp = _write(tree, release, data, work, key)
+    stamp = _write(ctx, tree, release, data, work, key)
     files.write_if_changed(stamp_path, msgspec.json.encode(stamp))
     return Batching(script, stamp.digest, stamp.summary)

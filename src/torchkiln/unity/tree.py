@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core import files
+from torchkiln.model.context import Context
 from torchkiln.source.snapshot import source_files
 from torchkiln.source.tree import read_state
 from torchkiln.unity.scan import Facts, scan
@@ -41,7 +42,8 @@ def _scanner_version() -> str:
 class Tree:
     """Paths are relative to `root`, with forward slashes."""
 
-    def __init__(self, root: Path, include_dirs: Sequence[str], cache: Path) -> None:
+    def __init__(self, ctx: Context, root: Path, include_dirs: Sequence[str], cache: Path) -> None:
+        self.ctx = ctx
         self.root = root
         self.facts: dict[str, Facts] = {}
         self._listed = read_state(root).written.keys()
@@ -96,7 +98,7 @@ class Tree:
     @cached_property
     def _by_file_name(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for path in self._listed or source_files(self.root):
+        for path in self._listed or source_files(self.ctx, self.root):
             found[posixpath.basename(path)].append(f"/{path}")
         return found
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torchkiln.cache import conda, venvs
 from torchkiln.core import files
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Platform
 from torchkiln.model.versions import Python
 
@@ -34,20 +35,20 @@ def uv_options(version: str) -> tuple[str, ...]:
     return ("--python-platform", "aarch64-manylinux_2_34", "--python-version", version)
 
 
-def command(root: Path | None = None) -> list[str]:
+def command(ctx: Context, root: Path | None = None) -> list[str]:
     """What goes in front of an aarch64 program. It gets glibc 2.34, or the system that is in `root`."""
-    prefix = conda.ensure(*_QEMU).path
+    prefix = conda.ensure(ctx, *_QEMU).path
     return [str(prefix / "bin/qemu-execve-aarch64"), "-cpu", _PROCESSOR, "-L", str(root or prefix / _SYSROOT)]
 
 
-def install(folder: Path, version: str, requirements: Sequence[str | Path]) -> Path:
+def install(ctx: Context, folder: Path, version: str, requirements: Sequence[str | Path]) -> Path:
     """Install `requirements` in `folder`, and return a script that stands in for the interpreter."""
-    qemu, prefix = (conda.ensure(*one).path for one in environments(version))
+    qemu, prefix = (conda.ensure(ctx, *one).path for one in environments(version))
     shutil.rmtree(folder, ignore_errors=True)
     options = ["--target", str(folder / "site"), *uv_options(version), "--only-binary=:all:"]
-    venvs.install(venvs.find_python(venvs.RUNNING_VERSION), [*options, *requirements])
+    venvs.install(ctx, venvs.find_python(ctx, venvs.RUNNING_VERSION), [*options, *requirements])
     root = _lay_system(folder / "root", qemu / _SYSROOT, prefix)
-    words = [*command(root), "-E", f"PYTHONPATH={folder / 'site'}", str(prefix / f"bin/python{version}")]
+    words = [*command(ctx, root), "-E", f"PYTHONPATH={folder / 'site'}", str(prefix / f"bin/python{version}")]
     return files.write_script(folder / "bin" / "python", f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
 
 

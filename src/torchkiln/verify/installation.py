@@ -10,10 +10,12 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.cache import venvs
-from torchkiln.core import ambient, console, files, process, temporary
+from torchkiln.core import console, files, process, temporary
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect.claims import machine_of
-from torchkiln.model import config, cpus, record
+from torchkiln.model import cpus, record
+from torchkiln.model.context import Context
 from torchkiln.toolchain import hosts
 from torchkiln.verify import children, emulation, sanitizers
 from torchkiln.verify import extensions as extension_wheels
@@ -59,22 +61,22 @@ class Installation:
         return match[0] if match else ""
 
 
-def _environment(python: Path) -> dict[str, str]:
+def _environment(ctx: Context, python: Path) -> dict[str, str]:
     """The user's, less the build's toolchain and whatever would steer the tests, and with a compiler on PATH."""
-    env = {name: value for name, value in ambient.env().items() if not _STEERING.fullmatch(name)}
-    toolchains = files.cache_dir() / "toolchains"
+    env = {name: value for name, value in ctx.env.items() if not _STEERING.fullmatch(name)}
+    toolchains = ctx.cache_dir / "toolchains"
     for name in env.keys() & set(_SEARCH_PATHS):
         folders = env[name].split(os.pathsep)
         env[name] = os.pathsep.join(f for f in folders if not Path(f).is_relative_to(toolchains))
-    env = hosts.with_compiler(config.load().host(), env)
+    env = hosts.with_compiler(ctx, ctx.config.host(), env)
     env["PATH"] = os.pathsep.join([str(python.parent), env.get("PATH", os.defpath)])
     return env | {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
 
 
-def _identify(python: Path, env: Mapping[str, str]) -> Identity:
+def _identify(shell: Shell, python: Path, env: Mapping[str, str]) -> Identity:
     remedy = "Give --python the interpreter, 3.9 or later, of an environment that has torch."
     try:
-        answer = process.run([python, children.script("identify")], env=env, timeout=300).stdout
+        answer = process.run(shell, [python, children.script("identify")], env=env, timeout=300).stdout
         identity = msgspec.json.decode(answer.splitlines()[-1], type=Identity)
     except (KilnError, IndexError, msgspec.DecodeError) as problem:
         raise UsageError(f"{python} does not answer as Python does: {problem}", remedy) from problem
@@ -93,20 +95,20 @@ def _check_processor(name: str, version: str | None, *, emulated: bool) -> None:
         raise UsageError(f"{name} cannot run here, as {reason}", f"Run this on a machine with {level.name}.")
 
 
-def _program(name: str) -> Path:
+def _program(shell: Shell, name: str) -> Path:
     """Links are kept: a venv's interpreter is a link, and what it leads to knows nothing of the venv."""
     is_path = Path(name).name != name
-    found = ambient.which(str(ambient.path(name).absolute()) if is_path else name)
+    found = shell.which(str(shell.path(name).absolute()) if is_path else name)
     if found is None:
         raise UsageError(f"--python {name} is not a program", "Give the path of an interpreter.")
     return Path(found).absolute()
 
 
 @contextmanager
-def of_interpreter(name: str) -> Iterator[Installation]:
-    python = _program(name)
-    env = _environment(python) | {name: ambient.env()[name] for name in ("PYTHONPATH",) if name in ambient.env()}
-    identity = _identify(python, env)
+def of_interpreter(ctx: Context, name: str) -> Iterator[Installation]:
+    python = _program(ctx, name)
+    env = _environment(ctx, python) | {name: ctx.env[name] for name in ("PYTHONPATH",) if name in ctx.env}
+    identity = _identify(ctx, python, env)
     _check_processor(f"torch {identity.version}", identity.version, emulated=False)
     env = sanitizers.environment(Path(identity.folder or ""), env)
     yield Installation(python, env, identity, f"{identity.folder} {identity.version} {identity.stamp}")
@@ -114,7 +116,7 @@ def of_interpreter(name: str) -> Iterator[Installation]:
 
 @contextmanager
 def of_wheel(
-    path: Path, interpreter: str | None, extras: Sequence[str], extensions: Sequence[Path] = ()
+    ctx: Context, path: Path, interpreter: str | None, extras: Sequence[str], extensions: Sequence[Path] = ()
 ) -> Iterator[Installation]:
     """The environment is made anew each time, so nothing of an earlier run can be in it."""
     extension_wheels.pair([path])
@@ -122,10 +124,10 @@ def of_wheel(
     built, digest = record.beside(path), files.sha256(path)
     match = re.fullmatch(r"cp3(\d+)", tag.interpreter)
     version = f"3.{match[1]}{'t' if tag.abi.endswith('t') else ''}" if match else venvs.RUNNING_VERSION
-    host = config.load().host()
+    host = ctx.config.host()
     emulated = emulation.serves(host, tag.platform, machine_of(tag.platform))
     _check_processor(path.name, str(archive.parse_name(path)[1]), emulated=emulated)
-    with temporary.folder(files.cache_dir() / "venvs", "test") as work:
+    with temporary.folder(ctx.cache_dir / "venvs", "test") as work:
         console.step(f"Installing {path.name} in a new environment{', under qemu' if emulated else ''}")
         wanted: list[str | Path] = [path.absolute(), *extras, *(wheel.absolute() for wheel in extensions)]
         if extensions:
@@ -133,13 +135,15 @@ def of_wheel(
             files.write_if_changed(work / "overrides.txt", f"torch @ {path.absolute().as_uri()}\n")
             wanted.append(f"--overrides={(work / 'overrides.txt').as_uri()}")
         if emulated:
-            python = emulation.install(work / "env", version, wanted)
+            python = emulation.install(ctx, work / "env", version, wanted)
         else:
-            python = venvs.create(work / "env", _program(interpreter) if interpreter else venvs.find_python(version))
-            venvs.install(python, wanted)
-        env = _environment(python)
+            python = venvs.create(
+                ctx, work / "env", _program(ctx, interpreter) if interpreter else venvs.find_python(ctx, version)
+            )
+            venvs.install(ctx, python, wanted)
+        env = _environment(ctx, python)
         # This environment is ours to write in. Without bytecode, each probe and worker would compile torch's modules.
         env.pop("PYTHONDONTWRITEBYTECODE", None)
-        identity = _identify(python, env)
+        identity = _identify(ctx, python, env)
         env = sanitizers.environment(Path(identity.folder or ""), env)
         yield Installation(python, env, identity, digest, path, built, emulated)

@@ -13,8 +13,10 @@ import msgspec
 
 from torchkiln.audit.findings import Policy
 from torchkiln.cache import venvs
-from torchkiln.core import console, files, temporary
+from torchkiln.core import console, temporary
 from torchkiln.core.process import Child
+from torchkiln.core.shell import Shell
+from torchkiln.model.context import Context
 from torchkiln.verify import children, extensions, toolkit
 from torchkiln.verify.installation import Installation
 
@@ -88,21 +90,27 @@ def _settings(installed: Installation, policy: Policy, device: str, timeout: flo
     }
 
 
-def run_quickly(installed: Installation, policy: Policy, names: Sequence[str], timeout: float, build: Path) -> Report:
+def run_quickly(
+    shell: Shell, installed: Installation, policy: Policy, names: Sequence[str], timeout: float, build: Path
+) -> Report:
     """Stop at the first failure. The probes share a process, as most of the time of each would go to the import."""
     settings = _settings(installed, policy, "none", timeout, build)
-    return Report(installed.name, _in_child({name: PROBES[name] for name in names}, installed, settings))
+    return Report(installed.name, _in_child(shell, {name: PROBES[name] for name in names}, installed, settings))
 
 
-def run(installed: Installation, policy: Policy, device: str, names: Sequence[str], timeout: float) -> Report:
-    settings = _settings(installed, policy, device, timeout, files.builds_dir())
+def run(
+    ctx: Context, installed: Installation, policy: Policy, device: str, names: Sequence[str], timeout: float
+) -> Report:
+    settings = _settings(installed, policy, device, timeout, ctx.builds_dir)
     # A required device is always tried.
     chosen = [name for name in PROBES if not names or name in names or name == DEVICE_PROBES.get(device)]
     verdicts: list[Verdict] = []
 
     def attempt(name: str, function: str, /, **more: object) -> None:
         started = time.monotonic()
-        verdict = _in_child({name: function}, installed, settings | more)[0] if function else _pip_check(installed)
+        verdict = (
+            _in_child(ctx, {name: function}, installed, settings | more)[0] if function else _pip_check(ctx, installed)
+        )
         verdicts.append(msgspec.structs.replace(verdict, seconds=round(time.monotonic() - started, 1)))
         console.info(f"probe {name}: {verdict.status}")
 
@@ -111,7 +119,7 @@ def run(installed: Installation, policy: Policy, device: str, names: Sequence[st
         if installed.emulated and name != DEVICE_PROBES.get(device) and (lacking := _hardware_or_tool(name)):
             verdicts.append(Verdict(name, "not run", f"there is no {lacking} under emulation"))
             continue
-        attempt(name, PROBES[name], toolkit=toolkit.cmake_defines(installed) if name == FIND_PACKAGE else {})
+        attempt(name, PROBES[name], toolkit=toolkit.cmake_defines(ctx, installed) if name == FIND_PACKAGE else {})
         # Extensions are not to blame for a torch that does not import.
         if name == _IMPORT and verdicts[-1].status != "failed":
             for extension in extensions.installed(installed.identity.search):
@@ -126,17 +134,19 @@ def _hardware_or_tool(name: str) -> str | None:
     return "GPU" if PROBES[name].startswith("devices.") else None
 
 
-def _pip_check(installed: Installation) -> Verdict:
+def _pip_check(shell: Shell, installed: Installation) -> Verdict:
     if installed.emulated:
         return Verdict(PIP_CHECK, "not run", "installers cannot examine an emulated environment")
     if "torch" not in installed.identity.distributions:
         return Verdict(PIP_CHECK, "not run", "this torch has no package metadata")
     # In a user's environment, other packages' quarrels are not this build's fault.
-    faults = [line for line in venvs.check(installed.python) if installed.artifact or "package `torch`" in line]
+    faults = [line for line in venvs.check(shell, installed.python) if installed.artifact or "package `torch`" in line]
     return Verdict(PIP_CHECK, "failed" if faults else "passed", "; ".join(faults) or "requirements are met")
 
 
-def _in_child(functions: Mapping[str, str], installed: Installation, settings: Mapping[str, Any]) -> list[Verdict]:
+def _in_child(
+    shell: Shell, functions: Mapping[str, str], installed: Installation, settings: Mapping[str, Any]
+) -> list[Verdict]:
     with temporary.folder(Path(tempfile.gettempdir()), "torchkiln") as folder:
         env = {
             **installed.env,
@@ -148,7 +158,10 @@ def _in_child(functions: Mapping[str, str], installed: Installation, settings: M
         script = children.script("probe")
         command = [str(installed.python), str(script), ",".join(functions.values()), json.dumps(settings)]
         code = None
-        with Child(command, cwd=folder, env=env, log=folder / "log") as child, suppress(subprocess.TimeoutExpired):
+        with (
+            Child(shell, command, cwd=folder, env=env, log=folder / "log") as child,
+            suppress(subprocess.TimeoutExpired),
+        ):
             code = child.wait(settings["timeout"] * len(functions) + _GRACE_SECONDS)
         output, said = children.last_words(folder / "log"), folder / "verdict.json"
         answers = json.loads(said.read_bytes() or "[]") if said.is_file() else []

@@ -8,6 +8,7 @@ import msgspec
 
 from torchkiln.core import files
 from torchkiln.inspect.binaries import stem
+from torchkiln.model.context import Context
 from torchkiln.model.sbom import Component, purl
 from torchkiln.wheel import elf, licences, spdx
 from torchkiln.wheel.archive import Wheel, parse_name
@@ -56,10 +57,10 @@ class Graft(msgspec.Struct, frozen=True, kw_only=True):
     """What functions of ``torch._C`` are to return."""
 
 
-def graft(wheel: Wheel, parts: Graft, page_size: int) -> None:
+def graft(ctx: Context, wheel: Wheel, parts: Graft, page_size: int) -> None:
     for name, path in parts.libraries.items():
         _copy(path, wheel.lib / name)
-    _share_libraries(wheel, [*parts.libraries, GNU_OPENMP], page_size)
+    _share_libraries(ctx, wheel, [*parts.libraries, GNU_OPENMP], page_size)
     for path in [path for name in parts.empty for path in wheel.root.rglob(name)]:
         path.unlink()
         if (theirs := parts.folder / path.relative_to(wheel.root)).is_file():
@@ -79,12 +80,12 @@ def _copy(source: Path, path: Path) -> None:
     shutil.copyfile(source, path)
 
 
-def _share_libraries(wheel: Wheel, names: Iterable[str], page_size: int) -> None:
+def _share_libraries(ctx: Context, wheel: Wheel, names: Iterable[str], page_size: int) -> None:
     """Have every binary ask for a library by the one name that it has in `names`, so that no second copy is loaded."""
     shared = {stem(name): name for name in names}
     for path, binary in wheel.binaries().items():
         wanted = {name: shared.get(stem(name), name) for name in binary.needed}
-        elf.Editor(path, binary, page_size).replace_needed({old: new for old, new in wanted.items() if old != new})
+        elf.Editor(ctx, path, binary, page_size).replace_needed({old: new for old, new in wanted.items() if old != new})
 
 
 def _give_credit(wheel: Wheel, parts: Graft) -> None:

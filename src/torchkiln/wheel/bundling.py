@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 from torchkiln.core import files
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.inspect import binaries
 from torchkiln.inspect.facts import Binary
@@ -26,7 +27,8 @@ def dependencies(binary: Binary) -> tuple[str, ...]:
 class Contents:
     """The binaries of a wheel, as libraries join them."""
 
-    def __init__(self, wheel: Wheel, spec: RepairSpec) -> None:
+    def __init__(self, shell: Shell, wheel: Wheel, spec: RepairSpec) -> None:
+        self.shell = shell
         self._wheel = wheel
         self._spec = spec
         self._fold: Callable[[str], str] = str.lower if spec.target.platform.system == "windows" else str
@@ -76,7 +78,7 @@ class Contents:
                     queue.append(self._copy(needed, user))
         self._check_cupti()
         self._check_openmp()
-        licences.add(self._wheel, self.bundled)
+        licences.add(self.shell, self._wheel, self.bundled)
 
     def _adopt(self) -> None:
         """On macOS and Windows upstream's build copies libraries of the toolchain into the wheel itself."""

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchkiln.core import console, files, owned, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
+from torchkiln.model.context import Context
 from torchkiln.wheel.conda_archive import Package
 
 # rattler hands its result over from a thread of its own, which is still inside Python when the caller has the result.
@@ -25,17 +27,17 @@ def place_of(package: Package, channel: Path) -> Path:
     return channel / package.index.subdir / package.path.name
 
 
-def add(packages: Sequence[Package], channel: Path) -> None:
+def add(ctx: Context, packages: Sequence[Package], channel: Path) -> None:
     """Each replaces the package of its name."""
-    with files.locked(files.cache_dir() / "locks" / f"channel-{files.digest(channel.resolve())[:8]}", str(channel)):
+    with files.locked(ctx.cache_dir / "locks" / f"channel-{files.digest(channel.resolve())[:8]}", str(channel)):
         for package in packages:
             place = place_of(package, channel)
             with owned.Record(place.parent).replacing(place) as scratch:
                 shutil.copyfile(package.path, scratch)
-        _index(channel)
+        _index(ctx, channel)
         for package in packages:
             if package.index.name == "libtorch" and _remove_superseded(place_of(package, channel)):
-                _index(channel)
+                _index(ctx, channel)
 
 
 def _remove_superseded(libtorch: Path) -> bool:
@@ -60,9 +62,9 @@ def _without_hash(name: str) -> str:
     return re.sub(r"_h[0-9a-f]+(?=_\d+\.conda$)", "", name)
 
 
-def _index(channel: Path) -> None:
+def _index(shell: Shell, channel: Path) -> None:
     (channel / "noarch").mkdir(exist_ok=True)
-    done = process.run([sys.executable, "-P", "-c", _INDEXER, channel.resolve()], check=False)
+    done = process.run(shell, [sys.executable, "-P", "-c", _INDEXER, channel.resolve()], check=False)
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2]
         raise KilnError(f"cannot index {channel}: {reason}", "Move damaged packages out of it.")

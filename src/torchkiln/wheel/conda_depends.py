@@ -16,6 +16,7 @@ from torchkiln.errors import KilnError, UsageError, unknown
 from torchkiln.inspect import suppliers
 from torchkiln.inspect.claims import Dependency
 from torchkiln.model import cpus, nvidia
+from torchkiln.model.context import Context
 from torchkiln.model.versions import version_of
 
 # Only torch.compile needs it. Were it required, a channel without that version would have solvers take the CPU build.
@@ -205,9 +206,9 @@ def _system_specs(subject: Subject) -> Iterator[str]:
         yield from ("ucrt", "vc14_runtime")
 
 
-def warn_if_unsolvable(specs: Sequence[str], subdir: str) -> None:
+def warn_if_unsolvable(ctx: Context, specs: Sequence[str], subdir: str) -> None:
     """The package is right all the same: its users may have another channel for what conda-forge lacks."""
     try:
-        conda.solve([spec for spec in specs if not spec.startswith(("__", LEVEL))], subdir)
+        conda.solve(ctx, [spec for spec in specs if not spec.startswith(("__", LEVEL))], subdir)
     except KilnError as problem:
         console.warn(f"a trial solve of the package's dependencies failed: {problem.message}")

@@ -9,6 +9,7 @@ from pathlib import Path
 from torchkiln.core import files
 from torchkiln.errors import UsageError
 from torchkiln.inspect.binaries import stem
+from torchkiln.model.context import Context
 from torchkiln.wheel import conda_depends, elf, zips
 from torchkiln.wheel.archive import Wheel
 from torchkiln.wheel.conda_archive import PLACEHOLDER
@@ -23,14 +24,16 @@ _SHARED_FOLDERS = (
 )
 
 
-def install(wheel: Wheel, prefix: Path, python: str, system: str | None, libtorch: Path | None = None) -> None:
+def install(
+    ctx: Context, wheel: Wheel, prefix: Path, python: str, system: str | None, libtorch: Path | None = None
+) -> None:
     """Move the wheel into `prefix`. With `libtorch`, what no Python needs goes there, and links take its place."""
     windows = system == "windows"
     site = prefix / ("Lib" if windows else f"lib/python{python}") / "site-packages"
     _spread_data(wheel, prefix, windows)
     shared = _shared_libraries(wheel) if libtorch else {}
     if system == "linux":
-        _search_the_environment(wheel, shared)
+        _search_the_environment(ctx, wheel, shared)
     _write_scripts(wheel, prefix, windows)
     (wheel.dist_info / "INSTALLER").write_bytes(b"conda\n")
     # Or pip would install NVIDIA's libraries a second time, and miss what the package leaves optional.
@@ -81,7 +84,7 @@ def _shared_libraries(wheel: Wheel) -> dict[Path, str]:
     return shared
 
 
-def _search_the_environment(wheel: Wheel, shared: dict[Path, str]) -> None:
+def _search_the_environment(ctx: Context, wheel: Wheel, shared: dict[Path, str]) -> None:
     """The environment's ``lib`` takes the place of NVIDIA's wheels and a site's folders, and has the C++ library."""
     for path, binary in wheel.binaries().items():
         if path in shared:
@@ -91,7 +94,7 @@ def _search_the_environment(wheel: Wheel, shared: dict[Path, str]) -> None:
             kept = [entry for entry in binary.search_paths if entry.startswith("$ORIGIN") and "/nvidia/" not in entry]
             links = [wheel.lib] if shared else []
             paths = (*kept, *elf.origin_paths(path, [*links, wheel.root / "../.."]))
-        elf.Editor(path, binary, elf.page_size_of(binary)).set_rpath(tuple(dict.fromkeys(paths)))
+        elf.Editor(ctx, path, binary, elf.page_size_of(binary)).set_rpath(tuple(dict.fromkeys(paths)))
 
 
 def _write_scripts(wheel: Wheel, prefix: Path, windows: bool) -> None:

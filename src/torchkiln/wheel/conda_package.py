@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from torchkiln.audit.subject import Subject
-from torchkiln.cache import rules
 from torchkiln.core import console, files
 from torchkiln.errors import UsageError
+from torchkiln.model.context import Context
 from torchkiln.wheel import archive, conda_archive, conda_depends, conda_layout, licences, spdx
 from torchkiln.wheel.conda_archive import Index, Package
 from torchkiln.wheel.stacks import Stack
@@ -78,6 +78,7 @@ class Made:
 class Maker:
     """Writes packages into `folder`. Stacks whose libraries are the same share one libtorch."""
 
+    ctx: Context
     folder: Path
     build_number: int
     epoch: int
@@ -126,10 +127,10 @@ class Maker:
             index = _licensed(index, wheel, work / "about")
             if why_whole:
                 console.warn(f"{index.stem} has no libtorch, so conda-forge's extensions cannot join it: {why_whole}")
-                conda_layout.install(wheel, work / "prefix", python, torch.facts.system)
+                conda_layout.install(self.ctx, wheel, work / "prefix", python, torch.facts.system)
                 libtorch, index = None, replace(index, constrains=[*index.constrains, _NO_LIBTORCH])
             else:
-                conda_layout.install(wheel, work / "prefix", python, torch.facts.system, work / "libtorch")
+                conda_layout.install(self.ctx, wheel, work / "prefix", python, torch.facts.system, work / "libtorch")
                 shared = replace(self._index("libtorch", torch, torch, None, compiled), license=index.license)
                 libtorch = self._libtorch(shared, torch, work)
                 index = replace(index, depends=sorted([*index.depends, libtorch.index.pin]))
@@ -158,7 +159,7 @@ class Maker:
         with archive.unpacked(extension.artifact.path, near=self.folder, is_torch=False) as wheel:
             work = wheel.root.parent
             index = _licensed(index, wheel, work / "about")
-            conda_layout.install(wheel, work / "prefix", python, torch.facts.system)
+            conda_layout.install(self.ctx, wheel, work / "prefix", python, torch.facts.system)
             return self._write(index, work / "prefix", work / "about")
 
     def _write(self, index: Index, prefix: Path, about: Path) -> Package:
@@ -173,12 +174,12 @@ class Maker:
     def _try_solving(self, stack: Stack, made: Made) -> None:
         """Only where the names are in doubt, as a solve takes the channel's index."""
         torch = stack.torch
-        if rules.offline() or torch.facts.system != "linux":
+        if self.ctx.offline or torch.facts.system != "linux":
             return
         if torch.facts.cuda or stack.extensions or conda_depends.of_outside_libraries(torch, torch, self.given):
             specs = {spec for package in made.packages for spec in package.index.depends}
             specs -= {package.index.pin for package in made.packages}
-            conda_depends.warn_if_unsolvable(sorted(specs), made.pytorch.index.subdir)
+            conda_depends.warn_if_unsolvable(self.ctx, sorted(specs), made.pytorch.index.subdir)
 
 
 def _licensed(index: Index, wheel: archive.Wheel, about: Path) -> Index:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from torchkiln.cache import folders
 from torchkiln.core import console, files
+from torchkiln.core.shell import Shell
 from torchkiln.model import sbom
 from torchkiln.model.sbom import Component
 from torchkiln.wheel import licences, spdx, zips
@@ -25,7 +26,7 @@ def state_commit(wheel: Wheel, provenance: Provenance | None) -> None:
             path.write_bytes(_NO_COMMIT.sub(f"git_version = {commit!r}".encode(), path.read_bytes()))
 
 
-def describe(wheel: Wheel, provenance: Provenance | None, epoch: int) -> None:
+def describe(shell: Shell, wheel: Wheel, provenance: Provenance | None, epoch: int) -> None:
     from torchkiln.wheel import cyclonedx  # It is slow to import, and every command would wait for it.
 
     if provenance and provenance.read is not None:
@@ -39,7 +40,7 @@ def describe(wheel: Wheel, provenance: Provenance | None, epoch: int) -> None:
         source = provenance.source
         wheel.components.append(replace(source, licence=own, children=(*source.children, *patches)))
         wheel.components += _third_parties(wheel, provenance)
-        licences.add(wheel, _linked_in(provenance), "static")
+        licences.add(shell, wheel, _linked_in(provenance), "static")
     expression = spdx.joined([own, *sorted(one.licence or "" for one in wheel.components if one.used)])
     spdx.state(wheel, expression)
     top = Component(

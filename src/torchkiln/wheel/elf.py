@@ -10,9 +10,10 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 from elftools.elf.sections import SymbolTableSection
 
-from torchkiln.cache import conda, rules
-from torchkiln.core import ambient, process
+from torchkiln.cache import conda
+from torchkiln.core import process
 from torchkiln.inspect.facts import Binary
+from torchkiln.model.context import Context
 
 TOOL = "patchelf", ("patchelf=0.19",)
 
@@ -24,10 +25,10 @@ class OlderSymbol(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     older_version: str
 
 
-def _patchelf() -> Path:
-    if rules.machines_tools():
-        return Path(ambient.which("patchelf") or "patchelf")
-    return conda.ensure(*TOOL).path / "bin" / "patchelf"
+def _patchelf(ctx: Context) -> Path:
+    if ctx.machines_tools:
+        return Path(ctx.which("patchelf") or "patchelf")
+    return conda.ensure(ctx, *TOOL).path / "bin" / "patchelf"
 
 
 def origin_paths(binary: Path, folders: Iterable[Path], origin: str = "$ORIGIN") -> tuple[str, ...]:
@@ -44,13 +45,14 @@ def page_size_of(binary: Binary) -> int:
 class Editor:
     """Changes to one file. Each is a run of its own, because patchelf has corrupted files that combine them."""
 
-    def __init__(self, path: Path, binary: Binary, page_size: int) -> None:
+    def __init__(self, ctx: Context, path: Path, binary: Binary, page_size: int) -> None:
+        self.ctx = ctx
         self._path = path
         self._binary = binary
         self._page_size = page_size
 
     def _run(self, *arguments: str) -> None:
-        process.run([_patchelf(), "--page-size", str(self._page_size), *arguments, self._path])
+        process.run(self.ctx, [_patchelf(self.ctx), "--page-size", str(self._page_size), *arguments, self._path])
 
     def set_soname(self, soname: str) -> None:
         if self._binary.soname != soname:
@@ -80,7 +82,7 @@ class Editor:
             self._run("--force-rpath", "--set-rpath", ":".join(paths))
 
 
-def use_older_symbols(path: Path, binary: Binary, rows: Iterable[OlderSymbol]) -> list[OlderSymbol]:
+def use_older_symbols(ctx: Context, path: Path, binary: Binary, rows: Iterable[OlderSymbol]) -> list[OlderSymbol]:
     """Rebind symbols to their older equivalents, where that frees the file of a whole symbol version.
 
     Returns the rows that were applied. No string is overwritten, because linkers let names share their endings.
@@ -91,7 +93,7 @@ def use_older_symbols(path: Path, binary: Binary, rows: Iterable[OlderSymbol]) -
             continue
         if _string_offset(path, row.older_name) is None:
             # patchelf appends a dependency's name to the string table, and leaves it there afterwards.
-            editor = Editor(path, binary, page_size_of(binary))
+            editor = Editor(ctx, path, binary, page_size_of(binary))
             editor.add_needed([row.older_name])
             editor.replace_needed({row.older_name: None})
         name, found = _string_offset(path, row.older_name), _rebinding(path, row)

@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote
 from torchkiln.core import console, files, owned, temporary
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import record
+from torchkiln.model.context import Context
 from torchkiln.wheel import archive as wheels
 from torchkiln.wheel import variants
 
@@ -143,9 +144,9 @@ def _variant_files(sources: Mapping[Path, Path]) -> dict[Path, bytes]:
     return {path: console.to_json(variants.joined(group)) for path, group in groups.items()}
 
 
-def write(found: Sequence[Path], out: Path) -> list[Path]:
+def write(ctx: Context, found: Sequence[Path], out: Path) -> list[Path]:
     """Add the wheels to the index in `out`, keeping those that it has. Returns each backend's folder."""
-    with files.locked(files.cache_dir() / "locks" / f"index-{files.digest(out.resolve())[:12]}", str(out)):
+    with files.locked(ctx.cache_dir / "locks" / f"index-{files.digest(out.resolve())[:12]}", str(out)):
         return _write(found, owned.Record(out))
 
 

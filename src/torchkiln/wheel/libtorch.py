@@ -9,7 +9,8 @@ from torchkiln.cache import conda
 from torchkiln.core import files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect.binaries import stem
-from torchkiln.model import config, targets
+from torchkiln.model import targets
+from torchkiln.model.context import Context
 from torchkiln.toolchain import toolkits
 from torchkiln.wheel import elf, licences, spdx, zips
 from torchkiln.wheel.archive import Wheel, whole_binary
@@ -17,7 +18,7 @@ from torchkiln.wheel.archive import Wheel, whole_binary
 _KEPT = ("include", "lib", "share")
 
 
-def make(wheel: Wheel, subject: Subject, epoch: int) -> Path:
+def make(ctx: Context, wheel: Wheel, subject: Subject, epoch: int) -> Path:
     """Returns the archive, beside the unpacked wheel."""
     for library in wheel.root.glob("torch.libs/*"):
         shutil.move(library, wheel.lib)
@@ -28,7 +29,7 @@ def make(wheel: Wheel, subject: Subject, epoch: int) -> Path:
             path.unlink()
             path.with_suffix(".lib").unlink(missing_ok=True)
         elif binary.format == "elf":
-            elf.Editor(path, binary, elf.page_size_of(binary)).set_rpath(("$ORIGIN",))
+            elf.Editor(ctx, path, binary, elf.page_size_of(binary)).set_rpath(("$ORIGIN",))
 
     members = {f"{top}/{name}": wheel.torch / top / name for top in _KEPT for name in zips.listing(wheel.torch / top)}
     members |= {f"licenses/{name}": path for name, path in spdx.distribution_texts(wheel.dist_info).items()}
@@ -49,7 +50,7 @@ def cupti_packages(version: str, platform: targets.Platform) -> tuple[str, list[
     return "cupti", [f"cuda-version={version}", "cuda-cupti-dev"], platform.conda_subdir
 
 
-def bundle_cupti(wheel: Wheel, subject: Subject, cuda_home: Path | None) -> None:
+def bundle_cupti(ctx: Context, wheel: Wheel, subject: Subject, cuda_home: Path | None) -> None:
     """Copy CUPTI in under the name that the loader asks for, whatever the toolkit's file is called."""
     facts = subject.facts
     if facts.cupti == "bundled":
@@ -57,8 +58,8 @@ def bundle_cupti(wheel: Wheel, subject: Subject, cuda_home: Path | None) -> None
     if facts.cupti != "shared" or facts.system != "linux":
         raise UsageError(f"{subject.artifact.path.name} loads no shared CUPTI", "Leave --bundle-cupti out.")
     (needed,) = features.cupti_needs(subject.artifact)
-    platform = next(p for p in config.load().platforms.values() if (p.system, p.machine) == ("linux", facts.machine))
-    home = cuda_home or conda.ensure(*cupti_packages(facts.cuda or "", platform)).path
+    platform = next(p for p in ctx.config.platforms.values() if (p.system, p.machine) == ("linux", facts.machine))
+    home = cuda_home or conda.ensure(ctx, *cupti_packages(facts.cuda or "", platform)).path
     found = toolkits.find_cupti(
         toolkits.Toolkit(home, home / "bin/nvcc", facts.cuda or ""), "bundled", platform
     ).library
@@ -69,4 +70,4 @@ def bundle_cupti(wheel: Wheel, subject: Subject, cuda_home: Path | None) -> None
             f"Give --cuda-home a CUDA {facts.cuda} toolkit, or leave it out to have CUPTI fetched.",
         )
     shutil.copyfile(found, wheel.lib / needed)
-    licences.add(wheel, {needed: found})
+    licences.add(ctx, wheel, {needed: found})

@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.cache import conda
-from torchkiln.core import ambient, console, files, process
+from torchkiln.core import console, files, process
+from torchkiln.core.shell import Shell
 from torchkiln.model.sbom import Component, Role, purl
 from torchkiln.wheel import spdx
 from torchkiln.wheel.archive import Wheel
@@ -35,7 +36,7 @@ class _Package(msgspec.Struct, frozen=True, kw_only=True):
     licence: str | None = None
 
 
-def add(wheel: Wheel, bundled: Mapping[str, Path], role: Role = "bundled") -> None:
+def add(shell: Shell, wheel: Wheel, bundled: Mapping[str, Path], role: Role = "bundled") -> None:
     """Copy each library's licence into the wheel, and list where the libraries came from."""
     if not bundled:
         return
@@ -44,7 +45,7 @@ def add(wheel: Wheel, bundled: Mapping[str, Path], role: Role = "bundled") -> No
     rows = []
     for name, library in sorted(bundled.items()):
         real, stem = library.resolve(), name.partition(".")[0]
-        package = _from_conda(real) or _from_wheel(real) or _from_debian(real) or _Package(texts=_nearby(real))
+        package = _from_conda(real) or _from_wheel(real) or _from_debian(shell, real) or _Package(texts=_nearby(real))
         licence = spdx.licence_of(stem, package.licence, package.texts)
         if licence is None:
             console.warn(f"found no licence for {library}; put a LICENSE file in its folder or the one above")
@@ -116,17 +117,17 @@ def _from_wheel(library: Path) -> _Package | None:
     return None
 
 
-def _from_debian(library: Path) -> _Package | None:
-    if not library.is_relative_to("/usr") or not ambient.which("dpkg-query"):
+def _from_debian(shell: Shell, library: Path) -> _Package | None:
+    if not library.is_relative_to("/usr") or not shell.which("dpkg-query"):
         return None
     # Debian lists some files under /lib, which is a link to /usr/lib.
     search = ["dpkg-query", "--search", str(library), str(library).removeprefix("/usr")]
-    owner = process.run(search, check=False).stdout.partition(": ")[0]
+    owner = process.run(shell, search, check=False).stdout.partition(": ")[0]
     name = owner.partition(":")[0]
     text = Path("/usr/share/doc", name, "copyright")
     if not (name and text.is_file()):
         return None
-    version = process.run(["dpkg-query", "--show", "--showformat=${Version}", owner], check=False).stdout or None
+    version = process.run(shell, ["dpkg-query", "--show", "--showformat=${Version}", owner], check=False).stdout or None
     return _Package(
         texts={text.name: text},
         label=f"Debian package {name}",

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from torchkiln.errors import KilnError
 from torchkiln.inspect.facts import Binary
 from torchkiln.model import manylinux, nvidia
+from torchkiln.model.context import Context
 from torchkiln.wheel import elf, requirements
 from torchkiln.wheel.archive import Wheel
 from torchkiln.wheel.bundling import Contents, file_name
@@ -16,8 +17,8 @@ _OLDEST_GLIBC = "GLIBC_2.28"
 _SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-gnu)?")
 
 
-def repair(wheel: Wheel, spec: RepairSpec) -> str:
-    contents = Contents(wheel, spec)
+def repair(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
+    contents = Contents(ctx, wheel, spec)
     contents.bundle(lambda needed: _is_external(file_name(needed), spec))
     indirect = {path: _indirect(binary, contents, spec) for path, binary in contents.binaries.items()}
     supplied = _supplied(contents, spec, [name for names in indirect.values() for name in names])
@@ -30,10 +31,10 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
     ]
     portable = True
     for path, binary in contents.binaries.items():
-        for row in elf.use_older_symbols(path, binary, tables().older_symbols):
+        for row in elf.use_older_symbols(ctx, path, binary, tables().older_symbols):
             change = f"{row.name}@{row.version} is bound to {row.older_name}@{row.older_version}"
             wheel.edits.append(f"{contents.name(path)}: {change}")
-        editor = elf.Editor(path, binary, spec.target.platform.page_size)
+        editor = elf.Editor(ctx, path, binary, spec.target.platform.page_size)
         editor.clear_exec_stack()
         if contents.is_bundled(path):
             editor.set_soname(path.name)

@@ -17,6 +17,7 @@ from torchkiln.core import console, files, process
 from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import read_binary
 from torchkiln.inspect.facts import Binary
+from torchkiln.model.context import Context
 from torchkiln.model.versions import version_of
 from torchkiln.wheel.archive import Wheel
 from torchkiln.wheel.bundling import Contents, dependencies, file_name
@@ -32,15 +33,15 @@ _SYSTEM_FOLDERS = ("/usr/lib/", "/System/Library/")
 _MACHINE_TAGS = {"aarch64": "arm64", "x86_64": "x86_64"}
 
 
-def _install_name_tool() -> str:
-    prefix = conda.ensure(*TOOL).path
+def _install_name_tool(ctx: Context) -> str:
+    prefix = conda.ensure(ctx, *TOOL).path
     found = (shutil.which("llvm-install-name-tool", path=prefix / folder) for folder in ("bin", "Library/bin"))
     return next(filter(None, found))
 
 
-def _run_tool(path: Path, words: list[str]) -> None:
+def _run_tool(ctx: Context, path: Path, words: list[str]) -> None:
     _even_out_indirect_symbols(path)
-    process.run([_install_name_tool(), *words, path])
+    process.run(ctx, [_install_name_tool(ctx), *words, path])
 
 
 def _even_out_indirect_symbols(path: Path) -> None:
@@ -66,12 +67,18 @@ def _even_out_indirect_symbols(path: Path) -> None:
 
 
 def edit_binary(
-    path: Path, binary: Binary, *, install_name: str | None, needed: Mapping[str, str], rpath: tuple[str, ...]
+    ctx: Context,
+    path: Path,
+    binary: Binary,
+    *,
+    install_name: str | None,
+    needed: Mapping[str, str],
+    rpath: tuple[str, ...],
 ) -> None:
     """Set the install name, rename dependencies and replace the search paths."""
     # dyld refuses a search path that is given twice, as upstream's build gives one. The tool takes each once a run.
     while repeated := [entry for entry in binary.rpath if binary.rpath.count(entry) > 1]:
-        _run_tool(path, ["-delete_rpath", repeated[0]])
+        _run_tool(ctx, path, ["-delete_rpath", repeated[0]])
         shorter = read_binary(path)
         assert shorter is not None
         binary = shorter
@@ -85,7 +92,7 @@ def edit_binary(
     if not words:
         return
     room = [header.low_offset for header in MachO(path, allow_unknown_load_commands=True).headers]
-    _run_tool(path, words)
+    _run_tool(ctx, path, words)
     # The tool does not notice when the load commands grow into the code.
     if any(size > limit for size, limit in zip(_command_bytes(path), room, strict=True)):
         raise KilnError(
@@ -106,8 +113,8 @@ def _command_bytes(path: Path) -> list[int]:
     return ends
 
 
-def repair(wheel: Wheel, spec: RepairSpec) -> str:
-    contents = Contents(wheel, spec)
+def repair(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
+    contents = Contents(ctx, wheel, spec)
     contents.bundle(lambda needed: _system_name(needed) is not None)
     tag = _tag(contents, spec)
     if not spec.torch_lib and (openmp := contents.bundled.get("libomp.dylib")):
@@ -119,6 +126,7 @@ def repair(wheel: Wheel, spec: RepairSpec) -> str:
         }
         folders = (contents.folder_of(needed) for needed in names if not _system_name(needed))
         edit_binary(
+            ctx,
             path,
             binary,
             install_name=f"@rpath/{path.name}" if binary.soname else None,

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchkiln.cache import pypi, venvs
-from torchkiln.core import ambient, console, files, process
+from torchkiln.core import console, files, process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
+from torchkiln.model.context import Context
 from torchkiln.wheel.conda_package import python_of
 from torchkiln.wheel.stacks import Stack
 
@@ -32,14 +34,14 @@ def version_of(stack: Stack) -> str:
     return f"{(stack.torch.facts.version or '0').replace('+', '-')}-py{python_of(stack.torch)}"
 
 
-def interpreter_for(stack: Stack, given: Path | None) -> Path:
+def interpreter_for(ctx: Context, stack: Stack, given: Path | None) -> Path:
     torch = stack.torch
     if torch.facts.system == "windows":
         raise UsageError(f"{torch.artifact.path.name} is for Windows, which has no modules", "Use --as conda.")
     if given and not given.is_file():
         raise UsageError(f"there is no Python at {given}", "Give --python the path of an interpreter.")
-    python = given or venvs.find_python(python_of(torch))
-    home = ambient.env().get("HOME")
+    python = given or venvs.find_python(ctx, python_of(torch))
+    home = ctx.env.get("HOME")
     if home and python.resolve().is_relative_to(home):
         console.warn(f"the module runs {python}, which is in your home folder; give --python one that all can read")
     return python
@@ -51,23 +53,23 @@ def prefix_for(stack: Stack, python: Path, added: Sequence[str], out: Path) -> P
     return out / NAME / f"{version_of(stack)}-{digest[:8]}"
 
 
-def install(stack: Stack, python: Path, added: Sequence[str], prefix: Path) -> None:
+def install(ctx: Context, stack: Stack, python: Path, added: Sequence[str], prefix: Path) -> None:
     """Make an environment that can be renamed once it has been checked."""
     console.step(f"Installing {', '.join(wheel.name for wheel in stack.wheels)}")
     remedy = "Give --python an interpreter that runs here."
-    pypi.uv("venv", "--no-project", "--relocatable", "--python", python, prefix, remedy=remedy)
+    pypi.uv(ctx, "venv", "--no-project", "--relocatable", "--python", python, prefix, remedy=remedy)
     # Its users cannot write bytecode there, and a hard link would tie it to uv's cache.
     options = ["--compile-bytecode", "--link-mode=copy"]
-    venvs.install(venvs.python_in(prefix), [*options, "--", *stack.wheels, *added])
+    venvs.install(ctx, venvs.python_in(prefix), [*options, "--", *stack.wheels, *added])
 
 
-def check_imports(stack: Stack, prefix: Path) -> None:
+def check_imports(shell: Shell, stack: Stack, prefix: Path) -> None:
     names = ["torch"]
     for extension in stack.extensions:
         found = (re.fullmatch(r"(\w+)/__init__\.py", member) for member in extension.artifact.members)
         names += [match[1] for match in found if match]
     statement = f"import {', '.join(names)}"
-    done = process.run([venvs.python_in(prefix), "-I", "-c", statement], check=False)
+    done = process.run(shell, [venvs.python_in(prefix), "-I", "-c", statement], check=False)
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
         raise KilnError(

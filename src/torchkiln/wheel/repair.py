@@ -5,9 +5,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchkiln.core import ambient
 from torchkiln.core import secrets as known_secrets
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.wheel import base, cmake, contents, elf, linux, macos, windows, zips
 from torchkiln.wheel.archive import Wheel, unpacked
@@ -23,35 +24,35 @@ def repair_tools(target: Target) -> dict[str, Sequence[str]]:
     return dict(_TOOLS[target.platform.system])
 
 
-def repair_with_edits(raw: Path, out_dir: Path, spec: RepairSpec) -> tuple[Path, tuple[str, ...]]:
+def repair_with_edits(ctx: Context, raw: Path, out_dir: Path, spec: RepairSpec) -> tuple[Path, tuple[str, ...]]:
     """Write the repaired wheel into `out_dir`, and return it with the symbols that were rebound.
 
     A failure leaves nothing there.
     """
     with unpacked(raw, near=raw.parent) as wheel:
-        return repair_unpacked(wheel, out_dir, spec), tuple(wheel.edits)
+        return repair_unpacked(ctx, wheel, out_dir, spec), tuple(wheel.edits)
 
 
-def repair_unpacked(wheel: Wheel, out_dir: Path, spec: RepairSpec) -> Path:
-    return wheel.pack(out_dir, repair_in_place(wheel, spec), spec.epoch)
+def repair_unpacked(ctx: Context, wheel: Wheel, out_dir: Path, spec: RepairSpec) -> Path:
+    return wheel.pack(out_dir, repair_in_place(ctx, wheel, spec), spec.epoch)
 
 
-def repair_in_place(wheel: Wheel, spec: RepairSpec) -> str:
+def repair_in_place(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
     """Return the platform tag."""
     if spec.base:
-        base.graft(wheel, spec.base, spec.target.platform.page_size)
-    platform_tag = _REPAIRS[spec.target.platform.system](wheel, spec)
+        base.graft(ctx, wheel, spec.base, spec.target.platform.page_size)
+    platform_tag = _REPAIRS[spec.target.platform.system](ctx, wheel, spec)
     cmake.relocate(wheel.torch)
     cmake.scrub(wheel.root, spec.build_paths)
     contents.state_commit(wheel, spec.provenance)
-    contents.describe(wheel, spec.provenance, spec.epoch)
-    _refuse_leaks(wheel.root, spec)
+    contents.describe(ctx, wheel, spec.provenance, spec.epoch)
+    _refuse_leaks(ctx, wheel.root, spec)
     return platform_tag
 
 
-def _refuse_leaks(root: Path, spec: RepairSpec) -> None:
+def _refuse_leaks(shell: Shell, root: Path, spec: RepairSpec) -> None:
     """`root` is the unpacked wheel. Masking a value there would change what its code does, so that is not tried."""
-    passed = {name: ambient.env().get(name, "") for name in spec.target.toolchain.variables}
+    passed = {name: shell.env.get(name, "") for name in spec.target.toolchain.variables}
     settings = [*passed.items(), *spec.target.flags.items(), *spec.variables.items()]
     secrets = {
         os.fsencode(text): name for name, value in settings for text in known_secrets.spellings(name, str(value))

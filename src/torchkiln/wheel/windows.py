@@ -3,6 +3,7 @@
 from torchkiln.errors import KilnError
 from torchkiln.inspect import suppliers
 from torchkiln.model import nvidia
+from torchkiln.model.context import Context
 from torchkiln.wheel import cmake
 from torchkiln.wheel.archive import Wheel
 from torchkiln.wheel.bundling import Contents
@@ -11,9 +12,9 @@ from torchkiln.wheel.spec import RepairSpec
 _MACHINE_TAGS = {"x86_64": "win_amd64", "aarch64": "win_arm64"}
 
 
-def repair(wheel: Wheel, spec: RepairSpec) -> str:
+def repair(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
     _gather(wheel)
-    contents = Contents(wheel, spec)
+    contents = Contents(ctx, wheel, spec)
     contents.bundle(lambda needed: suppliers.is_baseline(needed, "windows") or nvidia.is_driver(needed))
     for path, binary in contents.binaries.items():
         for driver in filter(nvidia.is_driver, binary.needed if path.parent == wheel.lib else ()):

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from zlib_ng import zlib_ng
 
-from torchkiln.core import ambient, resources
+from torchkiln.core import resources
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 
 BLOCK = 2**20
@@ -22,9 +23,9 @@ _EARLIEST = 315532800  # 1980, where zip's calendar starts
 _PROGRAM_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"#!")
 
 
-def source_date() -> int:
+def source_date(shell: Shell) -> int:
     """The time that every file of an archive gets."""
-    epoch = ambient.env().get("SOURCE_DATE_EPOCH") or "0"
+    epoch = shell.env.get("SOURCE_DATE_EPOCH") or "0"
     if not (epoch.isascii() and epoch.isdigit() and len(epoch) < 11 and int(epoch) < 2**32):
         raise UsageError(f"SOURCE_DATE_EPOCH is {epoch!r}", "Give seconds since 1970, or unset it.")
     return max(int(epoch), _EARLIEST)

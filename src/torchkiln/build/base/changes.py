@@ -10,6 +10,7 @@ from torchkiln import source
 from torchkiln.build import ledger
 from torchkiln.build.base.graph import Graph
 from torchkiln.build.workspace import Workspace
+from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.inspect.ninja import Step
 from torchkiln.model.base import Base
@@ -51,12 +52,12 @@ def _is_the_release(plan: Plan, tree: source.Tree) -> bool:
     return tree.record.kind == "submodule" and plan.overrides.ref is None
 
 
-def patched_files(plan: Plan, base: Base, tree: source.Tree) -> dict[str, str]:
+def patched_files(shell: Shell, plan: Plan, base: Base, tree: source.Tree) -> dict[str, str]:
     """Return each file that a patch changes which the base lacks, with that patch's name.
 
     The built-in patches are left out. They change no interface, so the base's libraries serve without them.
     """
-    every = series.load(tree.record.release)
+    every = series.load(shell, tree.record.release)
     shipped = {entry.name for entry in every.entries if entry.is_shipped}
     applied = {one.name: one.sha256 for one in tree.record.patches if one.status == "applied"}
     for name, digest in base.patches.items():

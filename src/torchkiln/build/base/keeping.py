@@ -10,6 +10,7 @@ from torchkiln.core import console, files
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.inspect.ninja import Step
 from torchkiln.model.base import Base
+from torchkiln.model.context import Context
 from torchkiln.plan import Plan
 from torchkiln.source.tree import some
 from torchkiln.wheel import zips
@@ -20,11 +21,14 @@ _BUILD_STRINGS = "caffe2/core/macros.h"
 
 
 class Keeping:
-    def __init__(self, plan: Plan, base: Base, workspace: Workspace, tree: source.Tree, python: str) -> None:
+    def __init__(
+        self, ctx: Context, plan: Plan, base: Base, workspace: Workspace, tree: source.Tree, python: str
+    ) -> None:
+        self.ctx = ctx
         self.plan, self.base, self.workspace, self.python = plan, base, workspace, python
         changes.check_origin(plan, base, tree)
-        self.patched = changes.patched_files(plan, base, tree)
-        self.folder = unpacking.unpack(base, plan.device)
+        self.patched = changes.patched_files(ctx, plan, base, tree)
+        self.folder = unpacking.unpack(ctx, base, plan.device)
         self.script = workspace.root / f"base-{python}.cmake"
         if not self.script.is_file():
             files.write_if_changed(self.script, "")

@@ -7,6 +7,7 @@ from torchkiln.core import console, files
 from torchkiln.errors import UsageError
 from torchkiln.inspect import binaries
 from torchkiln.model.base import Base
+from torchkiln.model.context import Context
 from torchkiln.plan.device import Device
 from torchkiln.wheel.archive import whole_binary
 from torchkiln.wheel.base import GNU_OPENMP
@@ -16,7 +17,7 @@ BINDINGS = "libtorch_python.so"
 _LIBRARY_FOLDERS = ("torch/lib", "torch.libs")
 
 
-def unpack(base: Base, device: Device) -> Path:
+def unpack(ctx: Context, base: Base, device: Device) -> Path:
     """Return the folder. The device's own libraries, which are most of a CUDA wheel, stay in the archive."""
     path = base.path
     assert path and base.sha256
@@ -31,7 +32,7 @@ def unpack(base: Base, device: Device) -> Path:
         if files.sha256(path) != base.sha256:
             raise UsageError(f"{path} has changed since the build began", "Run the same command.")
 
-    return folders.made_once(files.cache_dir() / "toolchains" / f"base-{base.sha256[:12]}", fill)
+    return folders.made_once(ctx, ctx.cache_dir / "toolchains" / f"base-{base.sha256[:12]}", fill)
 
 
 def libraries(folder: Path, *, bindings: bool) -> dict[str, Path]:

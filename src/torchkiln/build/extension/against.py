@@ -8,8 +8,10 @@ from packaging.version import Version
 
 from torchkiln.cache import venvs
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 from torchkiln.inspect import site_packages
 from torchkiln.model import record
+from torchkiln.model.context import Context
 from torchkiln.wheel import archive
 
 _WHERE_PACKAGES_GO = "import sysconfig; print(sysconfig.get_path('purelib'))"
@@ -37,27 +39,29 @@ class Torch(msgspec.Struct, frozen=True, kw_only=True):
         """Return what the wheel needs beside itself."""
         return archive.requirements(self.path)
 
-    def install(self, venv: Path, python: Path, requirements: Sequence[str]) -> Path:
+    def install(self, ctx: Context, venv: Path, python: Path, requirements: Sequence[str]) -> Path:
         """Make an environment with this torch and `requirements`, and return its interpreter."""
-        interpreter = venvs.create(venv, python)
+        interpreter = venvs.create(ctx, venv, python)
         if self.python is None:
-            venvs.install(interpreter, ["--", self.path.absolute(), *requirements])
+            venvs.install(ctx, interpreter, ["--", self.path.absolute(), *requirements])
             return interpreter
-        venvs.wheels_for(python, requirements)  # So that the same command works offline.
-        venvs.install(interpreter, ["--", *requirements])
-        self.lend_to(interpreter)
+        venvs.wheels_for(ctx, python, requirements)  # So that the same command works offline.
+        venvs.install(ctx, interpreter, ["--", *requirements])
+        self.lend_to(ctx, interpreter)
         return interpreter
 
-    def lend_to(self, interpreter: Path) -> Path:
+    def lend_to(self, shell: Shell, interpreter: Path) -> Path:
         """Let another environment import from this one, which is not changed. Return the other's own folder."""
-        site = Path(process.run([interpreter, "-I", "-c", _WHERE_PACKAGES_GO]).stdout.strip())
-        sites = [str(place.folder) for place in site_packages.import_path(self.path) if place.link is None]
+        site = Path(process.run(shell, [interpreter, "-I", "-c", _WHERE_PACKAGES_GO]).stdout.strip())
+        sites = [str(place.folder) for place in site_packages.import_path(shell, self.path) if place.link is None]
         lines = (f"import site; site.addsitedir({folder!a})\n" for folder in sites)
         files.write_if_changed(site / "torchkiln-borrowed.pth", "".join(lines))
         return site
 
-    def distributions(self) -> set[str]:
+    def distributions(self, shell: Shell) -> set[str]:
         """The names of what the environment has."""
         return {
-            name for place in site_packages.import_path(self.path) for name in site_packages.installed(place.folder)
+            name
+            for place in site_packages.import_path(shell, self.path)
+            for name in site_packages.installed(place.folder)
         }

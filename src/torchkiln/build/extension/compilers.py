@@ -13,6 +13,7 @@ from torchkiln.build.workspace import Workspace
 from torchkiln.core import files
 from torchkiln.core.units import Shard
 from torchkiln.devices import backends as devices
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.toolchain import toolkits
 from torchkiln.toolchain.install import Toolchain
@@ -23,7 +24,7 @@ _BY_CODE = ("direct_mode=false", "depend_mode=false")
 
 
 def write(
-    chain: Toolchain, target: Target, workspace: Workspace, python: Path, torch: Path, shard: Shard | None
+    ctx: Context, chain: Toolchain, target: Target, workspace: Workspace, python: Path, torch: Path, shard: Shard | None
 ) -> dict[str, str]:
     """Write them, and return the variables that name them. `torch` is the folder of that package."""
     folder, env, compilers = workspace.root / FOLDER, {}, {}
@@ -44,7 +45,7 @@ def write(
     settings: dict[str, object] = {
         "compilers": compilers,
         "standard": _standard(torch),
-        "links": _links(folder, {"torch": torch / "include", "python": backends.include_dir(python)[0]}),
+        "links": _links(folder, {"torch": torch / "include", "python": backends.include_dir(ctx, python)[0]}),
         "left_to_others": _left_to_others(workspace.source, shard),
         "nothing": str(folder / "nothing"),
     }
@@ -53,7 +54,7 @@ def write(
     if target.platform.system == "linux":
         env |= {"LDSHARED": shlex.join([env["CC"], "-shared"]), "LDCXXSHARED": shlex.join([env["CXX"], "-shared"])}
     if target.backend == "cuda":
-        toolkit, lookup = toolkits.read_toolkit(chain.folders["cuda"]), folder / "nvcc_lookup.py"
+        toolkit, lookup = toolkits.read_toolkit(ctx, chain.folders["cuda"]), folder / "nvcc_lookup.py"
         files.write_if_changed(lookup, Path(nvcc_lookup.__file__).read_bytes())
         launcher = [sys.executable, "-I", "-S", str(lookup), *cached("CUDA")]
         compilers[extension_compiler.NVCC] = {"program": str(toolkit.nvcc), "launcher": launcher}
@@ -62,17 +63,17 @@ def write(
         settings["architectures"] = devices.of(target).compiler_options(target)
         host = chain.defines.get("CMAKE_CUDA_HOST_COMPILER", compilers["CXX"]["program"])
         settings["host_compiler"] = [f"-ccbin={host}"]
-        settings["nvcc_environment"] = _with_steps(chain, workspace, toolkit)
+        settings["nvcc_environment"] = _with_steps(ctx, chain, workspace, toolkit)
     files.write_if_changed(described, json.dumps(settings))
     return env
 
 
-def _with_steps(chain: Toolchain, workspace: Workspace, toolkit: toolkits.Toolkit) -> dict[str, str]:
+def _with_steps(ctx: Context, chain: Toolchain, workspace: Workspace, toolkit: toolkits.Toolkit) -> dict[str, str]:
     link = launchers.ccache(workspace)
     link.parent.mkdir(exist_ok=True)
     link.unlink(missing_ok=True)
     link.symlink_to(chain.tool("ccache"))
-    launcher = prefixes.for_nvcc(workspace, chain.env, "", nvcc=str(toolkit.nvcc))
+    launcher = prefixes.for_nvcc(ctx, workspace, chain.env, "", nvcc=str(toolkit.nvcc))
     return {"CCACHE_PREFIX": str(launcher)} if launcher else {}
 
 

@@ -16,14 +16,15 @@ from torchkiln.build.extension.against import Torch
 from torchkiln.build.extension.source import TORCH, Source
 from torchkiln.build.workspace import Finished, Workspace
 from torchkiln.cache import folders, venvs
-from torchkiln.core import ambient, console, files, process, resources
+from torchkiln.core import console, files, process, resources
+from torchkiln.core.shell import Shell
 from torchkiln.core.units import Shard
 from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import uses_torch
+from torchkiln.model.context import Context
 from torchkiln.model.extensions import Option, Row
 from torchkiln.model.record import WheelRecord
 from torchkiln.model.sbom import Component
-from torchkiln.model.sections import CacheSettings
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import fill
 from torchkiln.source import git
@@ -45,7 +46,6 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     variables: Mapping[str, str]
     options: list[Option]
     toolchain: Toolchain
-    cache: CacheSettings
     jobs: int
     deadline: float | None
     shard: Shard | None
@@ -55,36 +55,36 @@ def job_count(row: Row | None) -> int:
     return resources.workers((row.gigabytes_per_job if row and row.gigabytes_per_job else _GIGABYTES_PER_JOB) * 2**30)
 
 
-def requirements(source: Source) -> list[str]:
+def requirements(ctx: Context, source: Source) -> list[str]:
     """What the build's environment holds beside torch."""
-    lines = (*backends.requirements(source.path), *(source.row.build_requires if source.row else ()))
+    lines = (*backends.requirements(ctx, source.path), *(source.row.build_requires if source.row else ()))
     return [line for line in lines if not re.match(TORCH, line, re.IGNORECASE)]
 
 
-def make_wheel(job: Job, workspace: Workspace) -> WheelRecord | None:
+def make_wheel(ctx: Context, job: Job, workspace: Workspace) -> WheelRecord | None:
     """The wheel is in the workspace. If any input has changed, all is built again, through the compiler cache.
 
     A shard makes none.
     """
     (version,), chain, source = job.target.python, job.toolchain, job.source
-    python = job.torch.python or venvs.find_python(version)
-    contents, commit = source.digest(), git.head(source.path)
-    settings, tools = _settings(job, python, commit), workspace.root / compilers.FOLDER
+    python = job.torch.python or venvs.find_python(ctx, version)
+    contents, commit = source.digest(ctx), git.head(ctx, source.path)
+    settings, tools = _settings(ctx, job, python, commit), workspace.root / compilers.FOLDER
     done = None if job.shard else workspace.state.finished.get(version)
-    unchanged = done and done.inputs == files.digest(settings, source.digest_as_copied(), reads.digest(tools))
+    unchanged = done and done.inputs == files.digest(settings, source.digest_as_copied(ctx), reads.digest(tools))
     if done and unchanged and workspace.holds(done.wheel):
         console.step(f"Nothing has changed since {done.wheel.file} was built")
         return done.wheel
 
     log = workspace.logs / f"{source.name}.log"
     console.step(f"Building {source.name} against {job.torch}, {job.jobs} at a time; the log is {log}")
-    copied = source.copy_to(workspace.source)
-    interpreter = job.torch.install(workspace.venv, python, requirements(source))
+    copied = source.copy_to(ctx, workspace.source)
+    interpreter = job.torch.install(ctx, workspace.venv, python, requirements(ctx, source))
     remedy = "An extension's build imports torch. `torchkiln probe` says why this one does not import here."
     asking: process.Command = [interpreter, "-I", "-B", "-c", _WHERE_TORCH_IS]
-    torch = Path(process.run(asking, env=chain.env, remedy=remedy).stdout.splitlines()[-1])
+    torch = Path(process.run(ctx, asking, env=chain.env, remedy=remedy).stdout.splitlines()[-1])
     torch_version = job.torch.version
-    raw, read = _run_back_end(job, workspace, _environment(job, workspace, python, torch), log)
+    raw, read = _run_back_end(ctx, job, workspace, _environment(ctx, job, workspace, python, torch), log)
     counts = compiler_cache.statistics(workspace)
     console.info(f"{counts['hits']} objects came from the cache, and {counts['misses']} were compiled")
     if job.shard:
@@ -108,21 +108,21 @@ def make_wheel(job: Job, workspace: Workspace) -> WheelRecord | None:
         spec = RepairSpec(
             target=job.target,
             library_dirs=(*(prefix / name for prefix in libraries for name in ("lib", "bin")), *chain.library_dirs),
-            build_paths=(workspace.root, *chain.folders.values(), files.cache_dir()),
+            build_paths=(workspace.root, *chain.folders.values(), ctx.cache_dir),
             versions=chain.versions,
-            epoch=zips.source_date(),
+            epoch=zips.source_date(ctx),
             provenance=Provenance(
                 source=Component(role="source", name=wheel.name, version=wheel.version.public, notes=notes),
                 tree=source.path,
-                folders=tuple(provenance.submodules(source.path)),
-                archives=provenance.of_compiler(chain),
+                folders=tuple(provenance.submodules(ctx, source.path)),
+                archives=provenance.of_compiler(ctx, chain),
             ),
             outside=chain.outside,
             torch_lib=torch / "lib",
             private=tuple(libraries),
             variables=job.variables,
         )
-        path = repair_unpacked(wheel, workspace.wheels, spec)
+        path = repair_unpacked(ctx, wheel, workspace.wheels, spec)
     shutil.rmtree(raw.parent)
     made = WheelRecord(
         file=path.name, python=version, sha256=files.sha256(path), bytes=path.stat().st_size, edits=tuple(wheel.edits)
@@ -132,36 +132,38 @@ def make_wheel(job: Job, workspace: Workspace) -> WheelRecord | None:
     return made
 
 
-def _settings(job: Job, python: Path, commit: str | None) -> str:
+def _settings(ctx: Context, job: Job, python: Path, commit: str | None) -> str:
     """A digest of all the inputs but the source and the files that the build reads."""
     chain = job.toolchain
-    of_session = environment.inherited(ambient.env()).keys() - {"PATH"}
+    of_session = environment.inherited(ctx.env).keys() - {"PATH"}
     env = {name: value for name, value in chain.env.items() if name not in of_session}
-    toolchain = (chain.defines, chain.folders, chain.identity, env, ledger.bundleable(chain.library_dirs))
-    given = (job.target, job.variables, job.torch.digest(), python, commit, zips.source_date())
+    toolchain = (chain.defines, chain.folders, chain.identity, env, ledger.bundleable(ctx, chain.library_dirs))
+    given = (job.target, job.variables, job.torch.digest(), python, commit, zips.source_date(ctx))
     return files.digest(toolchain, given, files.own_digest())
 
 
-def _call_back_end(job: Job, workspace: Workspace, env: Mapping[str, str], log: Path, jobs: int) -> Path:
+def _call_back_end(shell: Shell, job: Job, workspace: Workspace, env: Mapping[str, str], log: Path, jobs: int) -> Path:
     limits = dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(jobs))
     runner = partial(watching.run, workspace=workspace, deadline=job.deadline)
     try:
-        return backends.call_backend(workspace, workspace.source, {}, {**env, **limits}, log, runner)
+        return backends.call_backend(shell, workspace, workspace.source, {}, {**env, **limits}, log, runner)
     except watching.OutOfMemory:
         console.warn(f"{job.source.name} ran out of memory with {jobs} jobs; going on with {jobs // 2}")
-        return _call_back_end(job, workspace, env, log, jobs // 2)
+        return _call_back_end(shell, job, workspace, env, log, jobs // 2)
 
 
-def _run_back_end(job: Job, workspace: Workspace, env: Mapping[str, str], log: Path) -> tuple[Path, str | None]:
+def _run_back_end(
+    ctx: Context, job: Job, workspace: Workspace, env: Mapping[str, str], log: Path
+) -> tuple[Path, str | None]:
     """The raw wheel and, if they are known, a digest of the machine's files that it was made from."""
     if job.target.platform.system != "linux":
-        return _call_back_end(job, workspace, env, log, job.jobs), None
+        return _call_back_end(ctx, job, workspace, env, log, job.jobs), None
     tools, compiler = workspace.root / compilers.FOLDER, job.toolchain.defines["CMAKE_C_COMPILER"]
-    raw = _call_back_end(job, workspace, reads.noting(env, compiler, tools), log, job.jobs)
+    raw = _call_back_end(ctx, job, workspace, reads.noting(ctx, env, compiler, tools), log, job.jobs)
     try:
-        if any("file:" in line for line in requirements(job.source)):
+        if any("file:" in line for line in requirements(ctx, job.source)):
             raise reads.Unknown("one of its build requirements is a file of this machine")
-        return raw, reads.finish(tools, [workspace.root, files.cache_dir() / "toolchains", Path(env["CCACHE_DIR"])])
+        return raw, reads.finish(tools, [workspace.root, ctx.cache_dir / "toolchains", Path(env["CCACHE_DIR"])])
     except reads.Unknown as reason:
         console.info(f"The next run will build {job.source.name} again: {reason}")
         return raw, None
@@ -174,16 +176,16 @@ def _labelled(public: str, torch: Version) -> Version:
     return Version(f"{public}+{torch.local}" if torch.local else public)
 
 
-def _environment(job: Job, workspace: Workspace, python: Path, torch: Path) -> dict[str, str]:
+def _environment(ctx: Context, job: Job, workspace: Workspace, python: Path, torch: Path) -> dict[str, str]:
     chain, source, tools = job.toolchain, job.source, workspace.root / compilers.FOLDER
     folders.remove_tree(tools)
     tools.mkdir()
-    env = setting.variables(chain, job.target)
+    env = setting.variables(ctx, chain, job.target)
     if job.target.platform.system != "windows":
-        env |= compilers.write(chain, job.target, workspace, python, torch, job.shard)
-    env |= compiler_cache.environment(job.cache, workspace) | compiler_cache.counting(workspace)
+        env |= compilers.write(ctx, chain, job.target, workspace, python, torch, job.shard)
+    env |= compiler_cache.environment(ctx, workspace) | compiler_cache.counting(workspace)
     # Python's own header comes first, and the folders of the site and of --set stay.
-    searched = (backends.header_env(python), job.variables, chain.env)
+    searched = (backends.header_env(ctx, python), job.variables, chain.env)
     headers = os.pathsep.join(one["CPATH"] for one in searched if one.get("CPATH"))
     env |= {"NINJA_STATUS": ninja.STATUS, "PYTORCH_VERSION": str(job.torch.version)}
     # Or a setup.py would take the commit of whatever repository lies above the build folder for its own.

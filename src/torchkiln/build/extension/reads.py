@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core import files, process
+from torchkiln.core.shell import Shell
 
 _LIBRARY, _LOG, _LIST = "note_reads.so", "reads.log", "reads.msgpack"
 _NOT_FILES = (Path("/proc"), Path("/sys"))
@@ -28,12 +29,14 @@ class Unknown(Exception):
     """It is not known what the build read. The text says why."""
 
 
-def noting(env: Mapping[str, str], compiler: str, folder: Path) -> dict[str, str]:
+def noting(shell: Shell, env: Mapping[str, str], compiler: str, folder: Path) -> dict[str, str]:
     """`env` for a build on Linux whose reads are noted in `folder`."""
     (folder / _LOG).write_bytes(b"")
     log = json.dumps(str(folder / _LOG), ensure_ascii=False)
     source = Path(__file__).with_name("note_reads.c")
-    process.run([compiler, "-O2", "-shared", "-fPIC", f"-DLOG={log}", "-o", folder / _LIBRARY, source, "-ldl"], env=env)
+    process.run(
+        shell, [compiler, "-O2", "-shared", "-fPIC", f"-DLOG={log}", "-o", folder / _LIBRARY, source, "-ldl"], env=env
+    )
     return {**env, "LD_PRELOAD": f"{folder / _LIBRARY} {env.get('LD_PRELOAD', '')}".strip()}
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchkiln.build.extension.source import Source
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import extensions, versions
+from torchkiln.model.context import Context
 from torchkiln.model.extensions import Option, Row
 from torchkiln.model.targets import Flag, Target, switch
 from torchkiln.toolchain import environment, install, toolkits
@@ -54,9 +55,12 @@ def enforce_options(options: Iterable[Option], source: Source, binaries: Iterabl
         )
 
 
-def toolchain_for(target: Target, options: Sequence[Option], cuda_home: Path | None) -> specs.ToolchainSpec:
+def toolchain_for(
+    shell: Shell, target: Target, options: Sequence[Option], cuda_home: Path | None
+) -> specs.ToolchainSpec:
     """The compilers and the toolkit, without the libraries that only torch links, and with the extension's."""
     spec = specs.choose(
+        shell,
         replace(target, blas="eigen", cupti="off"),
         {"USE_OPENMP": "ON"},
         profile="release",
@@ -73,9 +77,11 @@ def toolchain_for(target: Target, options: Sequence[Option], cuda_home: Path | N
     return replace(spec, packages=packages)
 
 
-def install_toolchain(spec: specs.ToolchainSpec, target: Target, recorded: Mapping[str, str]) -> Toolchain:
+def install_toolchain(
+    ctx: Context, spec: specs.ToolchainSpec, target: Target, recorded: Mapping[str, str]
+) -> Toolchain:
     """`recorded` is the toolchain in torch's ``build.json``, if it has one."""
-    chain = install.install(spec, replace(target, cupti="off"), {}, environment.inherited(ambient.env()))
+    chain = install.install(ctx, spec, replace(target, cupti="off"), {}, environment.inherited(ctx.env))
     for name, version in recorded.items():
         if _COMPILERS.fullmatch(name) and chain.versions.get(name) != version:
             raise KilnError(
@@ -85,7 +91,7 @@ def install_toolchain(spec: specs.ToolchainSpec, target: Target, recorded: Mappi
     return chain
 
 
-def variables(chain: Toolchain, target: Target) -> dict[str, str]:
+def variables(shell: Shell, chain: Toolchain, target: Target) -> dict[str, str]:
     """The environment of the build, but for the compilers of Linux and macOS."""
     env = dict(chain.env)
     if libraries := chain.folders.get(LIBRARIES):
@@ -101,7 +107,7 @@ def variables(chain: Toolchain, target: Target) -> dict[str, str]:
         env["TORCH_CUDA_ARCH_LIST"] = ";".join(target.arch)
         env["NVCC_APPEND_FLAGS"] = chain.defines.get("CMAKE_CUDA_FLAGS", "")
         if target.platform.system == "windows":  # torch looks in lib/x64, which conda's toolkits have only from 13.0.
-            home = toolkits.read_toolkit(chain.folders["cuda"]).root(target.platform)
+            home = toolkits.read_toolkit(shell, chain.folders["cuda"]).root(target.platform)
             env["CUDA_HOME"] = str(home)
             for name, more in (("LIB", home / "lib"), ("INCLUDE", home / "include/targets/x64")):
                 env[name] = ";".join(filter(None, [env.get(name), str(more)]))

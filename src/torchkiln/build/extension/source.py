@@ -12,9 +12,11 @@ from msgspec.structs import replace
 
 from torchkiln.build.extension import sdists
 from torchkiln.cache import download, folders, rules
-from torchkiln.core import ambient, console, files
+from torchkiln.core import console, files
+from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model import extensions
+from torchkiln.model.context import Context
 from torchkiln.model.versions import is_between
 from torchkiln.source import checkouts, git, snapshot
 
@@ -40,26 +42,26 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
         lines = (line for line in stated if "extra ==" not in line and not re.match(TORCH, line, re.IGNORECASE))
         return [*(self.row.requires if self.row else ()), *lines]
 
-    def contents(self) -> dict[str, str]:
+    def contents(self, ctx: Context) -> dict[str, str]:
         """Each file's digest, less what git ignores and what an earlier build left there."""
-        names = (name for name in snapshot.source_files(self.path) if ".egg-info/" not in name)
+        names = (name for name in snapshot.source_files(ctx, self.path) if ".egg-info/" not in name)
         return {name: seen.sha256 for name, seen in snapshot.scan(self.path, names, {}).items()}
 
-    def digest(self) -> str:
-        return files.digest(self.contents())
+    def digest(self, ctx: Context) -> str:
+        return files.digest(self.contents(ctx))
 
-    def copy_to(self, folder: Path) -> str:
+    def copy_to(self, ctx: Context, folder: Path) -> str:
         """Return the `digest_as_copied` of what was in fact copied."""
         folders.remove_tree(folder)
-        names = list(self.contents())
+        names = list(self.contents(ctx))
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(self.path / name, folder / name, follow_symlinks=(self.path / name).is_file())
         return _through_links(folder, names)
 
-    def digest_as_copied(self) -> str:
+    def digest_as_copied(self, ctx: Context) -> str:
         """Here a link to a file counts as that file, wherever it lies."""
-        return _through_links(self.path, self.contents())
+        return _through_links(self.path, self.contents(ctx))
 
 
 def _through_links(folder: Path, names: Iterable[str]) -> str:
@@ -88,30 +90,30 @@ class Wanted(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.name} {self.version}, from {'Debian' if self.choice == 'mirror' else 'its repository'}"
 
 
-def wanted(what: str, choice: str, release: str) -> Wanted:
+def wanted(shell: Shell, what: str, choice: str, release: str) -> Wanted:
     """`what` is ``extension``'s argument, `choice` is ``--source``, and `release` is PyTorch's."""
     is_known = what.strip().lower() in extensions.table().extensions
-    if is_known or not (what.startswith(_GIT) or ambient.path(what).exists()):
+    if is_known or not (what.startswith(_GIT) or shell.path(what).exists()):
         if re.search(r"[/\\]|\.(gz|zip)$", what.partition(":")[0]):
             raise UsageError(f"{what} does not exist", "Give an extension's name, its folder, its sdist or git+URL.")
-        return named(extensions.asked(what), choice, release)
+        return named(shell, extensions.asked(what), choice, release)
     if choice not in (DEFAULT, "auto"):
         raise UsageError(f"--source is given, but {what} is the source", "Leave --source out.")
     if what.startswith(_GIT):
         last = urlsplit(what).path.partition("@")[0].rstrip("/").rpartition("/")[2]
         return Wanted(name=last.removesuffix(".git") or "extension", address=what.removeprefix(_GIT))
-    path = ambient.path(what).resolve()
+    path = shell.path(what).resolve()
     if path.is_dir():
         found = _of_folder(path)
         return Wanted(name=found.name, row=found.row, path=path)
     return Wanted(name=re.split(r"-\d|\.(?:tar|tgz|zip)", path.name)[0], path=path)
 
 
-def named(asked: extensions.Asked, choice: str, release: str) -> Wanted:
+def named(shell: Shell, asked: extensions.Asked, choice: str, release: str) -> Wanted:
     name, row = asked.name, asked.row
     known = Wanted(name=name, row=row, variables=asked.variables)
     if choice.lower() not in (DEFAULT, "auto", "mirror"):
-        given = ambient.path(choice).resolve()
+        given = shell.path(choice).resolve()
         if not given.exists():
             raise UsageError(f"{given} does not exist", "Give --source submodule, mirror, auto, a folder or a tarball.")
         if asked.version:
@@ -129,15 +131,15 @@ def named(asked: extensions.Asked, choice: str, release: str) -> Wanted:
     return replace(known, version=version, choice=choice.lower())
 
 
-def obtain(one: Wanted) -> Source:
+def obtain(ctx: Context, one: Wanted) -> Source:
     if one.address:
-        folder = _cloned(one.name, one.address)
+        folder = _cloned(ctx, one.name, one.address)
     elif one.path:
-        folder = _unpacked(one.name, one.path) if one.path.is_file() else one.path
+        folder = _unpacked(ctx, one.name, one.path) if one.path.is_file() else one.path
     elif one.row and one.row.remote:
-        folder = _fetched(one.name, one.version or "", one.choice)
+        folder = _fetched(ctx, one.name, one.version or "", one.choice)
     else:
-        folder = _unpacked(one.name, sdists.fetch(one.name, one.version or "", one.row))
+        folder = _unpacked(ctx, one.name, sdists.fetch(ctx, one.name, one.version or "", one.row))
     found = _of_folder(folder)
     if one.row and found.name != one.name:
         raise UsageError(f"{one} is not {one.name}'s source: it has no {one.row.marker}", "Name its top folder.")
@@ -155,7 +157,7 @@ def _of_folder(folder: Path) -> Source:
     return Source(name=folder.name, path=folder, row=None, version=None)
 
 
-def _cloned(name: str, address: str) -> Path:
+def _cloned(ctx: Context, name: str, address: str) -> Path:
     """As with pip, ``@REF`` may follow the repository's path."""
     parts = urlsplit(address)
     if not parts.scheme or parts.fragment:
@@ -163,26 +165,26 @@ def _cloned(name: str, address: str) -> Path:
         raise UsageError(f"git+{git.public_address(address)} is not the address of a repository", remedy)
     ref = parts.path.partition("@")[2]
     remote = address.removesuffix(f"@{ref}")
-    folder = files.cache_dir() / "sources" / f"git-{files.digest(git.public_address(remote), ref)[:12]}"
+    folder = ctx.cache_dir / "sources" / f"git-{files.digest(git.public_address(remote), ref)[:12]}"
     try:
         checkout = checkouts.Checkout(folder=folder, remote=remote, ref=ref or "HEAD", is_release=False)
-        return checkouts.place(checkout, current=True)
+        return checkouts.place(ctx, checkout, current=True)
     except git.Unreachable as problem:
         raise KilnError(f"cannot get {name}: {problem.message}", "Check the address and the network.") from problem
 
 
-def _fetched(name: str, version: str, choice: str) -> Path:
+def _fetched(ctx: Context, name: str, version: str, choice: str) -> Path:
     row, variable = extensions.table().extensions[name], f"TORCHKILN_{name.upper()}_REMOTE"
     remedy = f"Set {variable} to a copy of its repository, or give `torchkiln extension` a folder or a tarball."
     if choice != "mirror":
-        remote = ambient.env().get(variable) or row.remote or ""
-        folder = files.cache_dir() / "sources" / f"{name}-{version}-{files.digest(remote)[:8]}"
+        remote = ctx.env.get(variable) or row.remote or ""
+        folder = ctx.cache_dir / "sources" / f"{name}-{version}-{files.digest(remote)[:8]}"
         try:
             checkout = checkouts.Checkout(folder=folder, remote=remote, ref=f"v{version}", is_release=True)
-            return checkouts.place(checkout)
+            return checkouts.place(ctx, checkout)
         except git.Unreachable as problem:
             may_fall_back = choice == "auto" and version in row.mirror
-            if not may_fall_back and rules.offline():
+            if not may_fall_back and ctx.offline:
                 raise rules.Absent([f"the source of {name} {version}"]) from None
             if not may_fall_back:
                 if version in row.mirror:
@@ -191,12 +193,12 @@ def _fetched(name: str, version: str, choice: str) -> Path:
             console.warn(f"{problem.message}; using Debian's copy of {name} {version}")
     if version not in row.mirror:
         raise UsageError(f"the mirror has {name} {', '.join(row.mirror)}, and this torch needs {version}", remedy)
-    return _unpacked(name, download.from_debian(row.mirror[version].file, row.mirror[version].sha256))
+    return _unpacked(ctx, name, download.from_debian(ctx, row.mirror[version].file, row.mirror[version].sha256))
 
 
-def _unpacked(name: str, tarball: Path) -> Path:
+def _unpacked(ctx: Context, name: str, tarball: Path) -> Path:
     def below_the_top(member: str) -> list[str]:
         return [rest] if (rest := member.partition("/")[2]) else []
 
-    folder = files.cache_dir() / "sources" / f"{name}-{files.sha256(tarball)[:8]}"
-    return folders.made_once(folder, lambda into: folders.unpack(tarball, into, below_the_top))
+    folder = ctx.cache_dir / "sources" / f"{name}-{files.sha256(tarball)[:8]}"
+    return folders.made_once(ctx, folder, lambda into: folders.unpack(tarball, into, below_the_top))

@@ -11,6 +11,7 @@ from torchkiln.build import compiler_cache, no_network
 from torchkiln.build.compiling import Progress
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import process
+from torchkiln.core.shell import Shell
 from torchkiln.errors import BudgetSpent
 from torchkiln.toolchain import failures
 
@@ -39,10 +40,20 @@ class _Steps:
 
 
 def run(
-    command: process.Command, cwd: Path, env: Mapping[str, str], log: Path, workspace: Workspace, deadline: float | None
+    shell: Shell,
+    command: process.Command,
+    cwd: Path,
+    env: Mapping[str, str],
+    log: Path,
+    workspace: Workspace,
+    deadline: float | None,
 ) -> None:
     log.unlink(missing_ok=True)
-    with process.Child(command, cwd=cwd, env=env, log=log) as child, log.open("rb") as lines, ExitStack() as shown:
+    with (
+        process.Child(shell, command, cwd=cwd, env=env, log=log) as child,
+        log.open("rb") as lines,
+        ExitStack() as shown,
+    ):
         steps = _Steps(shown)
         while child.poll() is None:
             with suppress(subprocess.TimeoutExpired):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from torchkiln.audit.findings import Card
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.devices import display
 from torchkiln.devices.amd import table
 from torchkiln.devices.vendor import Fitted
@@ -27,17 +27,17 @@ class AmdCard(Card, frozen=True, kw_only=True):
     """The processor that the environment tells the runtime to take it for."""
 
 
-def named(text: str) -> list[AmdCard] | None:
+def named(shell: Shell, text: str) -> list[AmdCard] | None:
     plain = " ".join(text.lower().replace("\ufeff", "").strip("\"' ").split())
     ids = [_TARGET_ID.fullmatch(word) for word in plain.split()]
     if ids and all(ids):
-        return [_of_id(match[1], match[2].split(":")[1:]) for match in ids if match]
+        return [_of_id(shell, match[1], match[2].split(":")[1:]) for match in ids if match]
     products = {_squeezed(name): (name, gfx) for gfx, row in table.read().processors.items() for name in row.names}
     short = _squeezed(plain)
     for _ in range(3):  # As in RX 6800M, RX 7600M XT and MI250X.
         if short in products:
             name, processor = products[short]
-            return [_card(processor, (), products=(name,))]
+            return [_card(shell, processor, (), products=(name,))]
         short = _ENDING.sub("", short)
     if not _OF_AMD.search(plain):
         return None
@@ -48,17 +48,19 @@ def _squeezed(name: str) -> str:
     return re.sub(r"[\s_-]", "", _FILLER.sub(" ", name.lower()))
 
 
-def _of_id(processor: str, modes: list[str]) -> AmdCard:
+def _of_id(shell: Shell, processor: str, modes: list[str]) -> AmdCard:
     if processor not in table.read().processors:
         raise _unknown(processor)
-    return _card(processor, tuple(modes), products=table.read().processors[processor].names[:3])
+    return _card(shell, processor, tuple(modes), products=table.read().processors[processor].names[:3])
 
 
-def _card(processor: str, modes: tuple[str, ...], *, products: tuple[str, ...], is_here: bool = False) -> AmdCard:
+def _card(
+    shell: Shell, processor: str, modes: tuple[str, ...], *, products: tuple[str, ...], is_here: bool = False
+) -> AmdCard:
     row = table.read().processors.get(processor)
     usual = {"sramecc": "+" if row and row.sramecc else "-", "xnack": "-"}
     stated = usual | {mode[:-1]: mode[-1] for mode in modes}
-    override = _of_version(ambient.env().get(OVERRIDE, "")) if is_here else None
+    override = _of_version(shell.env.get(OVERRIDE, "")) if is_here else None
     return AmdCard(
         vendor="AMD",
         target=processor,
@@ -86,8 +88,9 @@ def version_of(processor: str) -> str:
     return f"{processor[3:-2]}.{int(processor[-2], 16)}.{int(processor[-1], 16)}"
 
 
-def fitted() -> Fitted:
-    found = dict.fromkeys(filter(None, map(_of_node, sorted(display.SYSFS.glob("class/kfd/kfd/topology/nodes/*")))))
+def fitted(shell: Shell) -> Fitted:
+    nodes = sorted(display.SYSFS.glob("class/kfd/kfd/topology/nodes/*"))
+    found = dict.fromkeys(filter(None, (_of_node(shell, node) for node in nodes)))
     rows = table.read().processors
     apart = [card for card in found if card.target not in rows or not rows[card.target].integrated]
     if not found and _PCI_VENDOR in display.vendors():
@@ -95,7 +98,7 @@ def fitted() -> Fitted:
     return Fitted(apart or list(found))
 
 
-def _of_node(node: Path) -> AmdCard | None:
+def _of_node(shell: Shell, node: Path) -> AmdCard | None:
     """A CPU is a node too, with no target."""
     values = {name: int(value) for name, value in re.findall(r"(?m)^(\w+) (\d{1,20})$", text_of(node / "properties"))}
     number = values.get("gfx_target_version")
@@ -103,6 +106,8 @@ def _of_node(node: Path) -> AmdCard | None:
     if not processor:
         return None
     sramecc = "+" if values.get("capability", 0) & _HAS_SRAMECC else "-"
-    xnack = "+" if ambient.env().get("HSA_XNACK") == "1" else "-"
+    xnack = "+" if shell.env.get("HSA_XNACK") == "1" else "-"
     row = table.read().processors.get(processor)
-    return _card(processor, (f"sramecc{sramecc}", f"xnack{xnack}"), products=row.names[:3] if row else (), is_here=True)
+    return _card(
+        shell, processor, (f"sramecc{sramecc}", f"xnack{xnack}"), products=row.names[:3] if row else (), is_here=True
+    )

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from torchkiln.audit.findings import Answer, Card, Facts, Step
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.devices.amd import answers, cards, table
 from torchkiln.devices.amd.cards import OVERRIDE, AmdCard
 from torchkiln.devices.vendor import Fitted, Offer, Vendor, release_of, releases_for
@@ -18,11 +19,11 @@ _OTHER_TRITONS = ("triton", "triton-xpu", "pytorch-triton-xpu")
 class Amd(Vendor):
     name, toolkit = "AMD", "ROCm"
 
-    def named(self, text: str) -> Sequence[Card] | None:
-        return cards.named(text)
+    def named(self, shell: Shell, text: str) -> Sequence[Card] | None:
+        return cards.named(shell, text)
 
-    def fitted(self) -> Fitted:
-        return cards.fitted()
+    def fitted(self, shell: Shell) -> Fitted:
+        return cards.fitted(shell)
 
     def is_for(self, package: Subject) -> bool:
         if package.artifact.is_torch:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.devices.cpu import CPU_SECONDS, GB
 from torchkiln.devices.cuda import base, extensions, hardware, requirements, settings
 from torchkiln.model import architectures, gpus
@@ -31,8 +32,8 @@ class Cuda(Struct, frozen=True):
     usual_options = {"USE_MPS": "OFF"}
     own_words = re.compile(r"cuda|cudnn|cudss|cufile|cupti|cusparse|magma|nccl|nvcc|nvshmem|nvtx|_attention", re.I)
 
-    def settle(self, target: Target, draft: Draft) -> Target:
-        return settings.settle(target, draft)
+    def settle(self, shell: Shell, target: Target, draft: Draft) -> Target:
+        return settings.settle(shell, target, draft)
 
     def on_base(self, target: Target, draft: Draft) -> tuple[Target, Base]:
         return base.settle(target, draft)
@@ -77,8 +78,8 @@ class Cuda(Struct, frozen=True):
         effect = f"There is no machine code for capability {' '.join(lost)}."
         return [Difference(feature="GPU architectures", effect=effect)]
 
-    def needs(self, target: Target, *, cross: bool) -> Iterable[Need]:
-        return hardware.gpu_and_driver(target, cross=cross)
+    def needs(self, shell: Shell, target: Target, *, cross: bool) -> Iterable[Need]:
+        return hardware.gpu_and_driver(shell, target, cross=cross)
 
     def memory_per_job(self, profile: Profile, options: Mapping[str, str]) -> int:
         if profile == "quick":  # ptxas needs several times the memory for device code that has not been optimised.
@@ -93,8 +94,8 @@ class Cuda(Struct, frozen=True):
             return own + CPU_SECONDS[profile]
         return own + (_SECONDS_FOR_BINDINGS[profile] if kept == "CPU libraries" else 0)
 
-    def archs_beside(self, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
-        return extensions.asked_for(spelled, torch, target)
+    def archs_beside(self, shell: Shell, torch: Subject, target: Target, spelled: str) -> tuple[str, ...]:
+        return extensions.asked_for(shell, spelled, torch, target)
 
     def extension_archs(self, name: str, row: Row | None, target: Target, *, is_asked: bool) -> tuple[str, ...]:
         return extensions.served(name, row, target, is_asked=is_asked)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from torchkiln.audit.subject import Subject
+from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import answers
 from torchkiln.errors import UsageError
 from torchkiln.model import architectures, gpus
@@ -10,9 +11,9 @@ from torchkiln.model.extensions import Row
 from torchkiln.model.targets import Target
 
 
-def asked_for(spelled: str, torch: Subject, target: Target) -> tuple[str, ...]:
+def asked_for(shell: Shell, spelled: str, torch: Subject, target: Target) -> tuple[str, ...]:
     """``--arch``, for GPUs on which this torch runs."""
-    archs, cuda = gpus.parse_archs(architectures.with_native([spelled])), target.cuda or ""
+    archs, cuda = gpus.parse_archs(architectures.with_native(shell, [spelled])), target.cuda or ""
     if not archs:
         raise UsageError("--arch names no architecture", "Give some, as in --arch native or --arch '8.0 9.0+PTX'.")
     for arch in archs:

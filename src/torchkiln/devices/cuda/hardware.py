@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import answers
 from torchkiln.devices.cuda.fatbin import CodeGroup
 from torchkiln.model import gpus
@@ -10,9 +11,9 @@ from torchkiln.model.targets import Target
 from torchkiln.plan.device import Need
 
 
-def gpu_and_driver(target: Target, *, cross: bool) -> Iterator[Need]:
+def gpu_and_driver(shell: Shell, target: Target, *, cross: bool) -> Iterator[Need]:
     """A build needs neither, so what is wrong here is only a warning."""
-    machine = detect()
+    machine = detect(shell)
     if not machine.gpus:
         yield Need("GPU", "warning", f"none is found: {machine.problem}", "The build needs none; GPU tests do.")
     archs = gpus.parse_archs(target.arch)

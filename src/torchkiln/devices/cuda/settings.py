@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import base
 from torchkiln.errors import UsageError
 from torchkiln.model import architectures, gpus
@@ -20,10 +21,10 @@ _OLDEST_PACKAGED = "12.0"
 _JETSONS_UNIFIED = "13.2"
 
 
-def settle(target: Target, draft: Draft) -> Target:
+def settle(shell: Shell, target: Target, draft: Draft) -> Target:
     if target.platform.system == "darwin":
         raise UsageError(f"{target.name}: there is no CUDA for macOS", 'Set backend = "mps".')
-    target = _with_defaults(replace(target, arch=tuple(architectures.with_native(target.arch))), draft)
+    target = _with_defaults(replace(target, arch=tuple(architectures.with_native(shell, target.arch))), draft)
     cuda, platform = target.cuda or "", target.platform
     _check_toolkit(cuda, draft)
     _check_cupti(target, draft)

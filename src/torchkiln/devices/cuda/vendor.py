@@ -12,6 +12,7 @@ from torchkiln.audit.findings import Answer, Card, Facts, Finding
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
 from torchkiln.core import files
+from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import answers, checks, offers
 from torchkiln.devices.cuda.answers import NvidiaCard
 from torchkiln.devices.vendor import Fitted, Offer, Vendor
@@ -25,11 +26,11 @@ JETSON_RELEASE = Path("/etc/nv_tegra_release")
 class Nvidia(Vendor):
     name, toolkit, check = "NVIDIA", "CUDA", "cuda-archs"
 
-    def named(self, text: str) -> Sequence[Card]:
+    def named(self, shell: Shell, text: str) -> Sequence[Card]:
         return [answers.card_for(gpu) for gpu in gpus.named_gpus(text)]
 
-    def fitted(self) -> Fitted:
-        here = machine.detect()
+    def fitted(self, shell: Shell) -> Fitted:
+        here = machine.detect(shell)
         release = re.search(r"\bR(\d+)\b", files.text_to_search(JETSON_RELEASE))
         jetpack = gpus.jetpack_toolkit(release[1]) if release else None
         cards = [answers.card_for(gpu, is_here=True, driver=here.driver, jetpack=jetpack) for gpu in here.gpus]

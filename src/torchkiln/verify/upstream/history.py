@@ -8,6 +8,7 @@ import msgspec
 
 from torchkiln.core import console, files
 from torchkiln.model import stored
+from torchkiln.model.context import Context
 from torchkiln.verify.upstream.results import MAX_BYTES, Run
 
 SCHEMA = 1
@@ -46,9 +47,9 @@ def compare(history: History, run: Run, collected: Iterable[str]) -> None:
         run.added, run.removed = sorted(now - before), sorted(before - now)
 
 
-def remember(path: Path, run: Run, *, new_baseline: bool) -> None:
+def remember(ctx: Context, path: Path, run: Run, *, new_baseline: bool) -> None:
     """For a run that has an outcome for every test. Less than that would change the durations between two shards."""
-    with files.locked(files.cache_dir() / "locks" / f"history-{files.digest(path.resolve())[:12]}", str(path)):
+    with files.locked(ctx.cache_dir / "locks" / f"history-{files.digest(path.resolve())[:12]}", str(path)):
         history = read(path)
         for case in run.tests:
             if case.seconds:

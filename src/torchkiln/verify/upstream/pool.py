@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import partial
 
-from torchkiln.core import ambient
+from torchkiln.core.shell import Shell
 from torchkiln.verify.upstream.journal import Attempt, Collected, Journal, Trouble
 from torchkiln.verify.upstream.worker import Launch, Worker
 
@@ -69,12 +69,14 @@ class Pool:
 
     def __init__(
         self,
+        shell: Shell,
         launch: Launch,
         journal: Journal,
         jobs: int,
         on_attempt: Callable[[Attempt], None],
         deadline: float = math.inf,
     ) -> None:
+        self.shell = shell
         self.launch, self.journal, self.jobs, self.deadline = launch, journal, jobs, deadline
         self._on_attempt = on_attempt
         self._live: set[Worker] = set()
@@ -97,7 +99,7 @@ class Pool:
             self._parallel([partial(self._drain, Backlog([test], {test: 0}))])
 
     def _parallel(self, tasks: Sequence[Callable[[], None]]) -> None:
-        with ThreadPoolExecutor(self.jobs, initializer=ambient.inherit()) as threads:
+        with ThreadPoolExecutor(self.jobs) as threads:
             try:
                 for future in as_completed([threads.submit(task) for task in tasks]):
                     future.result()
@@ -109,7 +111,7 @@ class Pool:
 
     @contextmanager
     def _worker(self, file: str) -> Iterator[Worker]:
-        worker = Worker(self.launch, file)
+        worker = Worker(self.shell, self.launch, file)
         self._live.add(worker)
         try:
             if self._aborted:

@@ -15,6 +15,7 @@ from torchkiln.cache import folders, holds
 from torchkiln.core import console, files, process, progress, resources
 from torchkiln.core.units import Shard
 from torchkiln.errors import UsageError, closest
+from torchkiln.model.context import Context
 from torchkiln.model.sections import Skip, Suite
 from torchkiln.model.targets import Target
 from torchkiln.source import Origin
@@ -76,7 +77,7 @@ class _Tally:
             console.info(f"{done}/{self.total} tests: {counts}")
 
 
-def run(order: Order, installed: Installation, target: Target | None, origin: Origin, out: Path) -> Run:
+def run(ctx: Context, order: Order, installed: Installation, target: Target | None, origin: Origin, out: Path) -> Run:
     """Continues the run whose journal is in `out`, if it is the same one."""
     built, python = installed.built, installed.identity.python
     facts = {
@@ -88,14 +89,14 @@ def run(order: Order, installed: Installation, target: Target | None, origin: Or
     skips = [skip for skip in order.skips if skip.applies(facts)]
     label = f"{order.name} {facts['target'] or installed.identity.version} {python} {order.device}"
     path = out / _journal_name(python, order.shard)
-    work = files.cache_dir() / "tests" / files.digest(path.resolve())[:12]
-    holds.hold(work)
+    work = ctx.cache_dir / "tests" / files.digest(path.resolve())[:12]
+    holds.hold(ctx, work)
     with files.locked(work.with_suffix(".lock"), str(out)), ExitStack() as cleanup:
         cleanup.callback(folders.remove_tree, work)
-        tests = setting.copy_tests(origin, target, work)
+        tests = setting.copy_tests(ctx, origin, target, work)
         _check_files(order.suite, tests)
         jobs = order.jobs or resources.workers(BYTES_PER_WORKER)
-        env = setting.environment(installed, order.suite.requirements, jobs, resources.cores())
+        env = setting.environment(ctx, installed, order.suite.requirements, jobs, resources.cores())
         env |= {
             "TORCHINDUCTOR_CACHE_DIR": str(tests / ".inductor"),
             "TORCH_EXTENSIONS_DIR": str(tests / ".extensions"),
@@ -124,7 +125,7 @@ def run(order: Order, installed: Installation, target: Target | None, origin: Or
         result.sha256 = installed.key if installed.artifact else ""
         with progress.bar("Testing") as show:
             tally = _Tally(show)
-            _execute(order, skips, Pool(launch, journal, jobs, tally, order.deadline), tally, result)
+            _execute(ctx, order, skips, Pool(ctx, launch, journal, jobs, tally, order.deadline), tally, result)
         return result
 
 
@@ -162,7 +163,7 @@ def _wanted_files(order: Order) -> list[str]:
     return [file for file in order.suite.files if any(matches(file, start) for start in starts)]
 
 
-def _execute(order: Order, skips: Sequence[Skip], pool: Pool, tally: _Tally, result: Run) -> None:
+def _execute(ctx: Context, order: Order, skips: Sequence[Skip], pool: Pool, tally: _Tally, result: Run) -> None:
     journal, wanted = pool.journal, _wanted_files(order)
     console.step(f"Collecting {len(wanted)} files for {result.subject}")
     pool.collect(file for file in wanted if file not in journal.files)
@@ -179,7 +180,7 @@ def _execute(order: Order, skips: Sequence[Skip], pool: Pool, tally: _Tally, res
         return
 
     weights = order.history.weights(tests)
-    mine = _assigned(order, weights, journal, result)
+    mine = _assigned(ctx, order, weights, journal, result)
     result.split = journal.split
     listed = {test: judge.skip_for(test, skips) for test in mine}
     _run(listed, weights, len(tests), pool, tally)
@@ -208,11 +209,11 @@ def _run(listed: Mapping[str, Skip | None], weights: dict[str, float], of_all: i
         pool.run_alone(again)
 
 
-def _assigned(order: Order, weights: Mapping[str, float], journal: Journal, result: Run) -> list[str]:
+def _assigned(ctx: Context, order: Order, weights: Mapping[str, float], journal: Journal, result: Run) -> list[str]:
     if order.shard is None:
         return list(weights)
     if journal.assigned is None:
-        slices = sharding.slices(order.splits, result.label, result.key, weights, order.shard.total)
+        slices = sharding.slices(ctx, order.splits, result.label, result.key, weights, order.shard.total)
         chosen = set(slices[order.shard.number - 1])
         journal.add(Assigned([test for test in weights if test in chosen], files.digest(list(map(sorted, slices)))))
     return journal.assigned or []

@@ -14,6 +14,7 @@ from torchkiln.cache import folders, venvs
 from torchkiln.core import console, files
 from torchkiln.errors import UsageError
 from torchkiln.model import releases
+from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.model.versions import series_of
 from torchkiln.source import checkouts, series
@@ -25,7 +26,9 @@ FOLDER = "test"
 _HARNESS = ("hypothesis", "pytest")
 
 
-def origin_for(installed: Installation, target: Target, spec: str | None, ref: str | None) -> source.Origin:
+def origin_for(
+    ctx: Context, installed: Installation, target: Target, spec: str | None, ref: str | None
+) -> source.Origin:
     """The source that the build used if that is known and still there, or else its release."""
     used = installed.built.source if installed.built else None
     if used and ref is None and spec in (None, used.kind):
@@ -36,9 +39,9 @@ def origin_for(installed: Installation, target: Target, spec: str | None, ref: s
             spec = used.location
         elif used.commit and used.commit != releases.release(used.release).pins.commit:
             ref = used.commit
-    if spec is None and checkouts.locate(installed.release, ref).is_release:
+    if spec is None and checkouts.locate(ctx, installed.release, ref).is_release:
         spec = "auto"  # The mirror has the same tests.
-    origin = source.obtain(spec, replace(target, release=installed.release, defaulted=()), ref, submodules=False)
+    origin = source.obtain(ctx, spec, replace(target, release=installed.release, defaulted=()), ref, submodules=False)
     # Upstream often leaves X.Y.0 in the version file at the tag of X.Y.1.
     if origin.release not in (installed.release, f"{series_of(installed.release)}.0"):
         raise UsageError(
@@ -52,12 +55,12 @@ def origin_for(installed: Installation, target: Target, spec: str | None, ref: s
     return origin
 
 
-def copy_tests(origin: source.Origin, target: Target | None, work: Path) -> Path:
+def copy_tests(ctx: Context, origin: source.Origin, target: Target | None, work: Path) -> Path:
     """Tests write beside themselves, and in the source tree they would import its unbuilt ``torch``."""
     folders.remove_tree(work / FOLDER)
     shutil.copytree(origin.path / FOLDER, work / FOLDER, symlinks=True)
-    overlay = Overlay(origin.path)
-    entries = series.load(origin.release).select(target, origin.kind) if target else []
+    overlay = Overlay(ctx, origin.path)
+    entries = series.load(ctx, origin.release).select(target, origin.kind) if target else []
     for patch in (entry.read() for entry in entries):
         if any((diff.new or diff.old or "").startswith(f"{FOLDER}/") for diff in patch.diffs):
             overlay.apply(patch)
@@ -77,15 +80,18 @@ def _is_met(line: str, installed: Installation) -> bool:
     return version is not None and (wanted.name not in _HARNESS or wanted.specifier.contains(version))
 
 
-def environment(installed: Installation, requirements: Sequence[str], jobs: int, cores: int) -> dict[str, str]:
+def environment(
+    ctx: Context, installed: Installation, requirements: Sequence[str], jobs: int, cores: int
+) -> dict[str, str]:
     """A user's environment is never changed: what it lacks goes into a folder of ours."""
     env = dict(installed.env)
     if missing := [line for line in requirements if not _is_met(line, installed)]:
         held = [f"numpy=={v}" for name, v in installed.identity.distributions.items() if name == "numpy"]
         name = files.digest(str(installed.python), installed.identity.python, missing, held)[:12]
         extra = folders.made_once(
-            files.cache_dir() / "venvs" / f"extras-{name}",
-            lambda folder: _install_beside(installed, folder, [*missing, *held]),
+            ctx,
+            ctx.cache_dir / "venvs" / f"extras-{name}",
+            lambda folder: _install_beside(ctx, installed, folder, [*missing, *held]),
         )
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(extra), env.get("PYTHONPATH")]))
         env["PATH"] = os.pathsep.join([env["PATH"], str(extra / "bin")])
@@ -95,9 +101,9 @@ def environment(installed: Installation, requirements: Sequence[str], jobs: int,
     return env
 
 
-def _install_beside(installed: Installation, folder: Path, requirements: Sequence[str]) -> None:
+def _install_beside(ctx: Context, installed: Installation, folder: Path, requirements: Sequence[str]) -> None:
     console.step(f"Installing what the tests import, outside {installed.python}'s environment")
-    venvs.install(installed.python, ["--target", folder, "--", *requirements])
+    venvs.install(ctx, installed.python, ["--target", folder, "--", *requirements])
     if "numpy" in installed.identity.distributions:  # It was named only so that the others would fit it.
         for copy in folder.glob("numpy*"):
             folders.remove_tree(copy)

@@ -12,6 +12,7 @@ import msgspec
 
 from torchkiln.core import files
 from torchkiln.core.shards import split
+from torchkiln.model.context import Context
 from torchkiln.verify.upstream.results import Run
 
 SPLITS_FOLDER = "test-splits"
@@ -22,7 +23,9 @@ class _Split(msgspec.Struct, frozen=True):
     slices: list[list[str]]
 
 
-def slices(folder: Path | None, label: str, key: str, weights: Mapping[str, float], total: int) -> list[list[str]]:
+def slices(
+    ctx: Context, folder: Path | None, label: str, key: str, weights: Mapping[str, float], total: int
+) -> list[list[str]]:
     """The split that `folder` holds for the run with this `key`, or else a new one, which is then kept there.
 
     Durations change whenever any run ends, so shards that each split by the history could leave tests out.
@@ -31,7 +34,7 @@ def slices(folder: Path | None, label: str, key: str, weights: Mapping[str, floa
     if folder is None:
         return fresh.slices
     path = folder / f"{files.digest(label, total)[:12]}.json"
-    with files.locked(files.cache_dir() / "locks" / f"split-{files.digest(path.resolve())[:12]}", str(path)):
+    with files.locked(ctx.cache_dir / "locks" / f"split-{files.digest(path.resolve())[:12]}", str(path)):
         with suppress(FileNotFoundError, ValueError):
             kept = msgspec.json.decode(path.read_bytes(), type=_Split)
             if kept.key == fresh.key:

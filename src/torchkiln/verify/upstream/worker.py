@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from torchkiln.core.process import Child
+from torchkiln.core.shell import Shell
 from torchkiln.verify import children
 from torchkiln.verify.upstream.journal import Attempt, Collected
 
@@ -36,7 +37,7 @@ class Launch:
 
 
 class Worker:
-    def __init__(self, launch: Launch, file: str) -> None:
+    def __init__(self, shell: Shell, launch: Launch, file: str) -> None:
         self.launch, self.file = launch, file
         self.usable = True
         self._collection_limit = max(launch.timeout, MIN_COLLECTION_SECONDS)
@@ -44,6 +45,7 @@ class Worker:
         launch.logs.mkdir(parents=True, exist_ok=True)
         self._log = launch.logs / f"{Path(file).stem}-{next(_serial)}.log"
         self._child = Child(
+            shell,
             [launch.python, children.script("pytest_worker"), *words],
             cwd=launch.tests,
             env=launch.env,
