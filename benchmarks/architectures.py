@@ -15,12 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import configured, measure
-from torchkiln import api
 from torchkiln.build import compiling
 from torchkiln.build.ninja import cached_value
 from torchkiln.cli import positive
 from torchkiln.core import console, process
 from torchkiln.core.shell import Shell
+from torchkiln.devices import backends
 from torchkiln.errors import UsageError
 from torchkiln.model.sections import CacheSettings
 from torchkiln.unity import commands
@@ -88,7 +88,7 @@ def _sample(build: configured.Build, arguments: argparse.Namespace, first: str) 
     ccache = cached_value(opened.build, "CMAKE_CUDA_COMPILER_LAUNCHER")
     with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(build.jobs) as pool:
         env = build.env | {"CCACHE_DIR": empty, "CCACHE_REMOTE_STORAGE": ""}
-        env = compiling.with_launchers(api.load(), CacheSettings(), opened, env)
+        env = compiling.with_launchers(build.ctx, backends.ALL["cuda"].tools, CacheSettings(), opened, env)
         return list(pool.map(lambda one: _row(one, first, arguments.add, ccache, env) | drawn[one], drawn))
 
 

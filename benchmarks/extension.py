@@ -4,7 +4,6 @@ pip's build gets the same compilers, and is told to compile where it would downl
 """
 
 import argparse
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -12,27 +11,28 @@ from pathlib import Path
 from benchmarks import measure
 from torchkiln import api
 from torchkiln.build import backends
-from torchkiln.build.extension import job, setting, source
+from torchkiln.build.extension import compilers, job, setting, source
 from torchkiln.cache import venvs
 from torchkiln.cli import positive
 from torchkiln.commands.extension_plan import ExtensionPlan, plan_extension
 from torchkiln.core import console, files
-from torchkiln.toolchain import toolkits
+from torchkiln.core.units import parse_shard
 
 LEAST_GAIN, MOST_FOR_A_SECOND_BUILD = 3, 0.1
 
 
-def _by_pip(plan: ExtensionPlan, scratch: Path) -> float:
-    ctx = api.load()
+def _by_pip(ctx: api.Context, plan: ExtensionPlan, scratch: Path, sample: api.Shard | None) -> float:
     found, target = source.obtain(ctx, plan.source), plan.target
-    chain = setting.install_toolchain(ctx, setting.toolchain_for(ctx, target, [], None), target, {})
+    spec = setting.toolchain_for(ctx, target, [], None)
+    chain = setting.install_toolchain(ctx, plan.device.tools, spec, target, {})
     python = plan.torch.python or venvs.find_python(ctx, target.python[0])
     interpreter = plan.torch.install(ctx, scratch / "pip-venv", python, ["pip", *job.requirements(ctx, found)])
     found.copy_to(ctx, scratch / "pip-source")
-    toolkit = toolkits.read_toolkit(ctx, chain.folders["cuda"])
-    files.write_script(scratch / "cuda/bin/nvcc", f'#!/bin/sh\nexec "{toolkit.nvcc}" "$@"\n')
+    for path in compilers.left_to_others(scratch / "pip-source", sample):
+        Path(path).write_bytes(b"")
+    files.write_script(scratch / "cuda/bin/nvcc", f'#!/bin/sh\nexec "{chain.kit.compiler}" "$@"\n')
     for name, real in (("include", "include"), ("lib64", "lib")):
-        (scratch / "cuda" / name).symlink_to(toolkit.root(target.platform) / real)
+        (scratch / "cuda" / name).symlink_to(chain.kit.root / real)
     env = {**chain.env, **backends.header_env(ctx, python), **(found.row.env if found.row else {})}
     env |= {"CC": chain.defines["CMAKE_C_COMPILER"], "CXX": chain.defines["CMAKE_CXX_COMPILER"]}
     env |= {"CUDA_HOME": str(scratch / "cuda"), "MAX_JOBS": str(plan.job_count)}
@@ -41,15 +41,21 @@ def _by_pip(plan: ExtensionPlan, scratch: Path) -> float:
 
 
 def main(argv: list[str]) -> int:
-    ctx = api.load()
     parser = argparse.ArgumentParser(prog="nox -s bench -- extension", description=__doc__)
     parser.add_argument("name", help="such as mamba-ssm")
     parser.add_argument("--torch", type=Path, required=True, help="a wheel or an environment")
     parser.add_argument("--second", type=Path, help="the same torch for another Python")
     parser.add_argument("--arch", default="9.0")
     parser.add_argument("--jobs", type=positive, default=2)
-    arguments = parser.parse_args(argv)
+    parser.add_argument(
+        "--sample",
+        type=parse_shard,
+        metavar="K/N",
+        help="both compile this shard, with the other sources empty; a second build is then not measured",
+    )
+    arguments, ctx = parser.parse_args(argv), api.load()
     plan = plan_extension(ctx, arguments.name, arguments.torch, arch=arguments.arch, jobs=arguments.jobs)
+    sample = arguments.sample
     with tempfile.TemporaryDirectory(dir=ctx.cache_dir) as folder:
         scratch = Path(folder)
 
@@ -57,14 +63,18 @@ def main(argv: list[str]) -> int:
             env = {"TORCHKILN_COMPILER_CACHE": str(scratch / "ccache"), "TORCHKILN_BUILDS": str(scratch / builds)}
             command = [sys.executable, "-m", "torchkiln", "extension", arguments.name, "--torch", torch]
             command += ["--arch", arguments.arch, "--jobs", str(arguments.jobs), "--out", scratch / "out"]
-            return measure.cost(command, env=os.environ | env).cpu_seconds
+            if sample:
+                command.append(f"--shard={sample.number}/{sample.total}")
+            return measure.cost(command, env={**ctx.env, **env}).cpu_seconds
 
-        pip, first = _by_pip(plan, scratch), ours(arguments.torch, "first")
-        again = {"torchkiln, in a new build folder": ours(arguments.torch, "second")}
-        if arguments.second:
+        pip, first, again = _by_pip(ctx, plan, scratch, sample), ours(arguments.torch, "first"), {}
+        if not sample:
+            again["torchkiln, in a new build folder"] = ours(arguments.torch, "second")
+        if arguments.second and not sample:
             again["torchkiln, for a second Python"] = ours(arguments.second, "third")
     costs = {"pip wheel": pip, "torchkiln, with an empty cache": first, **again}
     rows = [(name, f"{seconds:.0f}", f"{seconds / first:.2f}") for name, seconds in costs.items()]
     console.print_text(console.table((str(plan.source), "CPU seconds", "ratio"), rows))
-    console.print_text(f"for {arguments.arch}, on {measure.machine()}")
-    return int(pip < LEAST_GAIN * first or max(again.values()) > MOST_FOR_A_SECOND_BUILD * first)
+    part = f"the shard {sample.number}/{sample.total} alone, " if sample else ""
+    console.print_text(f"{part}for {arguments.arch}, on {measure.machine()}")
+    return int(pip < LEAST_GAIN * first or max(again.values(), default=0) > MOST_FOR_A_SECOND_BUILD * first)

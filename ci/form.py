@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from torchkiln.errors import KilnError, UsageError
-from torchkiln.model import architectures, gpus, machine, releases
+from torchkiln.model import architectures, gpus, releases
 from torchkiln.model.versions import version_of
 from torchkiln.plan import Overrides, Plan
 from torchkiln.plan.draft import Refusal
@@ -43,7 +43,7 @@ def read(text: str) -> dict[str, str]:
     except msgspec.DecodeError as problem:
         raise UsageError(f"KILN_CHOICES cannot be read: {problem}", 'Write it as {"release": "2.9"}.') from problem
     filled = {name: value.strip() for name, value in asdict(inputs).items() if value and value.strip()}
-    if machine.names_native([filled.get("arch", "")]):
+    if architectures.names_native([filled.get("arch", "")]):
         raise UsageError(
             "native means the GPU of the machine that builds, and that is a runner",
             f'Put the name that nvidia-smi prints on your machine, such as RTX 4090, into "{LABELS["arch"]}".',

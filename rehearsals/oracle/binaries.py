@@ -13,6 +13,7 @@ from torchkiln.build.extension import setting
 from torchkiln.cache import conda
 from torchkiln.core import files, process
 from torchkiln.core.shell import Shell
+from torchkiln.devices import backends
 from torchkiln.toolchain import failures
 from torchkiln.wheel import spec
 from torchkiln.wheel.archive import Wheel
@@ -41,7 +42,9 @@ def repair(plan: api.Plan, official: Wheel) -> Iterator[str]:
         target = (
             replace(target, cuda=plan.release.row.cuda.pypi) if has_cuda else replace(target, cuda=None, backend="cpu")
         )
-    repair_in_place(ctx, official, spec.RepairSpec(target=target, library_dirs=tuple(folders)))
+    repair_in_place(
+        ctx, official, spec.RepairSpec(target=target, runtime=backends.of(target).runtime, library_dirs=tuple(folders))
+    )
     for path, binary in official.binaries().items():
         if binary.format == "macho" and _string_table(path) % 8:
             yield f"the string table of {path.name} is not aligned, so dyld refuses it"
@@ -62,7 +65,8 @@ def _string_table(path: Path) -> int:
 def consume(plan: api.Plan, official: Wheel, folder: Path) -> Iterator[str]:
     shell = Shell.here()
     target = replace(plan.target, arch=plan.target.arch[:1])
-    chain = setting.install_toolchain(api.load(), setting.toolchain_for(shell, target, (), None), target, {})
+    chosen = setting.toolchain_for(shell, target, (), None)
+    chain = setting.install_toolchain(api.load(), backends.of(target).tools, chosen, target, {})
     files.write_if_changed(folder / "consumer/CMakeLists.txt", _CONSUMER)
     files.write_if_changed(folder / "consumer/main.cpp", "int main() {}\n")
     defines = chain.defines | {"CMAKE_PREFIX_PATH": str(official.torch), "TORCH_CUDA_ARCH_LIST": target.arch[0]}

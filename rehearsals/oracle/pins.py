@@ -56,7 +56,7 @@ def check(ctx: api.Context, version: str, *, every_channel: bool) -> Iterator[st
             for packages in plan.toolchain.packages.values():
                 yield from filter(None, [_unsolved(packages.specs, packages.subdir or target.platform.conda_subdir)])
         if is_default and python == release.row.python.lowest:
-            lines += needs.nvidia_lines(ctx, plan.target, plan.toolchain, upgrade=False)
+            lines += needs.vendor_lines(ctx, plan.device, plan.target, plan.toolchain, upgrade=False)
         for requirement in map(Requirement, lines):
             is_wanted = index.applies(requirement, python, target.platform)
             if is_wanted and not index.offers(requirement, python, target.platform):

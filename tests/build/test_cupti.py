@@ -7,9 +7,9 @@ from support.small_wheels import write
 
 from torchkiln.core import process
 from torchkiln.core.shell import Shell
+from torchkiln.devices.cuda import toolkits
 from torchkiln.errors import KilnError
 from torchkiln.model import config
-from torchkiln.toolchain import toolkits
 
 pytestmark = pytest.mark.linux
 QUICK = ("build", "linux-cuda", *miniature.build_arguments("cuda"))

@@ -14,6 +14,7 @@ from torchkiln import api
 from torchkiln.build import compiler_cache, workspace
 from torchkiln.core import files
 from torchkiln.model import config
+from torchkiln.toolchain.device import DeviceTools
 from torchkiln.toolchain.identity import of_compilers
 
 pytestmark = pytest.mark.linux
@@ -156,9 +157,8 @@ def test_a_compiler_is_known_by_all_that_it_runs_and_is_given(tmp_path):
         script(tmp_path / "own" / name, "#!/bin/sh\n")
 
     def identity(passed=None, **packages):
-        return of_compilers(api.load(), {"CMAKE_CXX_COMPILER": str(outer)}, env, passed or {}, packages, msvc=False)[
-            "CXX"
-        ]
+        settings = {"CMAKE_CXX_COMPILER": str(outer)}
+        return of_compilers(api.load(), DeviceTools(), settings, env, passed or {}, packages, msvc=False)["CXX"]
 
     assert identity() == identity(toolkit={"cuda-nvcc.conda": "1"})
     seen = [identity(), identity({"SITE_FLAGS": "-O0"}), identity(compiler={"binutils.conda": "1"})]

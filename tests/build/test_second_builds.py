@@ -7,10 +7,10 @@ import pytest
 from support import miniature
 
 from torchkiln import api
-from torchkiln.build.scripts import nvcc_step
 from torchkiln.cache import conda
 from torchkiln.core import process
 from torchkiln.core.shell import Shell
+from torchkiln.devices.cuda.scripts import nvcc_step
 from torchkiln.model.toolchains import tables
 
 pytestmark = pytest.mark.linux

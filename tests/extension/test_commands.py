@@ -1,6 +1,6 @@
 import pytest
 
-from torchkiln.build.scripts.extension_compiler import for_nvcc
+from torchkiln.devices.cuda.scripts.nvcc_command import held_to
 
 OURS = ["-gencode=arch=compute_86,code=sm_86"]
 
@@ -17,9 +17,9 @@ OURS = ["-gencode=arch=compute_86,code=sm_86"]
     ],
 )
 def test_every_spelling_of_an_architecture_gives_way(theirs):
-    assert for_nvcc(["-O3", *theirs.split(), "-c", "a.cu"], OURS) == ["-O3", "-c", "a.cu", *OURS]
+    assert held_to(["-O3", *theirs.split(), "-c", "a.cu"], OURS) == ["-O3", "-c", "a.cu", *OURS]
 
 
 def test_a_file_for_one_gpus_own_instructions_keeps_them():
     hopper = ["-gencode", "arch=compute_90a,code=sm_90a"]
-    assert for_nvcc([*hopper, "-c", "a.cu"], OURS) == ["-c", "a.cu", *hopper]
+    assert held_to([*hopper, "-c", "a.cu"], OURS) == ["-c", "a.cu", *hopper]

@@ -24,8 +24,9 @@ from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Policy
 from torchkiln.core import process
 from torchkiln.core.shell import Shell
+from torchkiln.devices.cuda import conda as cuda_depends
+from torchkiln.devices.cuda import libraries as nvidia
 from torchkiln.inspect import artifact
-from torchkiln.model import nvidia
 from torchkiln.wheel import conda_depends, conda_package, elf
 
 pytestmark = pytest.mark.linux
@@ -255,7 +256,7 @@ def test_the_local_version_reaches_the_build_string(subject, local, start):
 )
 def test_nvidias_exact_pins_become_ranges(subject, soname, stated, arch, expected):
     subject = with_facts(subject, gpu_code={"libtorch_cuda.so": {"sass": {arch: 1}}})
-    assert conda_depends._widened(nvidia.library_for(soname), stated, subject) == expected
+    assert cuda_depends._widened(nvidia.library_for(soname), stated, subject) == expected
 
 
 def test_dependencies_that_do_not_solve_get_a_warning(capsys):

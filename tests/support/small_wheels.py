@@ -13,6 +13,7 @@ from support import tools
 from torchkiln import api
 from torchkiln.core import process
 from torchkiln.core.shell import Shell
+from torchkiln.devices import backends
 from torchkiln.model import config
 from torchkiln.wheel.repair import repair_with_edits
 from torchkiln.wheel.spec import RepairSpec
@@ -119,6 +120,7 @@ def spec(target, folder, **changes):
     stated = config.load(folder).target(target)
     changes = {"cuda": "12.6", **changes} if stated.cuda else changes  # The toolkit that the tests have.
     return RepairSpec(
+        runtime=backends.of(stated).runtime,
         target=msgspec.structs.replace(stated, **changes),
         library_dirs=(folder / "toolchain" / "lib",),
         build_paths=(folder,),

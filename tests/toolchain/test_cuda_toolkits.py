@@ -12,7 +12,8 @@ from uv import find_uv_bin
 from torchkiln import api
 from torchkiln.core import files, process
 from torchkiln.core.shell import Shell
-from torchkiln.toolchain import library_wheels, toolkits
+from torchkiln.devices.cuda import toolkits
+from torchkiln.toolchain import library_wheels
 
 
 def planned(target, release, toolkit):

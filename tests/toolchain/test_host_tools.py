@@ -10,6 +10,7 @@ from torchkiln import api
 from torchkiln.cache import conda
 from torchkiln.core import process
 from torchkiln.toolchain import environment, generators, install
+from torchkiln.toolchain.device import DeviceTools
 
 pytestmark = pytest.mark.linux
 START = "cmake_minimum_required(VERSION 3.18)\nproject(stand_in C)\n"
@@ -35,6 +36,7 @@ def test_protoc_and_sleefs_generators_are_built_from_the_tree(tmp_path):
     compiler = conda.ensure(ctx, "host_compiler", packages("submodule")["host_compiler"].specs).path
     toolchain = install.Toolchain(
         folders={"tools": tools.cmake().parents[1], "host_compiler": compiler},
+        device=DeviceTools(),
         defines={},
         env=environment.inherited({"PATH": "/usr/bin:/bin"}) | {"CFLAGS": "-march=armv8-a"},
         library_dirs=(),

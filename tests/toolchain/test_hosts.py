@@ -6,6 +6,7 @@ from support.small_wheels import write
 from torchkiln import api
 from torchkiln.build import workspace
 from torchkiln.core.shell import Shell
+from torchkiln.devices import backends
 from torchkiln.errors import KilnError
 from torchkiln.model import config
 from torchkiln.toolchain import hosts
@@ -23,9 +24,9 @@ def test_the_sdk_is_checked_before_configuring(tmp_path, version, said):
     target, env = config.load().target("osx-mps"), {"PATH": str(tmp_path)}
     if said:
         with pytest.raises(KilnError, match=said):
-            hosts.prepare(shell, target, None, env)
+            hosts.prepare(shell, backends.of(target).tools, target, None, env)
     else:
-        assert hosts.prepare(shell, target, None, env).env == {"SDKROOT": str(tmp_path)}
+        assert hosts.prepare(shell, backends.of(target).tools, target, None, env).env == {"SDKROOT": str(tmp_path)}
 
 
 def test_the_newest_msvc_that_the_toolkit_accepts_is_chosen(tmp_path):
@@ -97,7 +98,5 @@ def test_avx512_registers_are_kept_out_of_avx2_code_if_msvc_knows_how(tmp_path, 
     for name in programs:
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PROGRAMFILES(X86)", str(tmp_path))
-    assert (
-        hosts.prepare(Shell.here(), config.load().target("win-cuda"), None, {"PATH": str(tmp_path / "bin")}).cxx_flags
-        == flags
-    )
+    target, env = config.load().target("win-cuda"), {"PATH": str(tmp_path / "bin")}
+    assert hosts.prepare(Shell.here(), backends.of(target).tools, target, None, env).cxx_flags == flags

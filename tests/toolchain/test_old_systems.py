@@ -19,7 +19,9 @@ pytestmark = pytest.mark.linux
 @pytest.fixture(scope="module")
 def toolchain():
     plan = api.plan(api.load(), "linux-cpu", api.Overrides(source=str(miniature.MINIATURE)))
-    return install.install(api.load(), plan.toolchain, plan.target, plan.options, environment.inherited({}))
+    return install.install(
+        api.load(), plan.device.tools, plan.toolchain, plan.target, plan.options, environment.inherited({})
+    )
 
 
 @pytest.fixture(scope="module")

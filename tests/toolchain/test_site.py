@@ -26,7 +26,9 @@ def planned(tmp_path):
 
 
 def supplied(plan):
-    return Supplied(api.load(), plan.toolchain, plan.target, plan.options, environment.inherited(PATH))
+    return Supplied(
+        api.load(), plan.device.tools, plan.toolchain, plan.target, plan.options, environment.inherited(PATH)
+    )
 
 
 @pytest.mark.parametrize(

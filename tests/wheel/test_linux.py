@@ -13,12 +13,12 @@ from support import tools
 from torchkiln import api
 from torchkiln.core import process
 from torchkiln.core.shell import Shell
+from torchkiln.devices.cuda import libraries as nvidia
+from torchkiln.devices.cuda.runtime import version_range
 from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import read_binary
-from torchkiln.model import nvidia
 from torchkiln.model.targets import SiteToolchain
 from torchkiln.verify import emulation
-from torchkiln.wheel.requirements import version_range
 
 pytestmark = pytest.mark.linux
 ANSWER = "import torch; print(torch.answer)"

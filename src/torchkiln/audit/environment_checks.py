@@ -9,13 +9,13 @@ from packaging.version import InvalidVersion, Version
 
 from torchkiln.audit.findings import Finding, Mend, Severity, some
 from torchkiln.audit.subject import Subject
+from torchkiln.devices import runtimes
 from torchkiln.inspect import requirements, site_packages
 from torchkiln.inspect.requirements import Required
 from torchkiln.inspect.site_packages import Distribution
-from torchkiln.model import nvidia
 
 # Only some features need these. The loader's check reports those of NVIDIA's libraries that torch cannot do without.
-_NOT_AT_IMPORT = ("triton", "pytorch-triton", "setuptools", "nvidia-", "cuda-", "rocm", "intel-", "mkl", "tbb")
+_NOT_AT_IMPORT = ("triton", "pytorch-triton", "setuptools", *runtimes.PACKAGE_PREFIXES, "rocm", "intel-", "mkl", "tbb")
 
 
 def required(torch: Subject) -> list[Required]:
@@ -111,8 +111,8 @@ def mend_for(torch: Subject, library: str) -> Mend | None:
         return None
     wanted = {one.dependency.name: one for one in required(torch)}
     owners = [str(canonicalize_name(one.name)) for one in torch.disk.owners(library)]
-    if not owners and (row := nvidia.library_for(posixpath.basename(library))):
-        owners = [name for name in wanted if name in {row.distribution(major) for major in (11, 12, 13)}]
+    if not owners:
+        owners = [name for name in wanted if runtimes.is_package_of(posixpath.basename(library), name)]
     for name in sorted(owners, key=lambda name: name not in wanted):
         one = wanted.get(name)
         if one and (not one.installed or _version_fault(one.installed.version, SpecifierSet(one.dependency.versions))):

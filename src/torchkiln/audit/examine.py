@@ -46,7 +46,7 @@ def _examine(shell: Shell, artifact: Artifact, policy: Policy, disk: Disk | None
         version=claims.version,
         system=claims.system,
         machine=claims.machine,
-        cupti=features.cupti_linkage(artifact, settled) if artifact.is_torch else None,
+        cupti=vendors.profiler_linkage(artifact, settled) if artifact.is_torch else None,
         features=settled,
         gpu_code={name: code for name, code in counted.items() if code},
         system_floor=_floor(artifact),

@@ -13,11 +13,10 @@ from torchkiln.audit import environment_checks, loading_checks, symbol_checks
 from torchkiln.audit.findings import Finding, Mend, Severity, some
 from torchkiln.audit.pair import Pair
 from torchkiln.audit.subject import Subject
+from torchkiln.devices import vendors
 from torchkiln.inspect import binaries, environment, suppliers, symbol_names
 from torchkiln.inspect.loader import Edge
 
-# What their code says when it refuses another CUDA, and how many numbers of the version it compares.
-_REFUSALS = {b"different CUDA major versions": 1, b"different CUDA versions": 2}
 _ABI_NAMES = {True: "the new C++ ABI (_GLIBCXX_USE_CXX11_ABI=1)", False: "the old C++ ABI (_GLIBCXX_USE_CXX11_ABI=0)"}
 _REFIT = "Take a build of it that fits this torch."
 
@@ -51,7 +50,7 @@ def check(extension: Subject, host: Sequence[Subject]) -> Iterator[Finding]:
     yield from _other_libraries(pair)
     yield from _too_old(pair)
     if host:
-        faults = [*_own_copy(pair), *_other_pythons(pair), *_variants(pair), *_cuda(pair), *_symbols(pair)]
+        faults = [*_own_copy(pair), *_other_pythons(pair), *_variants(pair), *_toolkit(pair), *_symbols(pair)]
         yield from faults
         if not any(fault.severity == "error" for fault in faults):
             yield from _requirement(pair)
@@ -138,43 +137,30 @@ def _variants(pair: Pair) -> Iterator[Finding]:
         yield _finding(pair, (), message, "warning", "Take a later version of it, if you need that library.")
 
 
-def _cuda(pair: Pair) -> Iterator[Finding]:
+def _toolkit(pair: Pair) -> Iterator[Finding]:
     edges = [edge for edge in pair.unmet if _is_for_gpus(edge) and pair.severity(edge.user)]
-    users, names = [edge.user for edge in edges], some(sorted({edge.name for edge in edges}))
-    mine, theirs, torch = pair.extension.facts.cuda, pair.torch.facts.cuda, pair.torch.name
-    lacks = f": nothing supplies {names}" if edges else ""
-    compared, wanted = _numbers_compared(pair), _toolkit_of([edge.name for edge in edges])
-    if edges and (actual := _toolkit(pair.host)) != wanted:
-        yield from _fault(pair, users, f"was built for {wanted}, and {torch} is for {actual}{lacks}")
-    elif mine and theirs and _differ(mine, theirs, compared or 1):
-        message = f"was built for CUDA {mine}, and {torch} for CUDA {theirs}"
+    users, names = [edge.user for edge in edges], sorted({edge.name for edge in edges})
+    lacks = f": nothing supplies {some(names)}"
+    wanted = vendors.behind_libraries(names)
+    actual = next((vendor for vendor in vendors.ALL if any(map(vendor.runtime, pair.host))), None)
+    mismatches = (vendor.mismatch(pair.extension, pair.torch, pair.python) for vendor in vendors.ALL)
+    if wanted and wanted is not actual:
+        other = actual.toolkit if actual else "the CPU"
+        yield from _fault(pair, users, f"was built for {wanted.toolkit}, and {pair.torch.name} is for {other}{lacks}")
+    elif mismatch := next(filter(None, mismatches), None):
         if edges:
-            yield from _fault(pair, users, message + lacks)
-        elif compared:
-            yield _finding(pair, (), f"{message}: it refuses that when it is imported", "error")
+            yield from _fault(pair, users, mismatch.message + lacks)
+        elif mismatch.is_refused:
+            yield _finding(pair, (), f"{mismatch.message}: it refuses that when it is imported", "error")
         else:
-            yield _finding(pair, (), message, "warning")
+            yield _finding(pair, (), mismatch.message, "warning")
     elif edges:
         mend = environment_checks.mend_for(pair.torch, edges[0].name)
         yield from _fault(pair, users, f"cannot be loaded{lacks}", "Install the package that has the library.", mend)
 
 
-def _numbers_compared(pair: Pair) -> int:
-    """Return how many numbers of the two CUDA versions the extension compares when it is imported, if they differ."""
-    mine, theirs = pair.extension.facts.cuda, pair.torch.facts.cuda
-    if not (mine and theirs and _differ(mine, theirs, 2)):
-        return 0
-    return max((count for text, count in _REFUSALS.items() if text in pair.python), default=0)
-
-
-def _toolkit_of(libraries: Sequence[str]) -> str:
-    return "ROCm" if any(suppliers.is_amds(name) or "_hip" in name for name in libraries) else "CUDA"
-
-
-def _toolkit(host: Sequence[Subject]) -> str:
-    if any(one.facts.features["USE_CUDA"] or one.facts.cuda for one in host):
-        return "CUDA"
-    return "ROCm" if any(one.facts.features["USE_ROCM"] for one in host) else "the CPU"
+def _is_for_gpus(edge: Edge) -> bool:
+    return vendors.behind_libraries([edge.name]) is not None
 
 
 def _symbols(pair: Pair) -> Iterator[Finding]:
@@ -255,15 +241,6 @@ def _second_openmp(pair: Pair) -> Iterator[Finding]:
         )
         remedy = "Link it against torch's own runtime, and do not bundle one."
         yield Finding("openmp", "warning", pair.own.get(later[-1].user), message, remedy)
-
-
-def _is_for_gpus(edge: Edge) -> bool:
-    of_torch = binaries.is_of_torch(edge.name) and ("cuda" in edge.name or "hip" in edge.name)
-    return of_torch or suppliers.is_nvidia(edge.name) or suppliers.is_amds(edge.name)
-
-
-def _differ(first: str, second: str, count: int) -> bool:
-    return any(a != b for a, b in zip(first.split(".")[:count], second.split("."), strict=False))
 
 
 def admits(versions: str, version: str | None) -> bool:

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from torchkiln.audit.findings import Linkage
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
 from torchkiln.inspect.claims import Claims
-from torchkiln.model import nvidia
 from torchkiln.model.versions import version_of
 
 #: Feature -> witness -> what it says.
@@ -58,7 +56,7 @@ NAMES = tuple(
 )
 
 
-def _defines(artifact: Artifact) -> set[str] | None:
+def defines_of(artifact: Artifact) -> set[str] | None:
     """The macros on torch_cpu's command line."""
     flags = artifact.marks("torch_cpu").get("flags")
     return None if flags is None else set(re.findall(r"(?<!\w)-D(\w+)", flags))
@@ -88,7 +86,7 @@ def _from_binaries(artifact: Artifact) -> Iterator[_Statement]:
     core, marks = artifact.binaries.get(artifact.library("torch_cpu") or ""), artifact.marks("torch_cpu")
     if _has_cuda_library(artifact):
         yield "USE_CUDA", "the CUDA libraries", True
-    if (defines := _defines(artifact)) is not None:
+    if (defines := defines_of(artifact)) is not None:
         yield from ((name, "the compiler flags", name in defines) for name in _IN_FLAGS)
     if "onednn" in marks or "config" in marks:
         yield "USE_MKLDNN", "oneDNN's banner", "onednn" in marks
@@ -139,31 +137,3 @@ def gather(artifact: Artifact, claims: Claims) -> tuple[dict[str, bool | None], 
     if settled["USE_CUDA"] is False and not settled["USE_ROCM"]:
         settled |= {name: False for name in (*_NEED_CUDA, "USE_MAGMA") if name not in evidence}
     return settled, dict(evidence)
-
-
-def is_cupti(name: str) -> bool:
-    library = nvidia.library_for(name.rpartition("/")[2])
-    return library.name == "cupti" if library else stem(name) == "cupti"
-
-
-def cupti_needs(artifact: Artifact) -> dict[str, str]:
-    """Each name under which CUPTI is asked for, with a binary that asks."""
-    needs = ((n, m) for m, b in artifact.binaries.items() if not b.executable for n in (*b.needed, *b.optional))
-    return {needed: member for needed, member in sorted(needs, reverse=True) if is_cupti(needed)}
-
-
-def cupti_linkage(artifact: Artifact, features: dict[str, bool | None]) -> Linkage | None:
-    if cupti_needs(artifact):
-        copies = (name for name, binary in artifact.binaries.items() if is_cupti(name) or is_cupti(binary.soname or ""))
-        return "bundled" if any(copies) else "shared"
-    marks, defines = artifact.marks("torch_cpu"), _defines(artifact)
-    if "cupti_symbol" in marks:
-        return "static"
-    # Until 2.12 the flags say when CUPTI is absent; later ones say when it is present.
-    compiled_out = defines is not None and (
-        "LIBKINETO_NOCUPTI" in defines
-        or not any(name.startswith("LIBKINETO_NO") or name == "HAS_CUPTI" for name in defines)
-    )
-    if compiled_out or "symbol_table" in marks or False in (features["USE_CUDA"], features["USE_KINETO"]):
-        return "none"
-    return None

@@ -12,6 +12,7 @@ from packaging.version import Version
 from torchkiln.audit import environment_checks
 from torchkiln.audit.findings import Finding, Mend, Severity, listing
 from torchkiln.audit.subject import Subject
+from torchkiln.devices import runtimes
 from torchkiln.inspect import binaries, loader, suppliers
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
@@ -82,7 +83,7 @@ def _only_on_this_machine(subject: Subject, edge: Edge) -> Finding:
     whence = "this machine has: on a machine that lacks it, loading fails"
     if subject.disk and any(map(os.path.exists, subject.disk.variable_paths(edge.name))):
         whence = "this machine has on LD_LIBRARY_PATH: what loads depends on that variable"
-    is_meant = is_for_this_site(subject) or suppliers.is_nvidia(edge.name)
+    is_meant = is_for_this_site(subject) or _is_vendors(edge)
     return listing(
         "unresolved-library",
         "warning" if is_meant else _severity(subject, edge),
@@ -97,7 +98,7 @@ def _only_on_this_machine(subject: Subject, edge: Edge) -> Finding:
 def _supplied_by_nothing(subject: Subject, edge: Edge) -> Finding:
     # An archive or a bare folder has no way to declare what it needs.
     declares = subject.artifact.kind == "conda" or subject.artifact.dist_info is not None
-    is_external = not declares and not subject.is_in_use and suppliers.is_nvidia(edge.name)
+    is_external = not declares and not subject.is_in_use and _is_vendors(edge)
     return Finding(
         "unresolved-library",
         "warning" if is_external else _severity(subject, edge),
@@ -124,7 +125,7 @@ def _is_absent(subject: Subject, edge: Edge) -> bool:
     disk, artifact = subject.disk, subject.artifact
     if not disk or edge.supplier in artifact.members or subject.claims.system != "linux":
         return False
-    findable = artifact.kind == "conda" or suppliers.is_nvidia(edge.name) or edge.supplier not in disk.installed
+    findable = artifact.kind == "conda" or _is_vendors(edge) or edge.supplier not in disk.installed
     return findable and (artifact.kind == "conda" or subject.is_in_use or len(disk.installed) > 1)
 
 
@@ -132,7 +133,11 @@ def _not_installed(subject: Subject, edge: Edge) -> Finding:
     installed = subject.disk.installed if subject.disk else {}
     wanted = next(one for one in subject.claims.dependencies if one.name == edge.supplier)
     # With none of them there, torch was only unpacked, and a module may supply them later.
-    if subject.is_in_use or wanted.name in installed or any(name.startswith("nvidia-") for name in installed):
+    if (
+        subject.is_in_use
+        or wanted.name in installed
+        or any(name.startswith(runtimes.LIBRARY_PREFIXES) for name in installed)
+    ):
         otherwise = Mend("reinstall", (wanted.name,)) if wanted.name in installed else Mend("install", (str(wanted),))
         return listing(
             "unresolved-library",
@@ -277,3 +282,7 @@ def cxx_runtime(subject: Subject) -> Iterator[Finding]:
         if floor and stem(name) == "msvcp140" and version_of(own) < version_of(floor):
             message = f"this C++ runtime is version {own}, and the libraries were built for {floor} or later"
             yield Finding("runtime", "error", name, message, "Bundle the runtime of the toolset that built them.")
+
+
+def _is_vendors(edge: Edge) -> bool:
+    return runtimes.component_of(edge.name) is not None

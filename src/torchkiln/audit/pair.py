@@ -11,7 +11,8 @@ from torchkiln.audit import loading_checks, packaging_checks
 from torchkiln.audit.findings import Severity
 from torchkiln.audit.libraries import Choice, Libraries, word_of
 from torchkiln.audit.subject import Subject
-from torchkiln.inspect import binaries, loader, suppliers, symbol_names
+from torchkiln.devices import vendors
+from torchkiln.inspect import binaries, loader, symbol_names
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.linking import Undefined
 from torchkiln.inspect.loader import Edge
@@ -99,7 +100,7 @@ class Pair:
 
     def _comes_with_torch(self, edge: Edge) -> bool:
         is_usual = binaries.is_of_torch(edge.name) or loading_checks.is_openmp(edge.name)
-        return not self.host and (is_usual or suppliers.is_nvidia(edge.name) or suppliers.is_amds(edge.name))
+        return not self.host and (is_usual or vendors.behind_libraries([edge.name]) is not None)
 
     def _is_absent(self, edge: Edge) -> bool:
         """Whether a package should supply the library, and the environment shows that it does not."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from torchkiln.audit import environment_checks, loading_checks
 from torchkiln.audit.findings import Finding, Mend, Severity, some
 from torchkiln.audit.subject import Subject
-from torchkiln.inspect import suppliers, symbol_names
+from torchkiln.devices import runtimes
+from torchkiln.inspect import suppliers
 from torchkiln.inspect.disk import Disk
 from torchkiln.inspect.linking import Links, Undefined
-from torchkiln.model import nvidia
 
 _SHOWN = 3
 _RUNTIME_IN_CONDA = "libstdcxx-ng"
@@ -21,7 +21,7 @@ def undefined(subject: Subject) -> Iterator[Finding]:
         is_imported = lack.user in loading.imported
         severity: Severity = "error" if is_imported or loading_checks.is_used_later(lack.user) else "warning"
         harm = "loading torch fails" if is_imported else "it fails when first used"
-        supplier = lack.supplier or _nvidias(loading.links, lack)
+        supplier = lack.supplier or _of_a_vendor(loading.links, lack)
         if supplier:
             message = f"{too_old(lack, supplier)}: {harm}"
             remedy, mend = for_old_library(subject, supplier, subject.artifact.disk)
@@ -40,12 +40,12 @@ def _spelled(symbols: tuple[bytes, ...]) -> str:
     return some([symbol[:200].decode(errors="replace") for symbol in symbols], _SHOWN)
 
 
-def _nvidias(links: Links, lack: Undefined) -> str | None:
-    """The library of NVIDIA's that should have these symbols."""
-    owners = set(map(symbol_names.nvidia_owner, lack.symbols))
+def _of_a_vendor(links: Links, lack: Undefined) -> str | None:
+    """The vendor's library that should have these symbols."""
+    owners = set(map(runtimes.owner_of, lack.symbols))
     for member in links.reach(lack.user, *links.shared)[1:]:
-        library = nvidia.library_for(links.binaries[member].soname or "")
-        if library and library.name in owners:
+        component = runtimes.component_of(links.binaries[member].soname or "")
+        if component and component in owners:
             return member
     return None
 

@@ -43,6 +43,7 @@ class Batches:
     def __init__(self, ctx: Context, plan: Plan, run: Run, workspace: Workspace, deadline: float | None) -> None:
         self.ctx = ctx
         self.run, self.workspace, self.deadline = run, workspace, deadline
+        self.device = plan.device.tools
         self.release, self.jobs = plan.target.release, compiling.job_count(plan, run, ctx.cache)
         self.proved = run.batch and not run.unproved_batches
         self.stored = layout.Layout()
@@ -96,7 +97,9 @@ class Batches:
         goals = [f"cmake_object_order_depends_target_{target}" for target in sorted(targets)]
         console.step(f"Generating sources and headers; the log is {log}")
         log.unlink(missing_ok=True)
-        ninja = replace(ninja, env=compiling.with_launchers(self.ctx, self.ctx.cache, workspace, ninja.env))
+        ninja = replace(
+            ninja, env=compiling.with_launchers(self.ctx, self.device, self.ctx.cache, workspace, ninja.env)
+        )
         with workspace.timed("compile"):
             outcome = ninja.run([f"-j{self.jobs}", *goals], log, self.deadline, lambda _: None, workspace.note_memory)
         self.compiled += compiler_cache.statistics(workspace) + Counter(objects=len(outcome.compiled))

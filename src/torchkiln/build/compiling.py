@@ -22,6 +22,7 @@ from torchkiln.model.context import Context
 from torchkiln.model.sections import CacheSettings
 from torchkiln.plan import Plan, Run
 from torchkiln.toolchain import failures, ninjalog
+from torchkiln.toolchain.device import DeviceTools
 from torchkiln.unity import refusals
 
 _SECONDS_BETWEEN_LINES = 30
@@ -102,7 +103,9 @@ def rebuild_warning(built: set[str], kept: set[str], before: Mapping[str, str], 
     return f"most of the tree, {len(built - kept)} of {len(built)} objects, is rebuilt after a change to {cause}"
 
 
-def with_launchers(ctx: Context, cache: CacheSettings, workspace: Workspace, env: Mapping[str, str]) -> dict[str, str]:
+def with_launchers(
+    ctx: Context, device: DeviceTools, cache: CacheSettings, workspace: Workspace, env: Mapping[str, str]
+) -> dict[str, str]:
     """`env` for ninja's compiles, with the programs that stand between ccache and the compilers.
 
     With a scheduler, sccache runs from here on, until `farm.leave` or the end of this process.
@@ -112,7 +115,7 @@ def with_launchers(ctx: Context, cache: CacheSettings, workspace: Workspace, env
         extra |= farm.join(ctx, cache.scheduler, workspace, env)
     elif not cache.distcc_hosts and (launcher := prefixes.for_gcc(ctx, workspace, env)):
         extra["CCACHE_PREFIX"] = str(launcher)
-    if launcher := prefixes.for_nvcc(ctx, workspace, env, extra.get("CCACHE_PREFIX", "")):
+    if launcher := prefixes.for_device(ctx, device, workspace, env, extra.get("CCACHE_PREFIX", "")):
         extra["CCACHE_PREFIX"] = str(launcher)
     return {**env, **extra}
 
@@ -147,7 +150,9 @@ class Compile:
     def _compile(self, ninja: Ninja, settings: Mapping[str, str]) -> Counter[str]:
         workspace, jobs = self.workspace, job_count(self.plan, self.run, self.ctx.cache)
         weights = {name: weight for name, weight in objects(self.ctx, ninja).items() if self._is_real(name)}
-        ninja = replace(ninja, env=with_launchers(self.ctx, self.ctx.cache, workspace, ninja.env))
+        ninja = replace(
+            ninja, env=with_launchers(self.ctx, self.plan.device.tools, self.ctx.cache, workspace, ninja.env)
+        )
         repeat.generate(workspace, ninja, weights, jobs, self.deadline)
         pending = self._schedule(ninja, weights)
         built = weights.keys() & ninjalog.durations(ninja.build).keys()
@@ -165,8 +170,9 @@ class Compile:
         for fault in compiler_cache.faults(self.ctx.cache):
             console.warn(f"the remote cache could not always be used: {fault}")
         console.info(f"{len(compiled)} objects: {counts['hits']} from the cache, {counts['misses']} compiled")
-        if (steps := prefixes.nvcc_statistics(workspace))["hits"]:
-            console.info(f"nvcc's steps for those: {steps['hits']} from the cache, {steps['misses']} run")
+        step_log = self.plan.device.tools.step_log(workspace.root)
+        if step_log and (steps := compiler_cache.counted(step_log))["hits"]:
+            console.info(f"The compiler's steps for those: {steps['hits']} from the cache, {steps['misses']} run")
         return counts
 
     def _schedule(self, ninja: Ninja, weights: Mapping[str, float]) -> set[str]:

@@ -1,7 +1,7 @@
 """The programs that CMake puts before each compiler. They decide what an object is looked up by in the compiler cache.
 
 C and C++ are looked up by their preprocessed code, which an unread macro does not change, and a header that has
-appeared does. ccache's direct mode would not see such a header. For CUDA, see `nvcc_lookup`.
+appeared does. ccache's direct mode would not see such a header. A device may add to the key of its own objects.
 """
 
 import os
@@ -9,11 +9,12 @@ import shlex
 import sys
 from pathlib import Path
 
-from torchkiln.build.scripts import nvcc_lookup, unchanged
+from torchkiln.build.scripts import unchanged
 from torchkiln.build.workspace import Workspace
 from torchkiln.cache import folders, venvs
 from torchkiln.core import files
 from torchkiln.model.context import Context
+from torchkiln.toolchain.device import DeviceTools
 from torchkiln.toolchain.install import Toolchain
 
 _FOLDER = "launchers"
@@ -56,21 +57,19 @@ def write_launchers(ctx: Context, toolchain: Toolchain, workspace: Workspace) ->
     """The words to put before the compiler of each of CMake's languages."""
     folder = workspace.root / _FOLDER
     folders.remove_tree(folder)
-    # Windows has these words in its commands, so they are paths that never change.
-    lookup = folder / "nvcc_lookup.py"
-    files.write_if_changed(lookup, Path(nvcc_lookup.__file__).read_bytes())
-    before = {"CUDA": [venvs.python_in(workspace.venv).as_posix(), "-I", "-S", lookup.as_posix()]}
-    commands = {
-        language: [*before.get(language, ()), toolchain.tool("ccache").as_posix(), f"compiler_check=string:{identity}"]
-        for language, identity in toolchain.compilers.items()
-    }
+    folder.mkdir(parents=True)
+    device, python = toolchain.device, venvs.python_in(workspace.venv).as_posix()
+    commands = {}
+    for language, identity in toolchain.compilers.items():
+        before = device.before_ccache(folder, python) if language == device.language else ()
+        commands[language] = [*before, toolchain.tool("ccache").as_posix(), f"compiler_check=string:{identity}"]
     if os.name == "nt":
         return commands
     (folder / "toolchains").symlink_to(_pinned(ctx))
     ccache(workspace).symlink_to(toolchain.tool("ccache"))
     check = shlex.join([sys.executable, "-I", "-S", unchanged.__file__])
     files.write_script(folder / _CHECK, _COMPILE_AND_CHECK.format(check=check))
-    return {language: [str(_script(ctx, folder, language, command))] for language, command in commands.items()}
+    return {language: [str(_script(ctx, device, folder, language, command))] for language, command in commands.items()}
 
 
 def ccache(workspace: Workspace) -> Path:
@@ -85,8 +84,9 @@ def _pinned(ctx: Context) -> str:
     return f"{ctx.cache_dir}/toolchains/"
 
 
-def _script(ctx: Context, folder: Path, language: str, command: list[str]) -> Path:
-    keep_the_link = f"-Xcompiler={','.join(_KEEP_THE_LINK)}" if language == "CUDA" else " ".join(_KEEP_THE_LINK)
+def _script(ctx: Context, device: DeviceTools, folder: Path, language: str, command: list[str]) -> Path:
+    is_devices = language == device.language
+    keep_the_link = device.for_host_compiler(_KEEP_THE_LINK) if is_devices else " ".join(_KEEP_THE_LINK)
     text = _LAUNCHER.format(
         real=shlex.quote(_pinned(ctx)),
         link=_TOOLCHAINS,

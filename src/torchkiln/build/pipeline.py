@@ -29,7 +29,7 @@ from torchkiln.build.workspace import Finished, Workspace
 from torchkiln.cache import venvs
 from torchkiln.core import console, files
 from torchkiln.errors import KilnError
-from torchkiln.model import architectures, cpus, gpus, record
+from torchkiln.model import cpus, record
 from torchkiln.model.context import Context
 from torchkiln.plan import Plan, Run, official, on_base
 from torchkiln.toolchain import environment, generators, install
@@ -63,12 +63,11 @@ class Build:
         self.deadline, self.before_compiling = deadline, before_compiling
         self.counts: Counter[str] = Counter()
         self.said_left_out: dict[str, str] = {}
-        architectures.check_tree(gpus.parse_archs(plan.target.arch), tree.path, plan.target.release)
+        plan.device.check_tree(plan.target, tree.path)
         _check_processor(plan, run)
         with workspace.timed("toolchain"):
-            self.toolchain = install.install(
-                ctx, plan.toolchain, plan.target, plan.options, environment.inherited(ctx.env)
-            )
+            env = environment.inherited(ctx.env)
+            self.toolchain = install.install(ctx, plan.device.tools, plan.toolchain, plan.target, plan.options, env)
         self.known = options.scan(tree.path)
         cmake = self.toolchain.tool("cmake")
         self.given, self.absent = options.settle(ctx, plan.options, self.known, tree.path, cmake)
@@ -248,6 +247,7 @@ class Build:
         searched = (Path(folder) for folder in self.given.get("CMAKE_PREFIX_PATH", "").split(";") if folder)
         return RepairSpec(
             target=self.plan.target,
+            runtime=self.plan.device.runtime,
             library_dirs=(
                 *(prefix / name for prefix in searched for name in ("lib", "lib64", "bin")),
                 *chain.library_dirs,

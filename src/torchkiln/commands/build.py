@@ -23,7 +23,7 @@ from torchkiln.model import record
 from torchkiln.model.context import Context
 from torchkiln.model.record import BuildRecord
 from torchkiln.plan import Plan, Run, official
-from torchkiln.toolchain import hosts, toolkits
+from torchkiln.toolchain import hosts
 
 
 class BuildResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,7 +58,7 @@ def check_machine(ctx: Context, plan: Plan, run: Run) -> None:
     if plan.toolchain.cuda_home:
         if compiles:
             workspaces.check_for_compilers(plan.toolchain.cuda_home, "--cuda-home")
-        toolkits.read_toolkit(ctx, plan.toolchain.cuda_home)
+        plan.device.tools.read(ctx, plan.toolchain.cuda_home, plan.target.platform)
     option = "--build-dir" if run.build_dir else "--build-dir or TORCHKILN_BUILDS"
     workspaces.check_path(build_dir_of(ctx, plan, run), option, windows=os.name == "nt" and compiles)
     if compiles:

@@ -19,7 +19,7 @@ from torchkiln.model import stores
 from torchkiln.model.context import Context
 from torchkiln.plan import Plan, Run
 from torchkiln.plan.device import Need
-from torchkiln.toolchain import environment, hosts, install, toolkits
+from torchkiln.toolchain import environment, hosts, install
 
 
 def _damage(ctx: Context, plan: Plan, run: Run) -> Iterator[tuple[str, str]]:
@@ -158,19 +158,19 @@ def _without_downloads(ctx: Context, plan: Plan) -> Iterator[Need]:
 
 
 def _toolchain(ctx: Context, plan: Plan) -> Iterator[Need]:
-    target, spec, toolkit = plan.target, plan.toolchain, None
+    target, spec, tools, kit = plan.target, plan.toolchain, plan.device.tools, None
     env = environment.inherited(ctx.env)
     for name, folder in install.places(ctx, spec, target).items():
         yield Need(name, "ok" if folder.is_dir() else "will be fetched", ", ".join(spec.summary()[name]))
     for name, search in _of_the_machine(ctx, plan).items():
         yield _tried(name, search)
     if spec.cuda_home:
-        own = toolkit = toolkits.read_toolkit(ctx, spec.cuda_home)
-        yield Need("toolkit", "ok", f"CUDA {own.version} in {own.home}")
+        kit = tools.read(ctx, spec.cuda_home, target.platform)
+        yield Need("toolkit", "ok", f"{kit.title} {kit.version} in {kit.home}")
         if target.cupti != "off":
-            yield _tried("CUPTI", lambda: toolkits.find_cupti(own, target.cupti, target.platform).library)
+            yield _tried("CUPTI", partial(tools.profiler, kit, target, plan.options))
     if target.platform.system != "linux":
-        yield _tried("SDK", lambda: " ".join(*hosts.prepare(ctx, target, toolkit, env).versions.items()))
+        yield _tried("SDK", lambda: " ".join(*hosts.prepare(ctx, tools, target, kit, env).versions.items()))
 
 
 def _other_machines(ctx: Context) -> Iterator[Need]:

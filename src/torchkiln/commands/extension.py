@@ -139,10 +139,11 @@ def _make(
     job = Job(
         source=source,
         torch=torch,
+        device=plan.device,
         target=target,
         variables=variables,
         options=options,
-        toolchain=setting.install_toolchain(ctx, spec, target, built.toolchain if built else {}),
+        toolchain=setting.install_toolchain(ctx, plan.device.tools, spec, target, built.toolchain if built else {}),
         jobs=plan.job_count,
         deadline=deadline,
         shard=shard,

@@ -33,7 +33,7 @@ def _packages(
     target, torch = plan.target, plan.torch
     spec = setting.toolchain_for(ctx, target, setting.settle_options(source.row, target, plan.given)[1], plan.cuda_home)
     python, to_build = torch.python or venvs.find_python(ctx, target.python[0]), job.requirements(ctx, source)
-    to_import = [*source.requires(), *needs.nvidia_lines(ctx, target, spec, upgrade=False)]
+    to_import = [*source.requires(), *needs.vendor_lines(ctx, plan.device, target, spec, upgrade=False)]
     if torch.python:  # The environment lends what it has.
         lent = torch.distributions(ctx)
         sets = {"build": to_build, "import": [line for line in to_import if Requirement(line).name not in lent]}

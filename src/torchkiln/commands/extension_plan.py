@@ -24,6 +24,7 @@ from torchkiln.inspect import artifact, trees
 from torchkiln.model import gpus, record
 from torchkiln.model.context import Context
 from torchkiln.model.targets import Flag, Target, no_backend
+from torchkiln.plan.device import Device
 from torchkiln.wheel import archive, conda_package
 
 
@@ -38,6 +39,10 @@ class ExtensionPlan(msgspec.Struct, frozen=True, kw_only=True):
     cuda_home: Path | None
     jobs: int | None
     out: Path
+
+    @property
+    def device(self) -> Device:
+        return backends.of(self.target)
 
     @property
     def job_count(self) -> int:
@@ -61,8 +66,7 @@ class ExtensionPlan(msgspec.Struct, frozen=True, kw_only=True):
 
     def narrowed(self, source: extension_source.Source | extension_source.Wanted) -> "ExtensionPlan":
         """An archive or a repository shows only when it is fetched that it holds a known extension."""
-        device = backends.of(self.target)
-        arch = device.extension_archs(source.name, source.row, self.target, is_asked=self.arch_is_asked)
+        arch = self.device.extension_archs(source.name, source.row, self.target, is_asked=self.arch_is_asked)
         setting.settle_options(source.row, self.target, self.given)
         known = replace(self.source, name=source.name, row=source.row)
         return replace(self, source=known, target=replace(self.target, arch=arch))
@@ -134,11 +138,9 @@ def _target_of(ctx: Context, torch: Torch, subject: Subject, named: Target | Non
             f"{torch} is for {facts.system} on {facts.machine}, and an extension's build imports torch",
             "Run this command on that kind of machine.",
         )
-    if facts.features["USE_ROCM"]:
-        raise no_backend(str(torch), "ROCm")
-    if subject.artifact.library("torch_xpu"):
-        raise no_backend(str(torch), "XPU")
-    backend = "cuda" if facts.features["USE_CUDA"] else "mps" if facts.features["USE_MPS"] else "cpu"
+    backend, vendor = backends.name_for(subject), vendors.behind(subject)
+    if vendor and not backends.ALL[backend].tools.language:
+        raise no_backend(str(torch), vendor.toolkit)
     own = named or (ctx.config.targets.get(built.target) if built else None)
     base = own or next(one for one in ctx.config.targets.values() if one.platform.name == host.name)
     shown = [f"{arch}+PTX" if "PTX" in code else arch for arch, code in vendors.architectures(subject).items()]
@@ -147,7 +149,7 @@ def _target_of(ctx: Context, torch: Torch, subject: Subject, named: Target | Non
         backend=backend,
         release=torch.version.base_version,
         python=(min(subject.pythons) if torch.python else conda_package.python_of(subject),),
-        cuda=facts.cuda if backend == "cuda" else None,
+        cuda=facts.cuda if vendor else None,
         arch=built.arch if built else tuple(map(str, gpus.parse_archs(shown))),
         toolchain=replace(base.toolchain, compiler=_of_site(built, "compiler") or base.toolchain.compiler),
         deployment_target=built.deployment_target if built else base.deployment_target,

@@ -16,6 +16,7 @@ from torchkiln.core import console, owned, temporary
 from torchkiln.core.shell import Shell
 from torchkiln.delivery import auditing
 from torchkiln.delivery.auditing import named_target, policy_for
+from torchkiln.devices import backends
 from torchkiln.errors import KilnError, UsageError, unknown
 from torchkiln.model import record
 from torchkiln.model.context import Context
@@ -183,7 +184,8 @@ def _as_libtorch(
     policy = torch.policy
     with wheels.unpacked(torch.artifact.path, near=out) as unpacked:
         if bundle_cupti:
-            libtorch.bundle_cupti(ctx, unpacked, torch, cuda_home)
+            runtime = backends.ALL[backends.name_for(torch)].runtime
+            libtorch.add_libraries(ctx, unpacked, runtime.profiler_of(ctx, torch, cuda_home))
             policy = replace(policy, cupti="bundled")
         made = libtorch.make(ctx, unpacked, torch, epoch)
 

@@ -9,6 +9,7 @@ from torchkiln import source as sources
 from torchkiln.build import workspace
 from torchkiln.commands.context import in_context
 from torchkiln.core import console
+from torchkiln.devices import backends
 from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.plan import Overrides, Profile, which_release
@@ -18,7 +19,8 @@ from torchkiln.source import checkouts, series, upkeep
 
 def _target(ctx: Context, name: str, overrides: Overrides) -> Target:
     """With the release that a build with these options would have, so that both use one checkout."""
-    target = overridden(ctx, ctx.config.target(name), overrides)
+    stated = ctx.config.target(name)
+    target = overridden(ctx, backends.of(stated), stated, overrides)
     return replace(target, release=which_release.settle(ctx, target, overrides, None)[0].release)
 
 

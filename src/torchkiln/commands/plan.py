@@ -60,7 +60,7 @@ def plans_for_this_machine(ctx: Context, overrides: Overrides = Overrides()) -> 
     if not here:
         raise KilnError("no target is built on this kind of machine", "`torchkiln targets` lists their platforms.")
     without_cuda = replace(overrides, cuda=None, cuda_home=None, arch=None, cupti=None, base=None)
-    return [plan(ctx, one.name, overrides if one.backend == "cuda" else without_cuda) for one in here]
+    return [plan(ctx, one.name, overrides if backends.of(one).tools.language else without_cuda) for one in here]
 
 
 class ReleaseInfo(msgspec.Struct, frozen=True, kw_only=True):

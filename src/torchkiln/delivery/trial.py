@@ -10,6 +10,7 @@ from torchkiln.audit.findings import Policy
 from torchkiln.build.workspace import Probed, Workspace
 from torchkiln.cache import venvs
 from torchkiln.core import console, files
+from torchkiln.devices import runtimes
 from torchkiln.errors import KilnError
 from torchkiln.inputs import needs
 from torchkiln.model import cpus
@@ -80,6 +81,6 @@ def _fetch(ctx: Context, python: str, requirements: Sequence[str]) -> bool:
     if ctx.offline or ctx.lock or not requirements:
         return True
     # These are gigabytes. uv keeps them unpacked and links them, where from our cache each build would unpack them.
-    if any(line.startswith(("nvidia-", "cuda-")) for line in requirements):
+    if any(line.startswith(runtimes.PACKAGE_PREFIXES) for line in requirements):
         return False
     return venvs.wheels_for(ctx, venvs.find_python(ctx, python), requirements) is not None

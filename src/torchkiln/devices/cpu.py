@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -16,17 +17,27 @@ from torchkiln.model.targets import Target
 from torchkiln.plan.choices import Profile
 from torchkiln.plan.device import Need
 from torchkiln.plan.draft import Conflict, Draft
+from torchkiln.toolchain.device import DeviceTools
 from torchkiln.toolchain.spec import ToolchainSpec
+from torchkiln.wheel.device import DeviceRuntime
 
 GB = 10**9
 CPU_SECONDS = {"release": 12_000, "quick": 4_500}
 
 
 class Cpu(Struct, frozen=True):
+    tools = DeviceTools()
+    runtime = DeviceRuntime()
     disk_bytes = 8 * GB
     compile_shards = 2
     usual_options = {"USE_MPS": "OFF"}
     own_words = re.compile(r"(?!)")
+
+    def defaults(self, target: Target) -> Mapping[str, object]:
+        return {}
+
+    def check_tree(self, target: Target, tree: Path) -> None:
+        pass
 
     def settle(self, shell: Shell, target: Target, draft: Draft) -> Target:
         for setting, value in (("cuda", target.cuda), ("arch", target.arch), ("cupti", target.cupti != "off")):
@@ -73,7 +84,4 @@ class Cpu(Struct, frozen=True):
     def extension_archs(self, name: str, row: Row | None, target: Target, *, is_asked: bool) -> tuple[str, ...]:
         if row and row.needs_cuda:
             raise UsageError(f"{name} is made of CUDA kernels, and this torch has none", "Build it for a CUDA torch.")
-        return ()
-
-    def compiler_options(self, target: Target) -> Sequence[str]:
         return ()

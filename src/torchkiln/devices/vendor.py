@@ -1,14 +1,17 @@
 """What the audit and `fix` ask of a vendor of GPUs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from torchkiln.audit.findings import Answer, Card, Facts, Finding, Step
+from torchkiln.audit.findings import Answer, Card, Facts, Finding, Linkage, Step
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
 from torchkiln.core.shell import Shell
+from torchkiln.errors import UsageError
+from torchkiln.inspect.artifact import Artifact
+from torchkiln.inspect.claims import Dependency
 from torchkiln.model import releases
 from torchkiln.model.versions import Python, version_of
 
@@ -50,6 +53,23 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
     cards: tuple[Card, ...] = ()
     """The cards as they are once that is done, if it changes them."""
     note: str = ""
+
+
+class Mismatch(NamedTuple):
+    """An extension and its torch are for different versions of one toolkit."""
+
+    message: str
+    is_refused: bool
+    """Whether the extension sees that when it is imported, and stops."""
+
+
+class Variant(NamedTuple):
+    """What tells an installer which GPUs a wheel is for."""
+
+    label: str
+    namespace: str
+    provider: Mapping[str, object]
+    properties: dict[str, list[str]]
 
 
 class Vendor:
@@ -97,6 +117,29 @@ class Vendor:
     def described(self, package: Subject, libraries: Libraries) -> Facts:
         """The package's facts, with this vendor's added."""
         return package.facts
+
+    def has_library(self, name: str) -> bool:
+        """Whether a library is of its toolkit, or is torch's own for its GPUs."""
+        return False
+
+    def profiler_linkage(self, torch: Artifact, features: Mapping[str, bool | None]) -> Linkage | None:
+        return None
+
+    def mismatch(self, extension: Subject, torch: Subject, python_code: bytes) -> Mismatch | None:
+        """`python_code` is all of the extension's."""
+        return None
+
+    def conda_labels(self, torch: Subject) -> tuple[str, str] | None:
+        """The first word of a conda build string, and the local version that says the same."""
+        return None
+
+    def conda_depends(self, package: Subject, torch: Subject, needed: Iterable[str]) -> Iterable[Dependency]:
+        """In conda-forge's names. `needed` are the libraries that `package` loads and does not hold."""
+        return ()
+
+    def variant(self, torch: Subject) -> Variant:
+        message = f"{torch.artifact.path} is for {self.toolkit}, and variants are made only for CUDA"
+        raise UsageError(message, "Index it without --variants.")
 
     def findings(self, package: Subject) -> Iterable[Finding]:
         return ()

@@ -1,9 +1,9 @@
 """The vendors whose GPUs are judged. A new one is a package with a `Vendor`, and a row here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from torchkiln.audit.findings import Answer, Card
+from torchkiln.audit.findings import Answer, Card, Linkage
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
 from torchkiln.core import console
@@ -13,7 +13,9 @@ from torchkiln.devices.cuda.vendor import Nvidia
 from torchkiln.devices.intel import Intel
 from torchkiln.devices.vendor import Vendor
 from torchkiln.errors import UsageError
-from torchkiln.model import gpus, machine
+from torchkiln.inspect.artifact import Artifact
+from torchkiln.model import gpus
+from torchkiln.model.architectures import names_native, without_native
 
 ALL: tuple[Vendor, ...] = (Nvidia(), Amd(), Intel())
 """In the order in which the GPUs of a machine that has several kinds are meant."""
@@ -27,12 +29,21 @@ def behind(package: Subject) -> Vendor | None:
     return next((vendor for vendor in ALL if vendor.is_for(package)), None)
 
 
+def behind_libraries(names: Sequence[str]) -> Vendor | None:
+    """The vendor whose GPUs any of these are for."""
+    return next((vendor for vendor in ALL if any(map(vendor.has_library, names))), None)
+
+
+def profiler_linkage(torch: Artifact, features: Mapping[str, bool | None]) -> Linkage | None:
+    return next(filter(None, (vendor.profiler_linkage(torch, features) for vendor in ALL)), None)
+
+
 def named(shell: Shell, words: Sequence[str]) -> tuple[Card, ...]:
     """The cards of ``--gpu``."""
     if sum(map(len, words)) > gpus.MAX_LIST_LENGTH:
         raise UsageError(f"the list of GPUs is over {gpus.MAX_LIST_LENGTH} characters", "Shorten it.")
-    cards = list(_native(shell)) if machine.names_native(words) else []
-    for text in re.split(r"[,;\n]", ";".join(machine.without_native(words))):
+    cards = list(_native(shell)) if names_native(words) else []
+    for text in re.split(r"[,;\n]", ";".join(without_native(words))):
         # The first takes bare numbers, and answers for any name that is nobody's.
         found = (vendor.named(shell, text) for vendor in reversed(ALL))
         cards += next(one for one in found if one is not None)

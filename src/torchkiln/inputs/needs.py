@@ -17,17 +17,15 @@ from torchkiln.cache.pypi import Wanted
 from torchkiln.core import console, files, process, temporary
 from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
-from torchkiln.model import nvidia
 from torchkiln.model.context import Context
 from torchkiln.model.sections import Suite
 from torchkiln.model.targets import Target
-from torchkiln.model.toolchains import toolkit_specs
-from torchkiln.model.versions import version_of
 from torchkiln.plan import Plan
+from torchkiln.plan.device import Device
 from torchkiln.toolchain import environment, library_wheels
 from torchkiln.toolchain.spec import ToolchainSpec
 from torchkiln.verify import emulation, probes
-from torchkiln.wheel import archive, libtorch, requirements
+from torchkiln.wheel import archive
 from torchkiln.wheel.repair import repair_tools
 
 LAYERS = "torch/nn"
@@ -104,16 +102,13 @@ def conda_to_repair(target: Target) -> list[Conda]:
 
 def conda_afterwards(plan: Plan) -> list[Conda]:
     """What probes, tests and ``package`` may install."""
-    target, toolkit, found = plan.target, plan.toolchain.packages.get("toolkit"), []
+    target, found = plan.target, []
     if plan.toolchain.cross:
         return [Conda(*one) for version in target.python for one in emulation.environments(version)]
     if plan.toolchain.site.tools:
         found += conda_to_repair(plan.target)
-    if target.cuda and toolkit:
-        found.append(Conda("toolkit", toolkit_specs(target.cuda, target.platform.system)))
-        # Where the build takes CUPTI from elsewhere, conda-forge may not have it.
-        if (target.cupti, target.platform.system) == ("shared", "linux") and "cuda-cupti-dev" in toolkit.specs:
-            found.append(Conda(*libtorch.cupti_packages(target.cuda, target.platform)))
+    for label, one in plan.device.tools.packages_afterwards(plan.toolchain, target).items():
+        found.append(Conda(label, one.specs, one.subdir))
     return found
 
 
@@ -136,7 +131,11 @@ def numpy_of(ctx: Context, tree: Path) -> list[str]:
 def python_to_try(ctx: Context, plan: Plan, tree: source.Tree) -> dict[str, Wanted]:
     """What a build with a network leaves in the cache for its own probes, which is less than `fetch` gets."""
     numpy = numpy_of(ctx, tree.path) if (tree.path / LAYERS).is_dir() else []
-    lines = (*requirements_of(ctx, plan, tree), *nvidia_lines(ctx, plan.target, plan.toolchain, upgrade=False), *numpy)
+    lines = (
+        *requirements_of(ctx, plan, tree),
+        *vendor_lines(ctx, plan.device, plan.target, plan.toolchain, upgrade=False),
+        *numpy,
+    )
     return {version: Wanted(venvs.find_python(ctx, version), lines) for version in plan.target.python if lines}
 
 
@@ -149,12 +148,12 @@ def python_afterwards(
     """
     own = (
         *requirements_of(ctx, plan, tree),
-        *nvidia_lines(ctx, plan.target, plan.toolchain, upgrade),
+        *vendor_lines(ctx, plan.device, plan.target, plan.toolchain, upgrade),
         *probes.REQUIREMENTS,
     )
     sets = {"probe": own} | {f"suite-{name}": (*own, *suite.requirements) for name, suite in suites.items()}
     if toolchains := planned.toolchains(ctx, plan):
-        linked = (line for spec in toolchains for line in nvidia_lines(ctx, plan.target, spec, upgrade))
+        linked = (line for spec in toolchains for line in vendor_lines(ctx, plan.device, plan.target, spec, upgrade))
         sets["extensions"] = (*own, *linked, *planned.requirements(ctx, plan))
     wanted = {}
     for version in plan.target.python:
@@ -179,15 +178,15 @@ def wheels_of(ctx: Context, target: Target, spec: ToolchainSpec) -> dict[str, Wa
     }
 
 
-def nvidia_lines(ctx: Context, target: Target, spec: ToolchainSpec, upgrade: bool) -> list[str]:
-    """The versions of a toolchain's libraries decide which of NVIDIA's wheels ours will require."""
-    if not target.cuda:
+def vendor_lines(ctx: Context, device: Device, target: Target, spec: ToolchainSpec, upgrade: bool) -> Sequence[str]:
+    """The versions of a toolchain's libraries decide which of the vendor's wheels ours will require."""
+    names = device.tools.conda_names(target)
+    if not names:
         return []
     packages = (package for one in reversed(conda_of(spec)) for package in conda_packages(ctx, one, upgrade))
     wheels = (
         package for one in wheels_of(ctx, target, spec).values() for package in python_packages(ctx, one, upgrade)
     )
-    names = {row.distribution(version_of(target.cuda).major): row.conda for row in nvidia.libraries()}
     versions = {package.name: package.version for package in packages}
     versions |= {names[package.name]: package.version for package in wheels if package.name in names}
-    return requirements.possible_requirements(target, versions)
+    return device.runtime.possible_requirements(target, versions)

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from torchkiln.devices import runtimes
 from torchkiln.inspect import binaries, suppliers, symbol_names
 from torchkiln.inspect.facts import Binary
-from torchkiln.model import nvidia
 
 _OF_PYTHON = re.compile(rb"_?Py")
 _OF_THE_DRIVER = re.compile(rb"cu[A-Z]|nvml[A-Z]")
@@ -53,7 +53,7 @@ class Links:
         scope = self.scope(member)
         is_whole = all(self.binaries[name].has_all_symbols for name in scope)
         has_the_system = any(self.binaries[name].soname == "libc.so.6" for name in scope)
-        return is_whole and has_the_system and all(map(nvidia.is_driver, self.unread(scope)))
+        return is_whole and has_the_system and all(map(runtimes.is_driver, self.unread(scope)))
 
 
 class Undefined(NamedTuple):
@@ -111,18 +111,17 @@ def _by_name(links: Links, member: str) -> set[bytes]:
     system = _SYSTEMS[user.format]
     unread = {name for name in links.unread(reach) if not suppliers.is_baseline(name, system)}
     of_torch = {name for name in unread if binaries.is_of_torch(name)}
-    of_nvidia = {name for name in unread if suppliers.is_nvidia(name) or nvidia.is_driver(name)}
-    libraries = (nvidia.library_for(links.binaries[name].soname or "") for name in reach)
-    nvidias_at_hand = {library.name for library in libraries if library}
+    of_vendors = {name for name in unread if runtimes.component_of(name) or runtimes.is_driver(name)}
+    at_hand = {runtimes.component_of(links.binaries[name].soname or "") for name in reach}
 
     def is_judged(symbol: bytes) -> bool:
         if not symbol_names.FOLLOWED.match(symbol) and user.format != "pe":
             return False
-        if owner := symbol_names.nvidia_owner(symbol):
-            return owner in nvidias_at_hand and not of_nvidia
+        if owner := runtimes.owner_of(symbol):
+            return owner in at_hand and not of_vendors
         if symbol_names.of_torch(symbol):
             only_for_gpus = all(re.search("cuda|hip|xpu", name) for name in of_torch)
             return not of_torch or (only_for_gpus and not symbol_names.of_cuda(symbol))
-        return unread == of_nvidia
+        return unread == of_vendors
 
     return set(filter(is_judged, _missing(user, list(links.binaries.values()))))

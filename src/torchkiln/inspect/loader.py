@@ -10,10 +10,10 @@ from typing import Literal
 
 import msgspec
 
+from torchkiln.devices import runtimes
 from torchkiln.inspect import linking, requirements, suppliers
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.claims import Claims
-from torchkiln.model import nvidia
 
 When = Literal["import", "later", "program"]
 Source = Literal["artifact", "dependency", "baseline", "driver", "off-path", "missing", "installed", "machine"]
@@ -208,9 +208,9 @@ class _Process:
         found = self._by_search_path(needed, chain)
         if found and found[0] == "artifact":
             return found
-        if nvidia.is_driver(name) or suppliers.is_baseline(needed, self.claims.system):
+        if runtimes.is_driver(name) or suppliers.is_baseline(needed, self.claims.system):
             found = found or self._at(self._on_machine(name), "machine")
-            return "driver" if nvidia.is_driver(name) else "baseline", found[1] if found else None
+            return "driver" if runtimes.is_driver(name) else "baseline", found[1] if found else None
         return found or self._elsewhere(needed, chain)
 
     def _on_disk(self, name: str, folders: Sequence[str]) -> tuple[Source, str | None] | None:

@@ -4,24 +4,15 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from torchkiln.devices import runtimes
+
 # A member of a namespace or a class, or its virtual table or type information; not of the C++ runtime's namespaces.
 _CXX = rb"_Z(?:T[VIT])?N[KRO]{0,2}\d{1,4}(?!\d|__cxxabi|__gnu_)"
 _TORCH_C = rb"aoti_torch_|torch_[a-z]|THP[A-Z]|_Z\d+THP"
 STABLE = (b"aoti_torch_", b"torch_")
 """How the functions of torch's stable C interface start."""
-#: Each of NVIDIA's libraries, by its name in ``data/nvidia.toml``, and how its functions start.
-NVIDIA = {
-    "cudart": rb"cuda[A-Z]",
-    "cusparselt": rb"cusparseLt",
-    "nvjitlink": rb"(?:__)?nvJitLink",
-    **{
-        name: name.encode() + rb"[A-Z]"
-        for name in ("cublas", "cudnn", "cufft", "cupti", "cusolver", "cusparse", "nccl")
-    },
-}
-FOLLOWED = re.compile(b"(?:" + b"|".join([_CXX, _TORCH_C, b"PyInit_", *NVIDIA.values()]) + rb")[^\0]*")
+FOLLOWED = re.compile(b"(?:" + b"|".join([_CXX, _TORCH_C, b"PyInit_", *runtimes.SYMBOL_STARTS.values()]) + rb")[^\0]*")
 """The symbols whose names tell who supplies them, so that they can be judged where some libraries are not at hand."""
-_OWNER = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), start) for name, start in NVIDIA.items()))
 _OF_TORCH = re.compile(
     _TORCH_C
     + rb"|_Z(?:T[VIT])?N[KRO]{0,2}(?:2at|3c10|4c10d|5torch|6caffe2|8pybind116detail11type_casterIN(?:2at|3c10))"
@@ -43,10 +34,6 @@ def of_torch(symbol: bytes) -> bool:
 def of_cuda(symbol: bytes) -> bool:
     """Whether only a torch for CUDA has it."""
     return bool(_OF_CUDA.match(symbol))
-
-
-def nvidia_owner(symbol: bytes) -> str | None:
-    return match.lastgroup if (match := _OWNER.match(symbol)) else None
 
 
 def cxx11_abi(symbol: bytes) -> bool | None:

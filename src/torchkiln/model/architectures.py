@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from torchkiln.core import files
-from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
-from torchkiln.model import machine, releases
+from torchkiln.model import releases
 from torchkiln.model.gpus import Arch, gpu_for, parse_archs
 from torchkiln.model.toolchains import tables
 from torchkiln.model.versions import version_of
 
 # Upstream's words for whole lists.
 _LISTS = re.compile(r"(?<![\w.-])(all|common)(?![\w.-])", re.IGNORECASE)
-_AUTO = re.compile(r"(?<![\w.-])auto(?![\w.-])", re.IGNORECASE)
+AUTO = re.compile(r"(?<![\w.-])auto(?![\w.-])", re.IGNORECASE)
+NATIVE = re.compile(r"(?<![\w.-])native(?![\w.-])", re.IGNORECASE)
 TREE_PARSER = "cmake/Modules_CUDA_fix/upstream/FindCUDA/select_compute_arch.cmake"
 
 
@@ -38,14 +38,17 @@ def default(platform: str, release: releases.Cuda, cuda: str) -> list[Arch]:
     return _with_ptx(known_to(cuda).intersection(chosen))
 
 
-def with_native(shell: Shell, words: Iterable[str]) -> list[str]:
-    """`words` with this machine's capabilities in place of ``native``, which upstream calls ``Auto``."""
-    return machine.expand_native(shell, (_AUTO.sub("native", word) for word in words))
+def names_native(words: Iterable[str]) -> bool:
+    return any(map(NATIVE.search, words))
+
+
+def without_native(words: Iterable[str]) -> list[str]:
+    return [NATIVE.sub("", word) for word in words]
 
 
 def is_open(words: Iterable[str]) -> bool:
     """Whether a list's meaning depends on the toolkit or on the machine."""
-    return machine.names_native(words := list(words)) or any(_LISTS.search(w) or _AUTO.search(w) for w in words)
+    return names_native(words := list(words)) or any(_LISTS.search(w) or AUTO.search(w) for w in words)
 
 
 def expand(words: Iterable[str], platform: str, machine: str, release: releases.Cuda, cuda: str) -> list[str]:

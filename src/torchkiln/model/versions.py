@@ -30,6 +30,12 @@ def series_of(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def soname_version(soname: str) -> str | None:
+    """``11.8`` for ``libcupti.so.11.8``."""
+    match = re.fullmatch(r"lib.+?\.so\.([0-9.]{1,40})", soname)
+    return match[1] if match else None
+
+
 class Python(NamedTuple):
     """A CPython. Users and stored files spell it ``3.12``, or ``3.13t`` if it is free-threaded."""
 

@@ -11,6 +11,7 @@ from torchkiln.audit import features
 from torchkiln.cache import official_wheels
 from torchkiln.core import files, stamps
 from torchkiln.core.shell import Shell
+from torchkiln.devices import vendors
 from torchkiln.errors import UsageError, closest
 from torchkiln.inspect import artifact, claims
 from torchkiln.model import record, releases
@@ -53,7 +54,7 @@ def _read(path: Path, _stamp: stamps.Stamp) -> Base:
         raise UsageError(f"{damaged[0]} in {path} is damaged", "Download or build the wheel again.")
     if settled["USE_ROCM"] or found.library("torch_xpu"):
         raise UsageError(f"the CPU libraries of {path} are built for another maker's GPUs", _REMEDY)
-    digest, linkage = files.sha256(path), features.cupti_linkage(found, settled)
+    digest, linkage = files.sha256(path), vendors.profiler_linkage(found, settled)
     source, built = _source_in_sbom(path), record.beside(path)
     is_recorded = built is not None and any(wheel.sha256 == digest for wheel in built.wheels)
     return Base(

@@ -71,7 +71,7 @@ def _derived(device: Device, target: Target, draft: Draft) -> dict[str, str]:
     return {"BLAS": tables().blas[target.blas].option, **device.options(target, draft.overrides.profile)}
 
 
-def adopt_settings(target: Target, arch_is_given: bool) -> Target:
+def adopt_settings(device: Device, target: Target, arch_is_given: bool) -> Target:
     """Take upstream's ``BLAS`` and ``TORCH_CUDA_ARCH_LIST`` options as the target's `blas` and `arch`."""
     flags = dict(target.flags)
     if "BLAS" in flags:
@@ -79,7 +79,7 @@ def adopt_settings(target: Target, arch_is_given: bool) -> Target:
         named = (name for name, row in tables().blas.items() if row.option.lower() == word)
         defaulted = tuple(key for key in target.defaulted if key != "blas")
         target = replace(target, blas=next(named, word), defaulted=defaulted)
-    if ARCH_LIST in flags and target.backend == "cuda" and not arch_is_given:
+    if ARCH_LIST in flags and device.tools.language and not arch_is_given:
         defaulted = tuple(key for key in target.defaulted if key != "arch")
         target = replace(target, arch=(str(flags.pop(ARCH_LIST)),), defaulted=defaulted)
     return replace(target, flags=flags)

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from torchkiln.core import files
 from torchkiln.core.tables import Table, convert, read_toml
 from torchkiln.model import gpus, releases, versions
-from torchkiln.model.targets import IF_AVAILABLE, Flag, Target, cuda_defaults, default_blas, switch
+from torchkiln.model.targets import IF_AVAILABLE, Flag, Target, default_blas, switch
+from torchkiln.plan.device import Device
 from torchkiln.plan.draft import Conflict, Draft
 
 
@@ -28,12 +29,9 @@ def _table() -> dict[str, _Depends]:
     return convert(read_toml(files.DATA / "targets.toml")["depends"], dict[str, _Depends], "targets.toml")
 
 
-def still_defaulted(target: Target, given: Iterable[str]) -> tuple[str, ...]:
+def still_defaulted(device: Device, target: Target, given: Iterable[str]) -> tuple[str, ...]:
     """`given` are the settings of the command line. A program that has changed a field has chosen it too."""
-    defaults: dict[str, Any] = {"release": releases.DEFAULT, "blas": default_blas(target)}
-    if target.backend == "cuda":
-        defaults |= cuda_defaults(target.platform, target.release, target.cuda)
-        defaults["cuda"] = cuda_defaults(target.platform, target.release)["cuda"]
+    defaults: dict[str, Any] = {"release": releases.DEFAULT, "blas": default_blas(target), **device.defaults(target)}
     chosen = {*given, *(key for key, value in defaults.items() if getattr(target, key) != value)}
     return tuple(key for key in target.defaulted if key not in chosen)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal, Protocol
 
 import msgspec
@@ -15,7 +16,9 @@ from torchkiln.model.releases import Release
 from torchkiln.model.targets import Target
 from torchkiln.plan.choices import Profile
 from torchkiln.plan.draft import Draft
+from torchkiln.toolchain.device import DeviceTools
 from torchkiln.toolchain.spec import ToolchainSpec
+from torchkiln.wheel.device import DeviceRuntime
 
 
 class Need(msgspec.Struct, frozen=True):
@@ -26,6 +29,12 @@ class Need(msgspec.Struct, frozen=True):
 
 
 class Device(Protocol):
+    @property
+    def tools(self) -> DeviceTools: ...
+
+    @property
+    def runtime(self) -> DeviceRuntime: ...
+
     @property
     def disk_bytes(self) -> int:
         """For the toolchain, the source, the build tree, the compiler cache and the wheel."""
@@ -41,6 +50,12 @@ class Device(Protocol):
     @property
     def own_words(self) -> re.Pattern[str]:
         """It is found in the names of the options, macros and files that concern this device alone."""
+
+    def defaults(self, target: Target) -> Mapping[str, object]:
+        """Return what the device's own settings are if nobody chooses them."""
+
+    def check_tree(self, target: Target, tree: Path) -> None:
+        """Refuse a patched tree that cannot build for the target's hardware."""
 
     def settle(self, shell: Shell, target: Target, draft: Draft) -> Target:
         """Return `target` with the device's own settings defaulted and checked."""
@@ -79,6 +94,3 @@ class Device(Protocol):
 
     def extension_archs(self, name: str, row: Row | None, target: Target, *, is_asked: bool) -> tuple[str, ...]:
         """Return the target's architectures that an extension has kernels for. One that `is_asked` is never dropped."""
-
-    def compiler_options(self, target: Target) -> Sequence[str]:
-        """Return what makes the device's compiler build for exactly the target's architectures."""

@@ -28,7 +28,7 @@ from torchkiln.plan.device import Device
 from torchkiln.plan.draft import Conflict, Draft, with_commands
 from torchkiln.plan.model import Plan, SourceSpec
 from torchkiln.source import series
-from torchkiln.toolchain import site, spec, toolkits
+from torchkiln.toolchain import site, spec
 
 
 def make(
@@ -61,8 +61,9 @@ def _plan(
     overrides: Overrides,
     fetched: SourceSpec | None,
 ) -> Plan:
-    overrides = replace(overrides, cuda_home=overrides.cuda_home or site.cuda_home(ctx, target, overrides.toolchain))
-    stated, target = target, overridden(ctx, target, overrides)
+    if not overrides.cuda_home and (place := site.toolkit_place(ctx, target, overrides.toolchain)):
+        overrides = replace(overrides, cuda_home=device.tools.site_toolkit(ctx, place))
+    stated, target = target, overridden(ctx, device, target, overrides)
     tree, is_sure = which_release.settle(ctx, target, overrides, fetched)
     target = replace(target, release=tree.release)
     release = releases.release(tree.release)
@@ -120,7 +121,7 @@ def _plan(
     )
 
 
-def overridden(shell: Shell, target: Target, overrides: Overrides) -> Target:
+def overridden(shell: Shell, device: Device, target: Target, overrides: Overrides) -> Target:
     """The target with what the overrides state. The defaults that follow the release are left for later."""
     for kind, value, known in (("profile", overrides.profile, Profile), ("CUPTI mode", overrides.cupti, CuptiMode)):
         if value is not None and value not in get_args(known):
@@ -134,14 +135,14 @@ def overridden(shell: Shell, target: Target, overrides: Overrides) -> Target:
     if release := which_release.asked(overrides):
         changes["release"] = release
     home = overrides.cuda_home
-    if home and target.backend != "cuda":
+    if home and not device.tools.language:
         raise UsageError(f"--cuda-home is given, but {target.name} is not a CUDA target", "Leave it out.")
     # A plan for another machine may name a toolkit that is not here.
     if home and home.exists():
-        changes["cuda"] = toolkits.read_toolkit(shell, home).version
+        changes["cuda"] = device.tools.read(shell, home, target.platform).version
         if overrides.cuda not in (None, changes["cuda"]):
             message = f"{home} holds CUDA {changes['cuda']}, not {overrides.cuda}"
             raise Conflict(message, "Leave --cuda out.", [{"cuda": None}])
-    changes["defaulted"] = defaults.still_defaulted(target, [*changes, *overrides.options])
-    target = cmake_options.adopt_settings(replace(target, **changes), overrides.arch is not None)
+    changes["defaulted"] = defaults.still_defaulted(device, target, [*changes, *overrides.options])
+    target = cmake_options.adopt_settings(device, replace(target, **changes), overrides.arch is not None)
     return replace(target, blas=default_blas(target)) if "blas" in target.defaulted else target

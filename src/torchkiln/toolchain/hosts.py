@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,10 +15,8 @@ from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model.targets import Platform, Target
 from torchkiln.model.versions import version_of
-from torchkiln.toolchain.toolkits import Toolkit
+from torchkiln.toolchain.device import DeviceTools, Kit
 
-# Below this SDK, upstream turns MPS off without a word.
-MPS_SDK = "12.3"
 _VC_TOOLS = "Microsoft.VisualStudio.Component.VC.Tools.x86.x64"
 _GET_VISUAL_STUDIO = 'Install Visual Studio 2022 with "Desktop development with C++".'
 # Without it some versions of MSVC use the registers of AVX-512 in AVX2 kernels, which then die on other processors.
@@ -40,8 +38,12 @@ def check(target: Target, host: Platform | None) -> None:
         )
 
 
-def prepare(shell: Shell, target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
-    return _SYSTEMS[target.platform.system](shell, target, toolkit, env)
+def prepare(shell: Shell, device: DeviceTools, target: Target, kit: Kit | None, env: Mapping[str, str]) -> Host:
+    if target.platform.system == "darwin":
+        return _apple_sdk(shell, device, target, env)
+    if target.platform.system == "windows":
+        return _visual_studio(shell, kit, env)
+    return Host()
 
 
 def with_compiler(shell: Shell, host: Platform | None, env: Mapping[str, str]) -> dict[str, str]:
@@ -52,18 +54,14 @@ def with_compiler(shell: Shell, host: Platform | None, env: Mapping[str, str]) -
     return dict(env)
 
 
-def _apple_sdk(shell: Shell, target: Target, _: Toolkit | None, env: Mapping[str, str]) -> Host:
+def _apple_sdk(shell: Shell, device: DeviceTools, target: Target, env: Mapping[str, str]) -> Host:
     remedy = "Install or update Xcode's command line tools: xcode-select --install"
     version, path = (
         process.run(shell, ["xcrun", "--sdk", "macosx", f"--show-sdk-{what}"], env=env, remedy=remedy).stdout.strip()
         for what in ("version", "path")
     )
     wanted = target.deployment_target or ""
-    if target.backend == "mps":
-        if version_of(version) < version_of(MPS_SDK):
-            raise KilnError(f"MPS needs the macOS {MPS_SDK} SDK or later, and this is {version}", remedy)
-        if not Path(path, "System/Library/Frameworks/MetalPerformanceShadersGraph.framework").is_dir():
-            raise KilnError(f"the SDK in {path} has no MetalPerformanceShadersGraph", remedy)
+    device.check_sdk(version, Path(path), remedy)
     if version_of(version) < version_of(wanted):
         raise KilnError(f"the macOS {version} SDK cannot build for deployment target {wanted}", remedy)
     return Host({"SDKROOT": path}, {"macos-sdk": version})
@@ -92,11 +90,11 @@ def parse_set_output(text: str) -> dict[str, str]:
     return {match[1].upper(): match[2] for match in re.finditer(r"(?m)^([^=\s][^=\r\n]*)=([^\r\n]*)", text)}
 
 
-def _visual_studio(shell: Shell, target: Target, toolkit: Toolkit | None, env: Mapping[str, str]) -> Host:
-    host = _enter_visual_studio(shell, toolkit.limit("_MSC_VER", target.platform) if toolkit else None, env)
-    return replace(
-        host, cxx_flags=(_NO_AVX512_REGISTERS,) if _takes(shell, _NO_AVX512_REGISTERS, {**env, **host.env}) else ()
-    )
+def _visual_studio(shell: Shell, kit: Kit | None, env: Mapping[str, str]) -> Host:
+    host = _enter_visual_studio(shell, kit.refused_msvc if kit else None, env)
+    if _takes(shell, _NO_AVX512_REGISTERS, {**env, **host.env}):
+        return replace(host, cxx_flags=(_NO_AVX512_REGISTERS,))
+    return host
 
 
 def _takes(shell: Shell, flag: str, env: Mapping[str, str]) -> bool:
@@ -120,10 +118,3 @@ def _enter_visual_studio(shell: Shell, limit: int | None, env: Mapping[str, str]
         shell, ["cmd.exe", "/d", "/c", script], cwd=home / "VC/Auxiliary/Build", env=env, remedy=_GET_VISUAL_STUDIO
     )
     return Host(parse_set_output(result.stdout), {"msvc": toolset})
-
-
-_SYSTEMS: dict[str, Callable[[Shell, Target, Toolkit | None, Mapping[str, str]], Host]] = {
-    "linux": lambda *_: Host(),
-    "darwin": _apple_sdk,
-    "windows": _visual_studio,
-}

@@ -14,10 +14,9 @@ from pathlib import Path
 from torchkiln.core import files, process
 from torchkiln.inspect import host_libraries
 from torchkiln.model.context import Context
-from torchkiln.toolchain import toolkits
+from torchkiln.toolchain.device import DeviceTools
 
 _LANGUAGES = {"C": "c", "CXX": "c++", "OBJC": "objective-c", "OBJCXX": "objective-c++"}
-_NVCC_PROGRAMS = ("nvcc", "cudafe++", "cicc", "ptxas", "fatbinary")
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _OWN_FILES = re.compile(r"^(?:COLLECT_GCC=|Reading specs from |Configuration file: )(.+)", re.MULTILINE)
 _ABSOLUTE_PATH = re.compile(r"(?<![\w}.])/[\w./+-]+")
@@ -25,6 +24,7 @@ _ABSOLUTE_PATH = re.compile(r"(?<![\w}.])/[\w./+-]+")
 
 def of_compilers(
     ctx: Context,
+    device: DeviceTools,
     settings: Mapping[str, str],
     env: Mapping[str, str],
     passed: Mapping[str, str],
@@ -44,10 +44,11 @@ def of_compilers(
 
     named = {language: settings.get(f"CMAKE_{language}_COMPILER") for language in _LANGUAGES}
     identities = {language: host(compiler, language) for language, compiler in named.items() if compiler}
-    if nvcc := settings.get("CMAKE_CUDA_COMPILER"):
-        other = settings.get("CMAKE_CUDA_HOST_COMPILER")
+    if device.language and (compiler := settings.get(f"CMAKE_{device.language}_COMPILER")):
+        other = settings.get(f"CMAKE_{device.language}_HOST_COMPILER")
         for_host = host(other, "CXX") if other else identities.get("CXX")
-        identities["CUDA"] = files.digest(for_host, _nvcc(ctx, nvcc, env), packages.get("toolkit"))
+        own = _of_device(ctx, device, compiler, env)
+        identities[device.language] = files.digest(for_host, own, packages.get("toolkit"))
     return identities
 
 
@@ -78,14 +79,10 @@ def _msvc(ctx: Context, compiler: str, env: Mapping[str, str]) -> object:
     return _contents(ctx, [*programs, *passes], env)
 
 
-def _nvcc(ctx: Context, nvcc: str, env: Mapping[str, str]) -> object:
-    if not (programs := _find([nvcc], env["PATH"])):
+def _of_device(ctx: Context, device: DeviceTools, compiler: str, env: Mapping[str, str]) -> object:
+    if not (programs := _find([compiler], env["PATH"])):
         return None
-    told = toolkits.profile(ctx, nvcc, env)
-    programs += _find(_NVCC_PROGRAMS, os.pathsep.join(told.get(name, "") for name in ("_HERE_", "CICC_PATH", "PATH")))
-    for name, pattern in (("_HERE_", "nvcc.profile"), ("NVVMIR_LIBRARY_DIR", "*.bc")):
-        programs += Path(told[name]).glob(pattern) if name in told else ()
-    return _contents(ctx, programs, env)
+    return _contents(ctx, [*programs, *device.programs(ctx, programs[0], env)], env)
 
 
 def _pinned(ctx: Context) -> Path:

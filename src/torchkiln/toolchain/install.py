@@ -8,13 +8,12 @@ import msgspec
 
 from torchkiln.cache import conda, installed, venvs
 from torchkiln.core import files
-from torchkiln.errors import KilnError
-from torchkiln.model import architectures, gpus, nvidia
 from torchkiln.model.context import Context
 from torchkiln.model.record import UsedRecord
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import fill
-from torchkiln.toolchain import cxx_runtime, hosts, identity, library_wheels, supplied, toolkits
+from torchkiln.toolchain import cxx_runtime, hosts, identity, library_wheels, supplied
+from torchkiln.toolchain.device import DeviceTools, Kit
 from torchkiln.toolchain.spec import ToolchainSpec
 
 _LINKER_FLAGS = tuple(f"CMAKE_{kind}_LINKER_FLAGS" for kind in ("EXE", "MODULE", "SHARED"))
@@ -29,6 +28,8 @@ class Toolchain(msgspec.Struct, frozen=True, kw_only=True):
     library_dirs: tuple[Path, ...]
     versions: dict[str, str]
     cupti: Path | None
+    device: DeviceTools
+    kit: Kit | None = None
     checksums: dict[str, str] = {}
     """The file name of each conda package, and its SHA-256."""
     used: tuple[UsedRecord, ...] = ()
@@ -78,14 +79,8 @@ def places(ctx: Context, spec: ToolchainSpec, target: Target) -> dict[str, Path]
     return found
 
 
-def _is_cuda(package: str) -> bool:
-    """These decide a build's result even when they come unasked, unlike what the tools happen to run on."""
-    names = {name for library in nvidia.libraries() for name in (library.conda, *library.other_conda)}
-    return package.startswith("cuda-") or package.removesuffix("-dev") in names
-
-
 def _install(
-    ctx: Context, spec: ToolchainSpec, target: Target
+    ctx: Context, device: DeviceTools, spec: ToolchainSpec, target: Target
 ) -> tuple[dict[str, Path], dict[str, str], dict[str, dict[str, str]]]:
     """The folders, the versions, and the checksums of the packages of each conda environment."""
     folders, versions, checksums = dict[str, Path](), dict[str, str](), dict[str, dict[str, str]]()
@@ -96,12 +91,13 @@ def _install(
         versions |= {
             package: prefix.version(package)
             for package in prefix.packages
-            if package not in versions and (package in named or _is_cuda(package))
+            if package not in versions and (package in named or device.owns(package))
         }
         checksums[name] = {package.fn: package.sha256 for package in prefix.records}
     for name, lines in spec.wheels.items():
         folders[name] = library_wheels.ensure(ctx, name, lines, target.platform.machine, target.platform.system)
-        versions |= library_wheels.versions(folders[name], target.cuda or "")
+        in_conda, found = device.conda_names(target), library_wheels.versions(folders[name])
+        versions |= {in_conda[wheel]: version for wheel, version in found.items() if wheel in in_conda}
     return folders, dict(sorted(versions.items())), checksums
 
 
@@ -115,25 +111,6 @@ def _machines_python(ctx: Context, target: Target) -> tuple[list[Path], dict[str
         for name in filter(packages.versions.__contains__, _SHAPE_A_WHEEL):
             versions[f"python{version}-{name}"] = packages.versions[name]
     return folders, versions
-
-
-def _toolkit(ctx: Context, spec: ToolchainSpec, target: Target, words: Mapping[str, str]) -> toolkits.Toolkit:
-    home = spec.cuda_home or Path(words["toolkit"])
-    if lines := spec.wheels.get("toolkit_wheels"):
-        compiler = cmake_settings(spec, words)[0]["CMAKE_C_COMPILER"]
-        home = library_wheels.ensure_toolkit(ctx, home, lines, target.platform.machine, compiler)
-    toolkit = toolkits.read_toolkit(ctx, home)
-    plain = [gpus.Arch(arch.major, arch.minor) for arch in gpus.parse_archs(target.arch)]
-    architectures.check_toolkit(plain, toolkit.version, toolkit.architectures(ctx))
-    return toolkit
-
-
-def _cuda_defines(toolkit: toolkits.Toolkit, target: Target, options: Mapping[str, str]) -> dict[str, Path]:
-    defines = {"CUB_INCLUDE_DIR": cub} if (cub := toolkit.cub_apart(target.platform)) else {}
-    if target.cupti != "off":
-        found = _chosen_cupti(options) or toolkits.find_cupti(toolkit, target.cupti, target.platform)
-        defines |= {"CUPTI_LIBRARY_PATH": found.library, "CUPTI_INCLUDE_DIR": found.include}
-    return defines
 
 
 def _words(ctx: Context, spec: ToolchainSpec, folders: Mapping[str, Path], site: supplied.Supplied) -> dict[str, str]:
@@ -156,10 +133,15 @@ def _library_dirs(spec: ToolchainSpec, folders: Mapping[str, Path], words: Mappi
 
 
 def install(
-    ctx: Context, spec: ToolchainSpec, target: Target, options: Mapping[str, str], base_env: Mapping[str, str]
+    ctx: Context,
+    device: DeviceTools,
+    spec: ToolchainSpec,
+    target: Target,
+    options: Mapping[str, str],
+    base_env: Mapping[str, str],
 ) -> Toolchain:
-    site = supplied.Supplied(ctx, spec, target, options, base_env)
-    folders, versions, checksums = _install(ctx, spec, target)
+    site = supplied.Supplied(ctx, device, spec, target, options, base_env)
+    folders, versions, checksums = _install(ctx, device, spec, target)
     if spec.site.is_used:
         folders["site"] = site.lay_out()
     python_folders: list[Path] = []
@@ -169,46 +151,35 @@ def install(
         versions |= python_versions
     words = _words(ctx, spec, folders, site)
     library_dirs = [*_library_dirs(spec, folders, words), *site.library_dirs]
-    toolkit, cuda_defines = None, dict[str, Path]()
-    if target.backend == "cuda":
-        toolkit = _toolkit(ctx, spec, target, words)
-        site.check_toolkit(toolkit)
-        folders["cuda"], versions["cuda"] = toolkit.home, toolkit.version
-        words |= {"cuda": toolkit.root(target.platform).as_posix(), "nvcc": toolkit.nvcc.as_posix()}
-        library_dirs += toolkit.library_dirs(target.platform)
-        cuda_defines = _cuda_defines(toolkit, target, options)
+    kit = device.install(ctx, spec, target, folders, cmake_settings(spec, words)[0].get("CMAKE_C_COMPILER"))
+    of_kit: Mapping[str, Path] = {}
+    if kit:
+        site.check_toolkit(kit)
+        folders[kit.name], versions[kit.name] = kit.home, kit.version
+        words |= {kit.name: kit.root.as_posix(), kit.compiler.stem: kit.compiler.as_posix()}
+        library_dirs += kit.library_dirs
+        of_kit = device.defines(kit, target, options)
     defines, env = cmake_settings(spec, words)
-    host = hosts.prepare(ctx, target, toolkit, base_env)
+    host = hosts.prepare(ctx, device, target, kit, base_env)
     if host.cxx_flags:
         defines["CMAKE_CXX_FLAGS"] = " ".join([defines.get("CMAKE_CXX_FLAGS", ""), *host.cxx_flags]).strip()
     env = {**base_env, **host.env, **env}
     path = [str(Path(fill(folder, words))) for component in spec.components for folder in component.path]
     env["PATH"] = os.pathsep.join([*path, env.get("PATH", os.defpath)])
-    msvc = target.platform.system == "windows"
+    settings, msvc = {**defines, **options}, target.platform.system == "windows"
     return Toolchain(
         folders=folders,
-        defines=defines | {name: path.as_posix() for name, path in cuda_defines.items()},
+        defines=defines | {name: path.as_posix() for name, path in of_kit.items()},
         env=env,
         library_dirs=tuple(dict.fromkeys(library_dirs)),
         versions=versions | site.versions | host.versions,
-        cupti=cuda_defines.get("CUPTI_LIBRARY_PATH"),
+        cupti=device.profiler(kit, target, options) if kit else None,
+        device=device,
+        kit=kit,
         checksums=dict(sorted(row for packages in checksums.values() for row in packages.items())),
         used=site.used,
         outside=site.outside,
         roots=(*folders.values(), *site.roots, *python_folders) if target.platform.system == "linux" else (),
         is_of_site=spec.site.is_used,
-        compilers=identity.of_compilers(ctx, {**defines, **options}, env, spec.site.variables, checksums, msvc=msvc),
+        compilers=identity.of_compilers(ctx, device, settings, env, spec.site.variables, checksums, msvc=msvc),
     )
-
-
-def _chosen_cupti(options: Mapping[str, str]) -> toolkits.Cupti | None:
-    """A CUPTI outside the toolkit, named with upstream's own two options."""
-    library, include = (options.get(name) for name in ("CUPTI_LIBRARY_PATH", "CUPTI_INCLUDE_DIR"))
-    if library is None and include is None:
-        return None
-    if not (library and include and Path(library).is_file() and Path(include, "cupti.h").is_file()):
-        raise KilnError(
-            "CUPTI_LIBRARY_PATH and CUPTI_INCLUDE_DIR do not lead to a library and to cupti.h",
-            "Set both to absolute paths, or neither.",
-        )
-    return toolkits.Cupti(Path(library), Path(include))

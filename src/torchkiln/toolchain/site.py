@@ -93,15 +93,10 @@ def _as_written(shell: Shell, component: str, target: Target, table: SiteToolcha
     return f"${variable}" if where == SYSTEM and shell.env.get(variable or "") else where
 
 
-def cuda_home(shell: Shell, target: Target, supplier: str | None) -> Path | None:
-    """The site's toolkit, if the target or ``--toolchain`` asks for it."""
+def toolkit_place(shell: Shell, target: Target, supplier: str | None) -> str | None:
+    """A path or ``system``, if the target or ``--toolchain`` asks for the site's toolkit."""
     where = _expanded(shell, _as_written(shell, "cuda", target, target.toolchain.chosen(supplier)))
-    if target.backend != "cuda" or where == "conda":
-        return None
-    if where != SYSTEM:
-        return Path(where)
-    nvcc = shell.which("nvcc")
-    return Path(nvcc).resolve().parents[1] if nvcc else Path("/usr/local/cuda")
+    return None if where == "conda" else where
 
 
 def _needed(shell: Shell, target: Target, options: Mapping[str, str]) -> list[str]:

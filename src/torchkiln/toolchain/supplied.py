@@ -15,13 +15,14 @@ from torchkiln.core import files, process, temporary
 from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.inspect import host_libraries
-from torchkiln.model import nvidia, releases
+from torchkiln.model import releases
 from torchkiln.model.context import Context
 from torchkiln.model.record import UsedRecord
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import tables
-from torchkiln.model.versions import version_of
-from torchkiln.toolchain import programs, site, toolkits
+from torchkiln.model.versions import soname_version, version_of
+from torchkiln.toolchain import programs, site
+from torchkiln.toolchain.device import DeviceTools, Kit
 from torchkiln.toolchain.site import SYSTEM, Site
 from torchkiln.toolchain.spec import ToolchainSpec
 
@@ -53,7 +54,7 @@ class Found(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Search:
-    """`env` is the environment of the build, and `toolkit` the site's own CUDA toolkit."""
+    """`env` is the environment of the build, and `toolkit` the site's own toolkit for the device."""
 
     def __init__(
         self, shell: Shell, site: Site, target: Target, env: Mapping[str, str], toolkit: Path | None, cross: bool
@@ -224,7 +225,7 @@ class Search:
             )
         headers, own = _headers_beside(header, row.headers), self._siblings(main.path.parent, row.libraries)
         nested = [path for folder in headers if folder.is_dir() for path in sorted(folder.rglob("*version.h"))]
-        version = _version(_text([*headers, *nested]), row.version) or nvidia.soname_version(main.path.resolve().name)
+        version = _version(_text([*headers, *nested]), row.version) or soname_version(main.path.resolve().name)
         if row.oldest and version and version_of(version) < version_of(row.oldest):
             raise KilnError(f"the site's {name} is {version}, and the build needs {row.oldest} or later", remedy)
         links = [(f"include/{path.name}", path) for path in headers]
@@ -296,12 +297,18 @@ def find(
 
 class Supplied:
     def __init__(
-        self, ctx: Context, spec: ToolchainSpec, target: Target, options: Mapping[str, str], env: Mapping[str, str]
+        self,
+        ctx: Context,
+        device: DeviceTools,
+        spec: ToolchainSpec,
+        target: Target,
+        options: Mapping[str, str],
+        env: Mapping[str, str],
     ) -> None:
         self.ctx = ctx
-        self._site, self._platform = spec.site, target.platform
+        self._site = spec.site
         self._found = {name: find(ctx, name, spec, target, options, env) for name in spec.site.components}
-        self._toolkit = toolkits.read_toolkit(ctx, spec.cuda_home) if spec.cuda_home else None
+        self._toolkit = device.read(ctx, spec.cuda_home, target.platform) if spec.cuda_home else None
         found, declared = self._found.values(), [Path(root) for root in spec.site.roots]
         self.words = {name: word for one in found for name, word in one.words.items()}
         self.versions = {one.name: one.version for one in found if one.version}
@@ -312,13 +319,13 @@ class Supplied:
         self.library_dirs = tuple(dict.fromkeys(folders))
         self.outside = tuple(pattern for one in found for pattern in one.outside)
         if not spec.site.bundle:
-            folders += self._toolkit.library_dirs(target.platform) if self._toolkit else ()
+            folders += self._toolkit.library_dirs if self._toolkit else ()
             self.outside = tuple(folder / "*" for folder in dict.fromkeys(folders))
 
     def _records(self) -> Iterator[UsedRecord]:
         """The main file of a component goes by the component's name."""
         if self._toolkit:
-            yield _record("cuda", self._toolkit.nvcc, self._toolkit.version)
+            yield _record(self._toolkit.name, self._toolkit.compiler, self._toolkit.version)
         for component, found in self._found.items():
             yield _record(component, found.path, found.version)
             others = (*found.programs, *(library.path for library in found.libraries))
@@ -327,11 +334,11 @@ class Supplied:
     def lay_out(self) -> Path:
         return _link_folder(self.ctx, self._found.values(), files.digest(self.used, self._site.variables))
 
-    def check_toolkit(self, toolkit: toolkits.Toolkit) -> None:
-        gcc, refused = self.versions.get("gcc"), toolkit.limit("__GNUC__", self._platform)
+    def check_toolkit(self, kit: Kit) -> None:
+        gcc, refused = self.versions.get("gcc"), kit.refused_gcc
         if gcc and refused and version_of(gcc).major >= refused:
             raise KilnError(
-                f"CUDA {toolkit.version} takes GCC up to {refused - 1}, and the site's compiler is GCC {gcc}",
+                f"{kit.title} {kit.version} takes GCC up to {refused - 1}, and the site's compiler is GCC {gcc}",
                 'Name an older one as toolchain.compiler, or set that to "conda".',
             )
 

@@ -10,6 +10,7 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 
 from torchkiln.core.archives import Damaged
+from torchkiln.devices import runtimes
 from torchkiln.errors import UsageError
 from torchkiln.inspect import binaries
 from torchkiln.inspect.claims import machine_of
@@ -18,7 +19,7 @@ from torchkiln.wheel import archive as wheels
 
 _TORCH_LIBRARIES = frozenset({"c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python"})
 # torch's own requirements are gigabytes of libraries, and none of them links to it.
-_NEVER = ("nvidia-", "cuda-", "triton")
+_NEVER = (*runtimes.PACKAGE_PREFIXES, "triton")
 
 
 class Extension(msgspec.Struct, frozen=True):

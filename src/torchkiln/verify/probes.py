@@ -16,8 +16,9 @@ from torchkiln.cache import venvs
 from torchkiln.core import console, temporary
 from torchkiln.core.process import Child
 from torchkiln.core.shell import Shell
+from torchkiln.devices import backends
 from torchkiln.model.context import Context
-from torchkiln.verify import children, extensions, toolkit
+from torchkiln.verify import children, extensions
 from torchkiln.verify.installation import Installation
 
 REQUIREMENTS = ("numpy", "setuptools", "ninja", "cmake<4")
@@ -90,6 +91,15 @@ def _settings(installed: Installation, policy: Policy, device: str, timeout: flo
     }
 
 
+def _consumer_defines(ctx: Context, installed: Installation) -> dict[str, str]:
+    """Empty if no toolkit is needed or to be had. One is installed only for a wheel, which needs a network anyway."""
+    defines: dict[str, str] = {}
+    if version := installed.identity.cuda:
+        for device in backends.ALL.values():
+            defines |= device.tools.consumer_defines(ctx, version, may_install=bool(installed.artifact))
+    return defines
+
+
 def run_quickly(
     shell: Shell, installed: Installation, policy: Policy, names: Sequence[str], timeout: float, build: Path
 ) -> Report:
@@ -119,7 +129,7 @@ def run(
         if installed.emulated and name != DEVICE_PROBES.get(device) and (lacking := _hardware_or_tool(name)):
             verdicts.append(Verdict(name, "not run", f"there is no {lacking} under emulation"))
             continue
-        attempt(name, PROBES[name], toolkit=toolkit.cmake_defines(ctx, installed) if name == FIND_PACKAGE else {})
+        attempt(name, PROBES[name], toolkit=_consumer_defines(ctx, installed) if name == FIND_PACKAGE else {})
         # Extensions are not to blame for a torch that does not import.
         if name == _IMPORT and verdicts[-1].status != "failed":
             for extension in extensions.installed(installed.identity.search):

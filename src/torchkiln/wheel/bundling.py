@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from torchkiln.core import files
 from torchkiln.core.shell import Shell
+from torchkiln.devices import runtimes
 from torchkiln.errors import KilnError
 from torchkiln.inspect import binaries
 from torchkiln.inspect.facts import Binary
-from torchkiln.model import nvidia
 from torchkiln.wheel import licences
 from torchkiln.wheel.archive import Wheel, whole_binary
 from torchkiln.wheel.spec import RepairSpec, matches, tables
@@ -171,5 +171,4 @@ class Contents:
 
 
 def _is_cupti(name: str) -> bool:
-    library = nvidia.library_for(name)
-    return library is not None and library.name == "cupti"
+    return runtimes.component_of(name) == "cupti"

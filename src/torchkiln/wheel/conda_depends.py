@@ -8,14 +8,15 @@ from fnmatch import fnmatchcase
 from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import Version
 
-from torchkiln.audit import features, loading_checks
+from torchkiln.audit import loading_checks
 from torchkiln.audit.subject import Subject
 from torchkiln.cache import conda
 from torchkiln.core import console
+from torchkiln.devices import runtimes, vendors
 from torchkiln.errors import KilnError, UsageError, unknown
 from torchkiln.inspect import suppliers
 from torchkiln.inspect.claims import Dependency
-from torchkiln.model import cpus, nvidia
+from torchkiln.model import cpus
 from torchkiln.model.context import Context
 from torchkiln.model.versions import version_of
 
@@ -24,8 +25,6 @@ OPTIONAL = "triton"
 LEVEL = "_x86_64-microarch-level"
 """A solver finds it only for a processor that has the level which is its version."""
 _RENAMED = {"typing-extensions": "typing_extensions", "opt-einsum": "opt_einsum"}
-# This release of cuDNN dropped the GPUs before this one.
-_CUDNN_FOR_NEWER_GPUS, _CUDNN_OLDEST_GPU = Version("9.11"), Version("7.5")
 # The first GCC whose libstdc++ has a symbol version.
 _GCC = {"3.4.29": 11, "3.4.30": 12, "3.4.31": 13, "3.4.32": 13, "3.4.33": 14, "3.4.34": 15}
 _BOUND = r"(\*|([<>]=?|[=!]=)?\d\w*(\.\w+)*(\.\*)?)"
@@ -72,7 +71,7 @@ def of_python(subject: Subject, python: str) -> set[str]:
     version = python.removesuffix("t")
     specs = {f"python {version}.*", f"python_abi {version}.* *_cp{python.replace('.', '')}"}
     for dependency in subject.claims.dependencies:
-        if dependency.name not in ("torch", OPTIONAL) and not dependency.name.startswith(("nvidia-", "cuda-toolkit")):
+        if dependency.name not in ("torch", OPTIONAL) and not dependency.name.startswith(runtimes.LIBRARY_PREFIXES):
             specs.add(spec_of(dependency))
     return specs
 
@@ -84,8 +83,8 @@ def constraints(subject: Subject) -> list[str]:
 def of_binaries(subject: Subject, torch: Subject, given: Mapping[str, str]) -> set[str]:
     """What the compiled code of `torch`, or of an extension of it, needs. `given` has the user's specs by soname."""
     specs = {*_system_specs(subject), *of_outside_libraries(subject, torch, given)}
-    if torch.facts.features["USE_CUDA"]:
-        specs.update(_cuda_specs(subject, torch.facts.cuda or ""))
+    for vendor in vendors.ALL:
+        specs.update(map(spec_of, vendor.conda_depends(subject, torch, needs(subject))))
     return specs
 
 
@@ -139,53 +138,11 @@ def of_outside_libraries(subject: Subject, torch: Subject, given: Mapping[str, s
 
 def _is_supplied(name: str, subject: Subject) -> bool:
     """By the system, by a requirement that the package has anyway, or by nobody because it is optional."""
-    if suppliers.is_baseline(name, "linux") or nvidia.is_driver(name) or suppliers.is_nvidia(name):
+    if suppliers.is_baseline(name, "linux") or runtimes.is_driver(name) or runtimes.component_of(name):
         return True
     if suppliers.is_optional(name) or name.startswith("libpython3"):
         return True
     return suppliers.from_pypi(name, subject.claims.dependencies) is not None
-
-
-def _cuda_specs(subject: Subject, cuda: str) -> Iterator[str]:
-    """By the libraries that are loaded: NVIDIA's wheels and conda's packages are named and split differently."""
-    major = cuda.partition(".")[0]
-    yield f"__cuda >={major}"
-    if subject.facts.system != "linux":  # A Windows wheel holds its CUDA libraries.
-        return
-    if not major.isdigit() or int(major) < 12:
-        raise UsageError(f"conda-forge has no separate packages for CUDA {cuda}", "Build with CUDA 12 or later.")
-    yield f"cuda-version >={cuda},<{int(major) + 1}"
-    stated = {dependency.name: dependency.versions for dependency in subject.claims.dependencies}
-    opened = ["libnvrtc.so"] if subject.artifact.is_torch else []
-    for name in (*needs(subject), *opened):
-        if features.is_cupti(name) and (bounds := nvidia.cupti_range(name)):
-            yield f"cuda-cupti >={bounds[0]},<{bounds[1]}"
-        elif library := nvidia.library_for(name):
-            # cuda-version holds the parts of the toolkit together.
-            versions = "" if library.abi else stated.get(library.distribution(int(major)), "")
-            yield spec_of(Dependency(library.conda, _widened(library, versions, subject)))
-
-
-def _widened(library: nvidia.Library, versions: str, subject: Subject) -> str:
-    """For an exact pin, every release that can stand in for it. PyTorch refuses an older cuDNN than its own.
-
-    A range of cuDNN is widened too, because conda-forge skips some of its minor releases.
-    """
-    operators = "==|>=" if library.name == "cudnn" else "=="
-    pin = re.search(rf"(?:{operators})(\d+)\.(\d+)", versions)
-    if not pin:
-        return versions
-    major, minor = int(pin[1]), int(pin[2])
-    archs = (arch for code in subject.facts.gpu_code.values() for arch in code.get("sass", ()))
-    old_gpus = any(version_of(arch.rstrip("af")) < _CUDNN_OLDEST_GPU for arch in archs)
-    if major == 0:  # Before its release 1, a library may change its interface in any minor release.
-        below = f"0.{minor + 1}"
-    elif library.name == "cudnn" and old_gpus:
-        later = max(Version(f"{major}.{minor + 1}"), _CUDNN_FOR_NEWER_GPUS)
-        below = str(min(later, Version(str(major + 1))))
-    else:
-        below = str(major + 1)
-    return f">={major}.{minor},<{below}"
 
 
 def _system_specs(subject: Subject) -> Iterator[str]:

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 from torchkiln.core import files
+from torchkiln.devices import runtimes
 from torchkiln.errors import UsageError
 from torchkiln.inspect.binaries import stem
 from torchkiln.model.context import Context
@@ -36,8 +37,8 @@ def install(
         _search_the_environment(ctx, wheel, shared)
     _write_scripts(wheel, prefix, windows)
     (wheel.dist_info / "INSTALLER").write_bytes(b"conda\n")
-    # Or pip would install NVIDIA's libraries a second time, and miss what the package leaves optional.
-    wheel.edit_metadata(rf"\nRequires-Dist: (nvidia-|cuda-toolkit|{conda_depends.OPTIONAL}\b).*", "")
+    # Or pip would install the vendor's libraries a second time, and miss what the package leaves optional.
+    wheel.edit_metadata(rf"\nRequires-Dist: ({'|'.join(runtimes.LIBRARY_PREFIXES)}|{conda_depends.OPTIONAL}\b).*", "")
     # A conda version has no local part. The package itself requires the very build.
     wheel.edit_metadata(r"(?m)^(Requires-Dist: torch==[\w.]+)\+[\w.]+", r"\1")
     wheel.write_record()

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from torchkiln.audit.subject import Subject
 from torchkiln.core import console, files
+from torchkiln.devices import vendors
 from torchkiln.errors import UsageError
 from torchkiln.model.context import Context
 from torchkiln.wheel import archive, conda_archive, conda_depends, conda_layout, licences, spdx
@@ -41,12 +42,12 @@ def python_of(subject: Subject) -> str:
 def flavour(torch: Subject) -> str:
     """How a build string starts. conda-forge's extensions ask for ``cpu*``, on a Mac too, or for ``cuda*``."""
     facts = torch.facts
-    if facts.features["USE_CUDA"]:
-        words = [f"cuda{(facts.cuda or '').replace('.', '')}"]
-    else:
-        words = ["cpu", "mps"] if facts.features["USE_MPS"] else ["cpu"]
+    labels = next(filter(None, (vendor.conda_labels(torch) for vendor in vendors.ALL)), None)
+    words = [labels[0] if labels else "cpu"]
+    if facts.features["USE_MPS"]:
+        words.append("mps")
     # The local version is the back end alone unless the build was given a label or the quick profile.
-    own = (*words, words[0].replace("cuda", "cu"), "")
+    own = (*words, *(labels or ()), "")
     words += [part for part in (Version(facts.version or "0").local or "").split(".") if part not in own]
     return "_".join(words)
 

@@ -1,19 +1,16 @@
 """A wheel's C++ half as a relocatable archive."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
-from torchkiln.audit import features
 from torchkiln.audit.subject import Subject
-from torchkiln.cache import conda
 from torchkiln.core import files
-from torchkiln.errors import KilnError, UsageError
+from torchkiln.core.shell import Shell
 from torchkiln.inspect.binaries import stem
-from torchkiln.model import targets
 from torchkiln.model.context import Context
-from torchkiln.toolchain import toolkits
 from torchkiln.wheel import elf, licences, spdx, zips
-from torchkiln.wheel.archive import Wheel, whole_binary
+from torchkiln.wheel.archive import Wheel
 
 _KEPT = ("include", "lib", "share")
 
@@ -45,29 +42,8 @@ def make(ctx: Context, wheel: Wheel, subject: Subject, epoch: int) -> Path:
     return path
 
 
-def cupti_packages(version: str, platform: targets.Platform) -> tuple[str, list[str], str]:
-    """The arguments of `conda.ensure` for the CUPTI of one version of CUDA."""
-    return "cupti", [f"cuda-version={version}", "cuda-cupti-dev"], platform.conda_subdir
-
-
-def bundle_cupti(ctx: Context, wheel: Wheel, subject: Subject, cuda_home: Path | None) -> None:
-    """Copy CUPTI in under the name that the loader asks for, whatever the toolkit's file is called."""
-    facts = subject.facts
-    if facts.cupti == "bundled":
-        return
-    if facts.cupti != "shared" or facts.system != "linux":
-        raise UsageError(f"{subject.artifact.path.name} loads no shared CUPTI", "Leave --bundle-cupti out.")
-    (needed,) = features.cupti_needs(subject.artifact)
-    platform = next(p for p in ctx.config.platforms.values() if (p.system, p.machine) == ("linux", facts.machine))
-    home = cuda_home or conda.ensure(ctx, *cupti_packages(facts.cuda or "", platform)).path
-    found = toolkits.find_cupti(
-        toolkits.Toolkit(home, home / "bin/nvcc", facts.cuda or ""), "bundled", platform
-    ).library
-    binary = whole_binary(found)
-    if binary is None or (binary.soname, binary.machines) != (needed, (facts.machine,)):
-        raise KilnError(
-            f"the wheel needs {needed} for {facts.machine}, and {found} is not that",
-            f"Give --cuda-home a CUDA {facts.cuda} toolkit, or leave it out to have CUPTI fetched.",
-        )
-    shutil.copyfile(found, wheel.lib / needed)
-    licences.add(ctx, wheel, {needed: found})
+def add_libraries(shell: Shell, wheel: Wheel, libraries: Mapping[str, Path]) -> None:
+    """Copy each in under the name that the loader asks for, whatever its own file is called."""
+    for name, path in libraries.items():
+        shutil.copyfile(path, wheel.lib / name)
+    licences.add(shell, wheel, libraries)

@@ -1,13 +1,17 @@
-"""Repair a Linux wheel: bundled libraries, NVIDIA's wheels, search paths and the manylinux tag."""
+"""Repair a Linux wheel: bundled libraries, the vendor's wheels, search paths and the manylinux tag."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchkiln.devices import runtimes
 from torchkiln.errors import KilnError
 from torchkiln.inspect.facts import Binary
-from torchkiln.model import manylinux, nvidia
+from torchkiln.model import manylinux
 from torchkiln.model.context import Context
-from torchkiln.wheel import elf, requirements
+from torchkiln.wheel import elf
 from torchkiln.wheel.archive import Wheel
 from torchkiln.wheel.bundling import Contents, file_name
 from torchkiln.wheel.spec import RepairSpec, matches, tables
@@ -22,13 +26,8 @@ def repair(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
     contents.bundle(lambda needed: _is_external(file_name(needed), spec))
     indirect = {path: _indirect(binary, contents, spec) for path, binary in contents.binaries.items()}
     supplied = _supplied(contents, spec, [name for names in indirect.values() for name in names])
-    requirements.declare(wheel, contents, spec, supplied)
-    nvidia_folders = [
-        wheel.root / folder
-        for library in nvidia.libraries()
-        if library.name in supplied
-        for folder in library.lib_folders(_cuda_major(spec))
-    ]
+    _declare(wheel, contents, spec, supplied.values())
+    vendors_folders = [wheel.root / folder for folder in spec.runtime.folders(supplied, spec.target)]
     portable = True
     for path, binary in contents.binaries.items():
         for row in elf.use_older_symbols(ctx, path, binary, tables().older_symbols):
@@ -43,7 +42,7 @@ def repair(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
         folders = [*filter(None, map(contents.folder_of, binary.needed))]
         # PyTorch's own libraries also open others by name while they run, NVRTC among them.
         if not contents.is_bundled(path) or any(_supplier(name, spec) for name in binary.needed):
-            folders += [*([wheel.lib] if wheel.lib.is_dir() else []), *nvidia_folders]
+            folders += [*([wheel.lib] if wheel.lib.is_dir() else []), *vendors_folders]
         site = [found.parent for found in map(contents.outside, binary.needed) if found]
         searched = (str(folder) for folder in dict.fromkeys(site) if not _SYSTEM_FOLDER.fullmatch(str(folder)))
         editor.set_rpath((*elf.origin_paths(path, folders), *searched))
@@ -54,14 +53,17 @@ def repair(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
     return _tag(repaired, machine) if portable else f"linux_{machine}"
 
 
-def _cuda_major(spec: RepairSpec) -> int:
-    return int((spec.target.cuda or "0").partition(".")[0])
+def _declare(wheel: Wheel, contents: Contents, spec: RepairSpec, sonames: Iterable[str]) -> None:
+    """Require the vendor's wheels that have these libraries, unless the tree has done so."""
+    linked = {soname: found[0] if (found := contents.find(soname)) else None for soname in sonames}
+    stated = map(Requirement, wheel.metadata().get_all("Requires-Dist", []))
+    present = {canonicalize_name(requirement.name) for requirement in stated if not requirement.marker}
+    lines = spec.runtime.requirements(linked, spec.target, spec.versions)
+    wheel.add_metadata("Requires-Dist", sorted(line for line in lines if Requirement(line).name not in present))
 
 
-def _supplier(name: str, spec: RepairSpec) -> nvidia.Library | None:
-    """The NVIDIA wheel that is to supply a library."""
-    library = nvidia.library_for(name) if spec.target.cuda else None
-    return None if library and library.name == "cupti" and spec.target.cupti == "bundled" else library
+def _supplier(name: str, spec: RepairSpec) -> str | None:
+    return spec.runtime.supplier(name, spec.target)
 
 
 def _is_python(name: str) -> bool:
@@ -69,7 +71,7 @@ def _is_python(name: str) -> bool:
 
 
 def _is_external(name: str, spec: RepairSpec) -> bool:
-    is_on_the_machine = manylinux.is_baseline(name) or nvidia.is_driver(name) or _is_python(name)
+    is_on_the_machine = manylinux.is_baseline(name) or runtimes.is_driver(name) or _is_python(name)
     return is_on_the_machine or matches(name, tables().loaded_first) or bool(_supplier(name, spec))
 
 
@@ -81,7 +83,7 @@ def _plain_names(binary: Binary, renamed: Mapping[str, str]) -> dict[str, str | 
 
 
 def _indirect(binary: Binary, contents: Contents, spec: RepairSpec) -> list[str]:
-    """The NVIDIA libraries that `binary` needs only through other NVIDIA libraries.
+    """The vendor's libraries that `binary` needs only through others of them.
 
     Those look for one another by DT_RUNPATH, which loses to LD_LIBRARY_PATH. Needed directly, they are found
     through our DT_RPATH first.
@@ -96,12 +98,12 @@ def _indirect(binary: Binary, contents: Contents, spec: RepairSpec) -> list[str]
 
 
 def _supplied(contents: Contents, spec: RepairSpec, indirect: list[str]) -> dict[str, str]:
-    """NVIDIA's components that the wheel needs, each with one of its sonames."""
+    """The vendor's components that the wheel needs, each with one of its sonames."""
     names = [name for binary in contents.binaries.values() for name in binary.needed] + indirect
-    if spec.target.backend == "cuda" and not spec.torch_lib:
-        names.insert(0, "libnvrtc.so")  # opened by name for kernels that are compiled at run time
+    if not spec.torch_lib:
+        names = [*spec.runtime.opened_by_name, *names]
     lacking = (name for name in names if not (contents.folder_of(name) or contents.outside(name)))
-    return {library.name: name for name in lacking if (library := _supplier(name, spec))}
+    return {component: name for name in lacking if (component := _supplier(name, spec))}
 
 
 def _check_pages(binaries: dict[str, Binary], page_size: int) -> None:

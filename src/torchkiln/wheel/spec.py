@@ -13,6 +13,7 @@ from torchkiln.model.record import PatchRecord
 from torchkiln.model.sbom import Component
 from torchkiln.model.targets import Target
 from torchkiln.wheel.base import Graft
+from torchkiln.wheel.device import DeviceRuntime
 from torchkiln.wheel.elf import OlderSymbol
 
 
@@ -34,6 +35,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
 class RepairSpec(msgspec.Struct, frozen=True, kw_only=True):
     target: Target
     """The target as it was built, options from the command line included."""
+    runtime: DeviceRuntime
     library_dirs: tuple[Path, ...] = ()
     """Where the libraries that were linked can be found, the first match winning."""
     build_paths: tuple[Path, ...] = ()

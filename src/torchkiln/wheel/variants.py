@@ -13,8 +13,6 @@ from torchkiln.audit.subject import Subject
 from torchkiln.core import console, files
 from torchkiln.devices import vendors
 from torchkiln.errors import UsageError
-from torchkiln.model import gpus
-from torchkiln.model.gpus import Arch
 from torchkiln.wheel import archive, zips
 from torchkiln.wheel.stacks import Stack
 
@@ -22,10 +20,6 @@ LOCAL = "variants"
 """The local version of them all: variants must have one version, and with none it would be PyPI's."""
 _FILE = "variant.json"
 _SCHEMA = "https://variants-schema.wheelnext.dev/peps/850/v0.2.0.json"
-_NVIDIA = {
-    "requires": ["nvidia-variant-provider>=0.0.1,<1"],
-    "plugin-api": "nvidia_variant_provider.plugin:NvidiaVariantPlugin",
-}
 
 
 class Description(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True):
@@ -74,41 +68,13 @@ def joined(wheels: Sequence[Path]) -> Description:
     return msgspec.structs.replace(first, variants=variants)
 
 
-def _architectures(torch: Subject) -> list[Arch]:
-    """Those to announce. An installer takes 8.0 to stand for every later 8.x, so each of those must be served."""
-    support = {row.capability: row.support for row in torch.facts.gpus}
-    built = [name for name, code in vendors.architectures(torch).items() if "machine code" in code]
-    served = []
-    for arch in gpus.parse_archs(built):
-        implied = [gpus.gpu_for(arch)]
-        for gpu in gpus.known_gpus():
-            if gpu.number[0] == arch.major and gpu.number > arch.capability and gpu.machine is None:
-                implied.append(gpu)
-        if all(support.get(gpu.capability, "machine code") == "machine code" for gpu in implied):
-            served.append(Arch(*arch.capability))
-        else:
-            console.warn(f"{torch.artifact.path} is not offered for {arch}: later {arch.major}.x GPUs would get it too")
-    return sorted(set(served))
-
-
 def _describe(torch: Subject) -> Description | None:
     """None for a build that needs no GPU."""
-    facts, path = torch.facts, torch.artifact.path
-    if facts.features["USE_ROCM"]:
-        raise UsageError(f"{path} is for ROCm, and variants are made only for CUDA", "Index it without --variants.")
-    if not facts.features["USE_CUDA"]:
+    vendor = vendors.behind(torch)
+    if vendor is None:
         return None
-    archs = _architectures(torch)
-    if not archs or not facts.cuda:
-        message = f"{path} has machine code for no GPU that a variant can name"
-        raise UsageError(message, "`torchkiln audit` shows what it has. Index it without --variants.")
-    # Machine code runs on every driver of its toolkit's major version.
-    properties = {
-        "cuda_version_lower_bound": [facts.cuda.partition(".")[0]],
-        "sm_arch": sorted(f"{arch.code}_real" for arch in archs),
-    }
-    label = f"cu{facts.cuda.replace('.', '')}_sm{archs[0].code}_{files.digest(properties)[:4]}"
-    return Description(_SCHEMA, {"namespace": ["nvidia"]}, {label: {"nvidia": properties}}, {"nvidia": _NVIDIA})
+    label, namespace, provider, properties = vendor.variant(torch)
+    return Description(_SCHEMA, {"namespace": [namespace]}, {label: {namespace: properties}}, {namespace: provider})
 
 
 def write(stacks: Sequence[Stack], folder: Path) -> list[Path]:

@@ -1,8 +1,8 @@
 """Repair a Windows wheel: every DLL and import library in ``torch/lib``, the one folder that is searched."""
 
+from torchkiln.devices import runtimes
 from torchkiln.errors import KilnError
 from torchkiln.inspect import suppliers
-from torchkiln.model import nvidia
 from torchkiln.model.context import Context
 from torchkiln.wheel import cmake
 from torchkiln.wheel.archive import Wheel
@@ -15,9 +15,9 @@ _MACHINE_TAGS = {"x86_64": "win_amd64", "aarch64": "win_arm64"}
 def repair(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
     _gather(wheel)
     contents = Contents(ctx, wheel, spec)
-    contents.bundle(lambda needed: suppliers.is_baseline(needed, "windows") or nvidia.is_driver(needed))
+    contents.bundle(lambda needed: suppliers.is_baseline(needed, "windows") or runtimes.is_driver(needed))
     for path, binary in contents.binaries.items():
-        for driver in filter(nvidia.is_driver, binary.needed if path.parent == wheel.lib else ()):
+        for driver in filter(runtimes.is_driver, binary.needed if path.parent == wheel.lib else ()):
             raise KilnError(
                 f"{contents.name(path)} needs {driver}, and `import torch` loads every DLL in that folder",
                 f"Link it with /DELAYLOAD:{driver} and delayimp.lib, so that it imports with no driver.",

@@ -7,15 +7,14 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchkiln.build import backends, launchers, prefixes
-from torchkiln.build.scripts import extension_compiler, nvcc_lookup
+from torchkiln.build import backends, launchers
+from torchkiln.build.scripts import extension_compiler
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import files
 from torchkiln.core.units import Shard
-from torchkiln.devices import backends as devices
 from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
-from torchkiln.toolchain import toolkits
+from torchkiln.toolchain.device import Kit, Launching
 from torchkiln.toolchain.install import Toolchain
 
 FOLDER = "tools"
@@ -30,9 +29,8 @@ def write(
     folder, env, compilers = workspace.root / FOLDER, {}, {}
     described = folder / "compilers.json"
 
-    def wrapper(path: Path, kind: str) -> str:
-        command = [sys.executable, "-I", "-S", extension_compiler.__file__, str(described), kind]
-        return str(files.write_script(path, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'))
+    def held(language: str) -> list[str]:
+        return [sys.executable, "-I", "-S", extension_compiler.__file__, str(described), language]
 
     def cached(language: str) -> list[str]:
         return [str(chain.tool("ccache")), f"compiler_check=string:{chain.compilers[language]}"]
@@ -41,39 +39,36 @@ def write(
         compiler = Path(chain.defines.get(f"CMAKE_{language}_COMPILER", name))
         compilers[language] = {"program": str(compiler), "launcher": [*cached(language), *_BY_CODE]}
         # torch runs $CXX as one word, and tells its kind by its name.
-        env[variable] = wrapper(folder / compiler.name, language)
+        script = f'#!/bin/sh\nexec {shlex.join(held(language))} "$@"\n'
+        env[variable] = str(files.write_script(folder / compiler.name, script))
     settings: dict[str, object] = {
         "compilers": compilers,
         "standard": _standard(torch),
         "links": _links(folder, {"torch": torch / "include", "python": backends.include_dir(ctx, python)[0]}),
-        "left_to_others": _left_to_others(workspace.source, shard),
+        "left_to_others": left_to_others(workspace.source, shard),
         "nothing": str(folder / "nothing"),
     }
     for suffix in extension_compiler.SUFFIXES:
         files.write_if_changed(folder / f"nothing{suffix}", "")
     if target.platform.system == "linux":
         env |= {"LDSHARED": shlex.join([env["CC"], "-shared"]), "LDCXXSHARED": shlex.join([env["CXX"], "-shared"])}
-    if target.backend == "cuda":
-        toolkit, lookup = toolkits.read_toolkit(ctx, chain.folders["cuda"]), folder / "nvcc_lookup.py"
-        files.write_if_changed(lookup, Path(nvcc_lookup.__file__).read_bytes())
-        launcher = [sys.executable, "-I", "-S", str(lookup), *cached("CUDA")]
-        compilers[extension_compiler.NVCC] = {"program": str(toolkit.nvcc), "launcher": launcher}
-        env["CUDACXX"] = wrapper(folder / "cuda" / "bin" / "nvcc", extension_compiler.NVCC)
-        env["CUDA_HOME"] = str(_cuda_home(toolkit.root(target.platform), folder / "cuda"))
-        settings["architectures"] = devices.of(target).compiler_options(target)
-        host = chain.defines.get("CMAKE_CUDA_HOST_COMPILER", compilers["CXX"]["program"])
-        settings["host_compiler"] = [f"-ccbin={host}"]
-        settings["nvcc_environment"] = _with_steps(ctx, chain, workspace, toolkit)
+    device, kit = chain.device, chain.kit
+    if kit and device.language:
+        launcher = [*device.before_ccache(folder, sys.executable), *cached(device.language)]
+        compilers[device.language] = {"program": str(kit.compiler), "launcher": launcher}
+        host = chain.defines.get(f"CMAKE_{device.language}_HOST_COMPILER", str(compilers["CXX"]["program"]))
+        steps = _with_steps(ctx, chain, workspace, kit)
+        env |= device.extension_compiler(kit, target, folder, held(device.language), host, steps)
     files.write_if_changed(described, json.dumps(settings))
     return env
 
 
-def _with_steps(ctx: Context, chain: Toolchain, workspace: Workspace, toolkit: toolkits.Toolkit) -> dict[str, str]:
+def _with_steps(ctx: Context, chain: Toolchain, workspace: Workspace, kit: Kit) -> dict[str, str]:
     link = launchers.ccache(workspace)
     link.parent.mkdir(exist_ok=True)
     link.unlink(missing_ok=True)
     link.symlink_to(chain.tool("ccache"))
-    launcher = prefixes.for_nvcc(ctx, workspace, chain.env, "", nvcc=str(toolkit.nvcc))
+    launcher = chain.device.launcher(ctx, Launching(str(kit.compiler), workspace.root, link, chain.env))
     return {"CCACHE_PREFIX": str(launcher)} if launcher else {}
 
 
@@ -90,7 +85,7 @@ def _links(folder: Path, headers: Mapping[str, Path]) -> dict[str, str]:
     return {str(real): str(folder / name) for name, real in headers.items()}
 
 
-def _left_to_others(tree: Path, shard: Shard | None) -> list[str]:
+def left_to_others(tree: Path, shard: Shard | None) -> list[str]:
     """A build script tells no one what it will compile, so a shard runs it whole, with these sources as empty files.
 
     Neighbours cost about the same, and go to the shards in turn.
@@ -99,14 +94,3 @@ def _left_to_others(tree: Path, shard: Shard | None) -> list[str]:
         return []
     sources = sorted(path for path in tree.resolve().rglob("*") if path.suffix in extension_compiler.SUFFIXES)
     return [str(path) for number, path in enumerate(sources) if number % shard.total != shard.number - 1]
-
-
-def _cuda_home(root: Path, folder: Path) -> Path:
-    """A toolkit as NVIDIA lays it out, which conda does not, with our nvcc."""
-    for path in (*root.iterdir(), *root.glob("bin/*")):
-        if not (link := folder / path.relative_to(root)).exists():
-            link.symlink_to(path)
-    for name, other in (("lib64", "lib"), ("lib", "lib64")):
-        if not (folder / name).exists():
-            (folder / name).symlink_to(root / other)
-    return folder

@@ -27,6 +27,7 @@ from torchkiln.model.record import WheelRecord
 from torchkiln.model.sbom import Component
 from torchkiln.model.targets import Target
 from torchkiln.model.toolchains import fill
+from torchkiln.plan.device import Device
 from torchkiln.source import git
 from torchkiln.toolchain import environment
 from torchkiln.toolchain.install import Toolchain
@@ -41,6 +42,7 @@ _GIGABYTES_PER_JOB = 2
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     source: Source
     torch: Torch
+    device: Device
     target: Target
     """As torch was built, with its one Python, and with the extension's architectures."""
     variables: Mapping[str, str]
@@ -107,6 +109,7 @@ def make_wheel(ctx: Context, job: Job, workspace: Workspace) -> WheelRecord | No
         wheel.add_metadata("Requires-Dist", [f"torch=={torch_version}"])
         spec = RepairSpec(
             target=job.target,
+            runtime=job.device.runtime,
             library_dirs=(*(prefix / name for prefix in libraries for name in ("lib", "bin")), *chain.library_dirs),
             build_paths=(workspace.root, *chain.folders.values(), ctx.cache_dir),
             versions=chain.versions,
@@ -180,7 +183,7 @@ def _environment(ctx: Context, job: Job, workspace: Workspace, python: Path, tor
     chain, source, tools = job.toolchain, job.source, workspace.root / compilers.FOLDER
     folders.remove_tree(tools)
     tools.mkdir()
-    env = setting.variables(ctx, chain, job.target)
+    env = setting.variables(chain, job.target)
     if job.target.platform.system != "windows":
         env |= compilers.write(ctx, chain, job.target, workspace, python, torch, job.shard)
     env |= compiler_cache.environment(ctx, workspace) | compiler_cache.counting(workspace)

@@ -14,8 +14,9 @@ from torchkiln.model import extensions, versions
 from torchkiln.model.context import Context
 from torchkiln.model.extensions import Option, Row
 from torchkiln.model.targets import Flag, Target, switch
-from torchkiln.toolchain import environment, install, toolkits
+from torchkiln.toolchain import environment, install
 from torchkiln.toolchain import spec as specs
+from torchkiln.toolchain.device import DeviceTools
 from torchkiln.toolchain.install import Toolchain
 
 # These come from the torch wheel.
@@ -78,10 +79,10 @@ def toolchain_for(
 
 
 def install_toolchain(
-    ctx: Context, spec: specs.ToolchainSpec, target: Target, recorded: Mapping[str, str]
+    ctx: Context, device: DeviceTools, spec: specs.ToolchainSpec, target: Target, recorded: Mapping[str, str]
 ) -> Toolchain:
     """`recorded` is the toolchain in torch's ``build.json``, if it has one."""
-    chain = install.install(ctx, spec, replace(target, cupti="off"), {}, environment.inherited(ctx.env))
+    chain = install.install(ctx, device, spec, replace(target, cupti="off"), {}, environment.inherited(ctx.env))
     for name, version in recorded.items():
         if _COMPILERS.fullmatch(name) and chain.versions.get(name) != version:
             raise KilnError(
@@ -91,7 +92,7 @@ def install_toolchain(
     return chain
 
 
-def variables(shell: Shell, chain: Toolchain, target: Target) -> dict[str, str]:
+def variables(chain: Toolchain, target: Target) -> dict[str, str]:
     """The environment of the build, but for the compilers of Linux and macOS."""
     env = dict(chain.env)
     if libraries := chain.folders.get(LIBRARIES):
@@ -103,12 +104,7 @@ def variables(shell: Shell, chain: Toolchain, target: Target) -> dict[str, str]:
             # Or setuptools would take the flags that Python itself was built with.
             env[f"{language}FLAGS"] = f"-O3 -DNDEBUG {chain.defines.get(f'CMAKE_{language}_FLAGS', '')}"
         env["LDFLAGS"] = chain.defines.get("CMAKE_SHARED_LINKER_FLAGS", "")
-    if target.backend == "cuda":
-        env["TORCH_CUDA_ARCH_LIST"] = ";".join(target.arch)
-        env["NVCC_APPEND_FLAGS"] = chain.defines.get("CMAKE_CUDA_FLAGS", "")
-        if target.platform.system == "windows":  # torch looks in lib/x64, which conda's toolkits have only from 13.0.
-            home = toolkits.read_toolkit(shell, chain.folders["cuda"]).root(target.platform)
-            env["CUDA_HOME"] = str(home)
-            for name, more in (("LIB", home / "lib"), ("INCLUDE", home / "include/targets/x64")):
-                env[name] = ";".join(filter(None, [env.get(name), str(more)]))
+    if chain.kit:
+        flags = chain.defines.get(f"CMAKE_{chain.device.language}_FLAGS", "")
+        env |= chain.device.extension_variables(chain.kit, target, flags, env)
     return env

@@ -1,4 +1,4 @@
-"""Hand one compile, or one of nvcc's steps, to a farm through sccache. Whatever fails there is done again here.
+"""Hand one compile, or a step of one, to a farm through sccache. Whatever fails there is done again here.
 
 This file runs as a program, behind ccache: ``remote.py COMPILER ARGUMENTS``. C and C++ are preprocessed here, by the
 build's own command. sccache would call the compiler by an absolute path, which ``__FILE__`` puts into the object.
@@ -18,7 +18,8 @@ SETTINGS = "TORCHKILN_FARM"
 """The variable that holds a JSON object, with `sccache`, `env`, `hidden`, `scratch` and `tally`."""
 LAUNCHER = "torchkiln-remote"
 SENT, REPEATED = "sent", "repeated"
-_STEPS = ("cudafe++", "cicc", "ptxas")
+_AS_IT_IS = "--as-it-is"
+"""Before a program that is a step of a device's compiler, whose input is preprocessed already."""
 _COMPILER = re.compile(r"(.*-)?(gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-[\d.]+)?")
 # With these a compile depends on the machine that runs it, or reads or writes files that a worker does not have.
 _BOUND_TO_THE_MACHINE = re.compile(
@@ -96,7 +97,8 @@ class _Farm:
 
 def main(program: str, *given: str) -> None:
     words = list(given)
-    if Path(program).name in _STEPS:
+    if program == _AS_IT_IS:
+        program = words.pop(0)
         if _Farm().run(program, words):
             return
     elif (source := _source(program, words)) and _Farm().compile(program, words, source):

@@ -11,6 +11,7 @@ from torchkiln.core.shell import Shell
 from torchkiln.devices.amd import answers, cards, table
 from torchkiln.devices.amd.cards import OVERRIDE, AmdCard
 from torchkiln.devices.vendor import Fitted, Offer, Vendor, release_of, releases_for
+from torchkiln.inspect import binaries, suppliers
 from torchkiln.model import versions
 
 _OTHER_TRITONS = ("triton", "triton-xpu", "pytorch-triton-xpu")
@@ -29,6 +30,9 @@ class Amd(Vendor):
         if package.artifact.is_torch:
             return bool(package.facts.features.get("USE_ROCM") or answers.libraries_of(package))
         return bool(answers.libraries_of(package))
+
+    def has_library(self, name: str) -> bool:
+        return "rocm" in suppliers.pypi_packages(name) or (binaries.is_of_torch(name) and "hip" in name)
 
     def answer(self, package: Subject, libraries: Libraries, card: Card) -> Answer:
         assert isinstance(card, AmdCard)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from torchkiln.audit.findings import SERVED, Answer, Card, GpuRow, LibraryAnswer, Support, some
 from torchkiln.audit.libraries import Choice, Libraries, is_bundled
 from torchkiln.audit.subject import Subject
+from torchkiln.devices.cuda import libraries as nvidia
 from torchkiln.devices.cuda.fatbin import CodeGroup
 from torchkiln.inspect.artifact import Artifact
 from torchkiln.inspect.binaries import stem
-from torchkiln.model import gpus, nvidia
+from torchkiln.model import gpus
 from torchkiln.model.gpus import Arch, Gpu
 from torchkiln.model.versions import version_of
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -9,12 +10,14 @@ from torchkiln.audit.subject import Subject
 from torchkiln.core.shell import Shell
 from torchkiln.devices.cpu import CPU_SECONDS, GB
 from torchkiln.devices.cuda import base, extensions, hardware, requirements, settings
+from torchkiln.devices.cuda.runtime import CudaRuntime
+from torchkiln.devices.cuda.tools import CudaTools
 from torchkiln.model import architectures, gpus
 from torchkiln.model.base import Base, Kept
 from torchkiln.model.extensions import Row
 from torchkiln.model.record import Difference
 from torchkiln.model.releases import Release
-from torchkiln.model.targets import Target
+from torchkiln.model.targets import Target, cuda_defaults
 from torchkiln.plan.choices import Profile
 from torchkiln.plan.cmake_options import ARCH_LIST, ATTENTION
 from torchkiln.plan.device import Need
@@ -27,10 +30,20 @@ _SECONDS_PER_ARCHITECTURE = {"release": 10_000, "quick": 2_000}
 
 
 class Cuda(Struct, frozen=True):
+    tools = CudaTools()
+    runtime = CudaRuntime()
     disk_bytes = 25 * GB
     compile_shards = 8
     usual_options = {"USE_MPS": "OFF"}
     own_words = re.compile(r"cuda|cudnn|cudss|cufile|cupti|cusparse|magma|nccl|nvcc|nvshmem|nvtx|_attention", re.I)
+
+    def defaults(self, target: Target) -> Mapping[str, object]:
+        """The architectures follow the target's toolkit, which may itself have been chosen."""
+        toolkit = cuda_defaults(target.platform, target.release)["cuda"]
+        return cuda_defaults(target.platform, target.release, target.cuda) | {"cuda": toolkit}
+
+    def check_tree(self, target: Target, tree: Path) -> None:
+        architectures.check_tree(gpus.parse_archs(target.arch), tree, target.release)
 
     def settle(self, shell: Shell, target: Target, draft: Draft) -> Target:
         return settings.settle(shell, target, draft)
@@ -99,6 +112,3 @@ class Cuda(Struct, frozen=True):
 
     def extension_archs(self, name: str, row: Row | None, target: Target, *, is_asked: bool) -> tuple[str, ...]:
         return extensions.served(name, row, target, is_asked=is_asked)
-
-    def compiler_options(self, target: Target) -> Sequence[str]:
-        return extensions.nvcc_options(target.arch)

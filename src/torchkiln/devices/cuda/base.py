@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from torchkiln.model import nvidia, releases
+from torchkiln.devices.cuda import libraries as nvidia
+from torchkiln.model import releases
 from torchkiln.model.base import Base
 from torchkiln.model.targets import CUFILE, Target, switch
 from torchkiln.model.versions import version_of

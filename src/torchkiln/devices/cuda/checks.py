@@ -7,17 +7,20 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchkiln.audit import features as feature_facts
 from torchkiln.audit.findings import Finding
 from torchkiln.audit.subject import Subject
 from torchkiln.devices.cuda import answers
+from torchkiln.devices.cuda import cupti as cupti_facts
+from torchkiln.devices.cuda import libraries as nvidia
 from torchkiln.devices.cuda.answers import listed
+from torchkiln.devices.vendor import Mismatch
 from torchkiln.inspect.claims import Dependency
-from torchkiln.model import nvidia
 from torchkiln.model.gpus import Arch
 from torchkiln.model.versions import version_of
 
 _TOOLKITS = tuple(f"{major}.{minor}.{patch}" for major in range(10, 16) for minor in range(10) for patch in (0, 999))
+# What an extension's code says when it refuses another CUDA, and how many numbers of the version it compares.
+_REFUSALS = {b"different CUDA major versions": 1, b"different CUDA versions": 2}
 _CUPTI_PACKAGES = re.compile(r"(nvidia-)?cuda-cupti(-cu\d\d)?|cuda-?toolkit")
 
 
@@ -55,12 +58,10 @@ def _cupti_as_asked(subject: Subject) -> Iterator[Finding]:
 
 def _cupti_as_loaded(subject: Subject) -> Iterator[Finding]:
     artifact, facts = subject.artifact, subject.facts
-    for needed, user in feature_facts.cupti_needs(artifact).items():
+    for needed, user in cupti_facts.needs(artifact).items():
         edge = next((e for e in subject.loading.edges if (e.user, e.needed) == (user, needed)), None)
         if facts.cupti == "bundled" and edge and edge.source != "artifact" and edge.supplier not in artifact.members:
-            copy = next(
-                n for n, b in artifact.binaries.items() if any(map(feature_facts.is_cupti, (n, b.soname or "")))
-            )
+            copy = next(n for n, b in artifact.binaries.items() if any(map(cupti_facts.is_cupti, (n, b.soname or ""))))
             yield Finding(
                 "cupti",
                 "error",
@@ -156,3 +157,17 @@ def doubled_kernels(subject: Subject) -> Iterator[Finding]:
     if doubled := {arch for arch, count in twice.items() if count >= enough}:
         message, library = f"its kernels are there twice for {listed(doubled)}", subject.artifact.library("torch_cuda")
         yield Finding("contents", "warning", library, f"{message}, which wastes room", "Give nvcc each -gencode once.")
+
+
+def mismatch(extension: Subject, torch: Subject, python_code: bytes) -> Mismatch | None:
+    mine, theirs = extension.facts.cuda, torch.facts.cuda
+    if not (mine and theirs and _differ(mine, theirs, 2)):
+        return None
+    compared = max((count for text, count in _REFUSALS.items() if text in python_code), default=0)
+    if not _differ(mine, theirs, compared or 1):
+        return None
+    return Mismatch(f"was built for CUDA {mine}, and {torch.name} for CUDA {theirs}", is_refused=compared > 0)
+
+
+def _differ(first: str, second: str, count: int) -> bool:
+    return any(a != b for a, b in zip(first.split(".")[:count], second.split("."), strict=False))

@@ -1,10 +1,8 @@
 """Which architectures an extension is built for."""
 
-from collections.abc import Iterable, Sequence
-
 from torchkiln.audit.subject import Subject
 from torchkiln.core.shell import Shell
-from torchkiln.devices.cuda import answers
+from torchkiln.devices.cuda import answers, smi
 from torchkiln.errors import UsageError
 from torchkiln.model import architectures, gpus
 from torchkiln.model.extensions import Row
@@ -13,7 +11,7 @@ from torchkiln.model.targets import Target
 
 def asked_for(shell: Shell, spelled: str, torch: Subject, target: Target) -> tuple[str, ...]:
     """``--arch``, for GPUs on which this torch runs."""
-    archs, cuda = gpus.parse_archs(architectures.with_native(shell, [spelled])), target.cuda or ""
+    archs, cuda = gpus.parse_archs(smi.with_native(shell, [spelled])), target.cuda or ""
     if not archs:
         raise UsageError("--arch names no architecture", "Give some, as in --arch native or --arch '8.0 9.0+PTX'.")
     for arch in archs:
@@ -43,11 +41,3 @@ def served(name: str, row: Row | None, target: Target, *, is_asked: bool) -> tup
             "Do without it on that GPU.",
         )
     return tuple(str(arch) for arch in archs if arch not in too_old)
-
-
-def nvcc_options(spelled: Iterable[str]) -> Sequence[str]:
-    options = []
-    for arch in gpus.parse_archs(spelled):
-        kinds = ("sm", "compute") if arch.ptx else ("sm",)
-        options += [f"-gencode=arch=compute_{arch.code},code={kind}_{arch.code}" for kind in kinds]
-    return options

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import answers
 from torchkiln.devices.cuda.fatbin import CodeGroup
+from torchkiln.devices.cuda.smi import detect
 from torchkiln.model import gpus
-from torchkiln.model.machine import detect
 from torchkiln.model.targets import Target
 from torchkiln.plan.device import Need
 

@@ -8,10 +8,11 @@ from packaging.version import Version
 from torchkiln.audit.findings import SERVED, Step
 from torchkiln.audit.subject import Subject
 from torchkiln.devices.cuda import answers
+from torchkiln.devices.cuda import libraries as nvidia
 from torchkiln.devices.cuda.answers import NvidiaCard
 from torchkiln.devices.cuda.fatbin import CodeGroup
 from torchkiln.devices.vendor import Offer, release_of, releases_for
-from torchkiln.model import architectures, gpus, nvidia, releases
+from torchkiln.model import architectures, gpus, releases
 from torchkiln.model.base import OFFICIAL
 from torchkiln.model.releases import Release
 from torchkiln.model.versions import version_of

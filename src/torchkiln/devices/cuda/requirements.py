@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 from packaging.requirements import Requirement
 
-from torchkiln.model import gpus, nvidia, releases
+from torchkiln.devices.cuda import libraries as nvidia
+from torchkiln.devices.cuda.runtime import version_range
+from torchkiln.model import gpus, releases
 from torchkiln.model.targets import CUFILE, Target
 from torchkiln.model.versions import Python
 from torchkiln.plan.draft import Conflict, Draft
 from torchkiln.toolchain.spec import ToolchainSpec
-from torchkiln.wheel.requirements import version_range
 
 _OLDEST_FOR_TRITON = (7, 0)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from torchkiln.core.shell import Shell
-from torchkiln.devices.cuda import base
+from torchkiln.devices.cuda import base, smi
 from torchkiln.errors import UsageError
 from torchkiln.model import architectures, gpus
 from torchkiln.model import releases as known_releases
@@ -24,7 +24,7 @@ _JETSONS_UNIFIED = "13.2"
 def settle(shell: Shell, target: Target, draft: Draft) -> Target:
     if target.platform.system == "darwin":
         raise UsageError(f"{target.name}: there is no CUDA for macOS", 'Set backend = "mps".')
-    target = _with_defaults(replace(target, arch=tuple(architectures.with_native(shell, target.arch))), draft)
+    target = _with_defaults(replace(target, arch=tuple(smi.with_native(shell, target.arch))), draft)
     cuda, platform = target.cuda or "", target.platform
     _check_toolkit(cuda, draft)
     _check_cupti(target, draft)

@@ -2,22 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from torchkiln.audit.findings import Answer, Card, Facts, Finding
+from torchkiln.audit.findings import Answer, Card, Facts, Finding, Linkage
 from torchkiln.audit.libraries import Libraries
 from torchkiln.audit.subject import Subject
 from torchkiln.core import files
 from torchkiln.core.shell import Shell
-from torchkiln.devices.cuda import answers, checks, offers
+from torchkiln.devices.cuda import answers, checks, conda, cupti, offers, smi, variants
 from torchkiln.devices.cuda.answers import NvidiaCard
-from torchkiln.devices.vendor import Fitted, Offer, Vendor
-from torchkiln.inspect.binaries import stem
-from torchkiln.model import gpus, machine
+from torchkiln.devices.cuda.libraries import library_for
+from torchkiln.devices.vendor import Fitted, Mismatch, Offer, Variant, Vendor
+from torchkiln.inspect.artifact import Artifact
+from torchkiln.inspect.binaries import is_of_torch, stem
+from torchkiln.inspect.claims import Dependency
+from torchkiln.model import gpus
 from torchkiln.model.gpus import Arch
 
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
@@ -30,7 +33,7 @@ class Nvidia(Vendor):
         return [answers.card_for(gpu) for gpu in gpus.named_gpus(text)]
 
     def fitted(self, shell: Shell) -> Fitted:
-        here = machine.detect(shell)
+        here = smi.detect(shell)
         release = re.search(r"\bR(\d+)\b", files.text_to_search(JETSON_RELEASE))
         jetpack = gpus.jetpack_toolkit(release[1]) if release else None
         cards = [answers.card_for(gpu, is_here=True, driver=here.driver, jetpack=jetpack) for gpu in here.gpus]
@@ -58,6 +61,25 @@ class Nvidia(Vendor):
         if not answers.main_code(package.artifact):
             return facts
         return msgspec.structs.replace(facts, gpus=answers.rows(replace(package, facts=facts), libraries))
+
+    def has_library(self, name: str) -> bool:
+        return library_for(name) is not None or (is_of_torch(name) and "cuda" in name)
+
+    def profiler_linkage(self, torch: Artifact, features: Mapping[str, bool | None]) -> Linkage | None:
+        return cupti.linkage(torch, features)
+
+    def mismatch(self, extension: Subject, torch: Subject, python_code: bytes) -> Mismatch | None:
+        return checks.mismatch(extension, torch, python_code)
+
+    def conda_labels(self, torch: Subject) -> tuple[str, str] | None:
+        digits = (torch.facts.cuda or "").replace(".", "")
+        return (f"cuda{digits}", f"cu{digits}") if torch.facts.features["USE_CUDA"] else None
+
+    def conda_depends(self, package: Subject, torch: Subject, needed: Iterable[str]) -> Iterable[Dependency]:
+        return conda.depends(package, torch.facts.cuda or "", needed) if torch.facts.features["USE_CUDA"] else ()
+
+    def variant(self, torch: Subject) -> Variant:
+        return variants.of(torch)
 
     def findings(self, package: Subject) -> Iterator[Finding]:
         yield from checks.cuda_archs(package)

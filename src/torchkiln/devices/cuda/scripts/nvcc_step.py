@@ -17,8 +17,8 @@ from itertools import pairwise
 from pathlib import Path
 
 _COMMAND = "TORCHKILN_NVCC_STEP"
-# As in remote.py.
-_FARM, _REMOTE = "TORCHKILN_FARM", "torchkiln-remote"
+# As in build/scripts/remote.py.
+FARM, REMOTE, _AS_IT_IS = "TORCHKILN_FARM", "torchkiln-remote", "--as-it-is"
 # With several architectures, nvcc puts theirs into the names of its files.
 _ARCHITECTURE = re.compile(r"\.(compute|sm)_\d+[a-z]?(?=\.)")
 _GENERATED_CODE = (".c", ".cpp", ".gpu")
@@ -49,7 +49,7 @@ def _stamps(arguments: list[str]) -> list[int | None]:
 
 def _run_and_pack(tool: str, arguments: list[str], archive: str) -> int:
     before = _stamps(arguments)
-    launcher = [_REMOTE] if _FARM in os.environ else []
+    launcher = [REMOTE, _AS_IT_IS] if FARM in os.environ else []
     status = subprocess.call([*launcher, tool, *arguments])
     if status < 0:  # In nvcc's own words, by which a build knows that memory ran out.
         sys.stderr.write(f"{Path(tool).name} died due to signal {-status}\n")

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.model.gpus import Arch, parse_archs
 from torchkiln.model.targets import CuptiMode, Platform
+from torchkiln.model.versions import version_of
 
 TARGET_FOLDERS = {"x86_64": ("x86_64-linux",), "aarch64": ("sbsa-linux", "aarch64-linux")}
 _LIB_FOLDERS = ("lib", "lib64", "lib/x64", "bin", "bin/x64")
@@ -105,3 +107,32 @@ def find_cupti(toolkit: Toolkit, mode: CuptiMode, platform: Platform) -> Cupti:
             "Install CUPTI into that toolkit, or choose another --cupti mode; off builds without it.",
         )
     return Cupti(library, include)
+
+
+def chosen_cupti(options: Mapping[str, str]) -> Cupti | None:
+    """A CUPTI outside the toolkit, named with upstream's own two options."""
+    library, include = (options.get(name) for name in ("CUPTI_LIBRARY_PATH", "CUPTI_INCLUDE_DIR"))
+    if library is None and include is None:
+        return None
+    if not (library and include and Path(library).is_file() and Path(include, "cupti.h").is_file()):
+        raise KilnError(
+            "CUPTI_LIBRARY_PATH and CUPTI_INCLUDE_DIR do not lead to a library and to cupti.h",
+            "Set both to absolute paths, or neither.",
+        )
+    return Cupti(Path(library), Path(include))
+
+
+def cupti_packages(version: str, platform: Platform) -> tuple[str, list[str], str]:
+    """The arguments of `conda.ensure` for the CUPTI of one version of CUDA."""
+    return "cupti", [f"cuda-version={version}", "cuda-cupti-dev"], platform.conda_subdir
+
+
+def on_this_machine(shell: Shell, version: str) -> Toolkit | None:
+    """A toolkit of the same major version, by ``CUDA_HOME`` or ``PATH``."""
+    nvcc = shell.which("nvcc")
+    for home in filter(None, (shell.env.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1])):
+        with suppress(KilnError):
+            found = read_toolkit(shell, Path(home))
+            if version_of(found.version).major == version_of(version).major:
+                return found
+    return None

@@ -10,10 +10,9 @@ import msgspec
 from torchkiln.core import process
 from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
-from torchkiln.model import gpus
+from torchkiln.model import architectures, gpus
 from torchkiln.model.gpus import Gpu
 
-_NATIVE = re.compile(r"(?<![\w.-])native(?![\w.-])", re.IGNORECASE)
 _TIMEOUT_SECONDS = 60
 
 
@@ -52,20 +51,13 @@ def require(shell: Shell) -> Machine:
     return machine
 
 
-def names_native(words: Iterable[str]) -> bool:
-    return any(map(_NATIVE.search, words))
-
-
-def without_native(words: Iterable[str]) -> list[str]:
-    return [_NATIVE.sub("", word) for word in words]
-
-
-def expand_native(shell: Shell, words: Iterable[str]) -> list[str]:
-    """A list of architectures with this machine's capabilities for ``native``. ``native+PTX`` marks the newest."""
-    if not names_native(words := list(words)):
+def with_native(shell: Shell, words: Iterable[str]) -> list[str]:
+    """`words` with this machine's capabilities for ``native`` or upstream's ``Auto``. ``+PTX`` marks the newest."""
+    words = [architectures.AUTO.sub("native", word) for word in words]
+    if not architectures.names_native(words):
         return words
     capabilities = dict.fromkeys(gpu.capability for gpu in sorted(require(shell).gpus, key=lambda gpu: gpu.number))
-    return [_NATIVE.sub(";".join(capabilities), word) for word in words]
+    return [architectures.NATIVE.sub(";".join(capabilities), word) for word in words]
 
 
 def _query(shell: Shell, program: str, fields: str) -> list[list[str]]:

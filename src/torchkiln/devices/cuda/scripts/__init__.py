@@ -1,0 +1,1 @@
+"""Programs that run beside each compile. They import the standard library alone."""

@@ -1,0 +1,79 @@
+"""The program between ccache and nvcc. It keeps each step in the cache, so an architecture is compiled only once.
+
+nvcc takes the folders of its programs from the ``nvcc.profile`` beside the name that it was called by. A link to it,
+beside a profile of ours, is the same driver with wrappers for its slow steps.
+"""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from torchkiln.cache import folders
+from torchkiln.core import files
+from torchkiln.core.shell import Shell
+from torchkiln.devices.cuda import toolkits
+from torchkiln.devices.cuda.scripts import nvcc_step
+from torchkiln.toolchain.device import Launching
+
+_FOLDER = "nvcc-steps"
+_STEPS = ("cudafe++", "cicc", "ptxas")
+_PROFILE = "_HERE_ = {home}\n_TARGET_DIR_ = {target}\n{original}\nCICC_PATH = {ours}\nPATH += {ours}:\n"
+_FOR_NVCC = """#!/bin/sh
+[ "$1" -ef {nvcc} ] || exec {others} "$@"
+shift
+[ -z "${farm}" ] || for word do
+  shift
+  case $word in -ccbin=*) export TORCHKILN_HOST_COMPILER="${{word#*=}}"; word=-ccbin={host};; esac
+  set -- "$@" "$word"
+done
+exec {link} "$@"
+"""
+# With a farm, nvcc calls this for its host compiler.
+_FOR_THE_HOST = f"""#!/bin/sh
+case " $* " in *" -c "*) exec {nvcc_step.REMOTE} "$TORCHKILN_HOST_COMPILER" "$@";; esac
+exec "$TORCHKILN_HOST_COMPILER" "$@"
+"""
+
+
+def _programs(shell: Shell, nvcc: str, env: Mapping[str, str]) -> tuple[Path, list[Path]] | None:
+    """The folder of nvcc's profile, and the programs of its steps, as nvcc itself tells them."""
+    told = toolkits.profile(shell, nvcc, env)
+    folders = [told.get("CICC_PATH", ""), *told.get("PATH", "").split(":")]
+    found = [next((path for one in folders if (path := Path(one, step)).is_file()), None) for step in _STEPS]
+    home = Path(told.get("_HERE_", ""))
+    if None in found or not (home / "nvcc.profile").is_file():
+        return None
+    return home, [*filter(None, found), *sorted(Path(told["NVVMIR_LIBRARY_DIR"]).glob("*.bc"))]
+
+
+def launcher(shell: Shell, given: Launching) -> Path | None:
+    """None on Windows, for an nvcc of unknown layout, and where a folder's name would read as a list."""
+    folder, nvcc = given.root / _FOLDER, given.compiler
+    found = _programs(shell, nvcc, given.env) if os.name != "nt" else None
+    if not found or re.search(r"[\s:$]", f"{folder}{found[0]}"):
+        return None
+    home, programs = found
+    folders.remove_tree(folder)
+    original = files.read_text(home / "nvcc.profile")
+    # nvcc finds this by looking round its own folder.
+    target = toolkits.profile(shell, nvcc, given.env).get("_TARGET_DIR_", "")
+    profile = _PROFILE.format(home=given.spelled(home), target=target, original=original, ours=folder)
+    files.write_if_changed(folder / "nvcc.profile", profile)
+    (folder / "nvcc").symlink_to(home / "nvcc")
+    step = Path(nvcc_step.__file__)
+    identity = files.digest([files.sha256(path) for path in (step, *programs)])
+    for name, program in zip(_STEPS, programs, strict=False):
+        command = (sys.executable, "-I", "-S", step, given.ccache, identity, program, folder / name)
+        files.write_script(folder / name, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    link = shlex.quote(str(folder / "nvcc"))
+    host = shlex.quote(str(files.write_script(folder / "host" / "g++", _FOR_THE_HOST)))
+    script = _FOR_NVCC.format(nvcc=shlex.quote(nvcc), link=link, others=given.others, farm=nvcc_step.FARM, host=host)
+    return files.write_script(folder / "launcher", script)
+
+
+def log(root: Path) -> Path:
+    """It starts anew with each `launcher`."""
+    return root / _FOLDER / nvcc_step.STATISTICS
