@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
 import msgspec
 from packaging.utils import canonicalize_name
@@ -46,7 +47,8 @@ def _offered(subject: Subject) -> dict[str, dict[str, str]]:
     artifact, facts = subject.artifact, subject.facts
     names = [portable(subject, name) for name in artifact.members]
     own = [artifact.binaries.get(artifact.library(name) or "") for name in ("torch_cpu", "torch_cuda")]
-    symbols = (symbol for binary in own if binary for symbol in binary.defined if _OPERATOR.match(symbol))
+    defined = chain.from_iterable(binary.defined for binary in own if binary)
+    symbols = filter(_OPERATOR.match, defined)
     binaries = [portable(subject, name) for name in sorted(artifact.binaries)]
     served = (row for row in facts.gpus if row.support in SERVED)
     return {

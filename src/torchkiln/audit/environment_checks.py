@@ -113,9 +113,10 @@ def mend_for(torch: Subject, library: str) -> Mend | None:
     owners = [str(canonicalize_name(one.name)) for one in torch.disk.owners(library)]
     if not owners:
         owners = [name for name in wanted if runtimes.is_package_of(posixpath.basename(library), name)]
-    for name in sorted(owners, key=lambda name: name not in wanted):
-        one = wanted.get(name)
-        if one and (not one.installed or _version_fault(one.installed.version, SpecifierSet(one.dependency.versions))):
-            return Mend("install", (str(one.dependency),))
-        return Mend("reinstall", (name,))
-    return None
+    if not owners:
+        return None
+    name = min(owners, key=lambda name: name not in wanted)
+    one = wanted.get(name)
+    if one and (not one.installed or _version_fault(one.installed.version, SpecifierSet(one.dependency.versions))):
+        return Mend("install", (str(one.dependency),))
+    return Mend("reinstall", (name,))

@@ -170,7 +170,9 @@ def _symbols(pair: Pair) -> Iterator[Finding]:
         return
     users: dict[bytes, list[str]] = defaultdict(list)
     for lack in pair.undefined:
-        for symbol in lack.symbols if pair.severity(lack.user) else ():
+        if not pair.severity(lack.user):
+            continue
+        for symbol in lack.symbols:
             users[symbol].append(lack.user)
     for cause, symbols in _causes(pair, list(users)).items():
         if symbols:
@@ -211,7 +213,8 @@ def _other_abi(pair: Pair, wanted: Sequence[bytes]) -> tuple[bool, list[bytes]]:
     """torch's ABI, and those of the symbols that were named for the other."""
     if not wanted or pair.torch.facts.system != "linux":
         return False, []
-    defined = [s for one in pair.host for b in one.artifact.binaries.values() for s in b.defined]
+    libraries = [binary for one in pair.host for binary in one.artifact.binaries.values()]
+    defined = [symbol for binary in libraries for symbol in binary.defined]
     votes = Counter(symbol_names.cxx11_abi(symbol) for symbol in defined if symbol_names.of_torch(symbol))
     if votes[True] == votes[False]:
         return False, []
@@ -223,7 +226,9 @@ def _other_abi(pair: Pair, wanted: Sequence[bytes]) -> tuple[bool, list[bytes]]:
 
 def _requirement(pair: Pair) -> Iterator[Finding]:
     version, kind = pair.torch.facts.version, pair.extension.facts.kind
-    for found in pair.extension.claims.dependencies if kind != "conda" else ():
+    if kind == "conda":
+        return
+    for found in pair.extension.claims.dependencies:
         if found.name == "torch" and not admits(found.versions, version):
             message = (
                 f"requires torch{found.versions}, and torch is {version}: its symbols are there, "

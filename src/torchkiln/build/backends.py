@@ -188,9 +188,8 @@ class _Setuptools:
 
     def configure(self, shell: Shell, workspace: Workspace, defines: Strings, env: Strings, log: Path) -> None:
         python = venvs.python_in(workspace.venv)
-        headers, numpy_headers, packages = process.run(
-            shell, [python, "-I", "-c", _ASK_PYTHON], env=env
-        ).stdout.splitlines()
+        said = process.run(shell, [python, "-I", "-c", _ASK_PYTHON], env=env).stdout
+        headers, numpy_headers, packages = said.splitlines()
         prefixes = [defines.get("CMAKE_PREFIX_PATH"), Path(packages).as_posix()]
         everything = {
             "BUILD_PYTHON": "ON",

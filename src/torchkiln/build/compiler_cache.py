@@ -76,7 +76,8 @@ def farm_slots(settings: CacheSettings) -> int:
     if settings.scheduler:
         return farm.slots(settings.scheduler)
     hosts = [word for word in (settings.distcc_hosts or "").split() if not word.startswith("-")]
-    return sum(int(limit[1]) if (limit := re.search(r"/(\d{1,4})\b", host)) else 4 for host in hosts)
+    limits = (re.search(r"/(\d{1,4})\b", host) for host in hosts)
+    return sum(int(limit[1]) if limit else 4 for limit in limits)
 
 
 def faults(settings: CacheSettings) -> list[str]:

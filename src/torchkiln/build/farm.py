@@ -135,9 +135,8 @@ class _Client:
         seen = Counter(self.tally.read_text("ascii").split())
         on_workers = 0
         with suppress(KilnError, msgspec.DecodeError):
-            said = process.run(
-                self.shell, [self.program, "--show-stats", "--stats-format=json"], env=self.env, timeout=60
-            ).stdout
+            command = [self.program, "--show-stats", "--stats-format=json"]
+            said = process.run(self.shell, command, env=self.env, timeout=60).stdout
             on_workers = sum(msgspec.json.decode(said, type=_Report).stats.dist_compiles.values())
         # sccache also counts a compile that failed on a worker, and that was then repeated here.
         on_workers = max(on_workers - seen[remote.REPEATED], 0)

@@ -20,7 +20,7 @@ from torchkiln.core import console, files, process
 from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model.context import Context
-from torchkiln.model.lockfile import PythonPackage
+from torchkiln.model.lockfile import Lock, PythonPackage
 
 INDEX_REMEDY = "Check that the package index can be reached; UV_DEFAULT_INDEX or PIP_INDEX_URL selects a mirror."
 Packages = tuple[PythonPackage, ...]
@@ -125,8 +125,7 @@ def obtain(ctx: Context, wanted: Wanted) -> list[Path]:
 
 def on_record(ctx: Context) -> dict[Path, str]:
     """Each wheel in the cache with the SHA-256 that the lock gives it or, with no lock, that it was fetched by."""
-    lock = ctx.lock
-    packages = [package for one in lock.python for package in one.packages] if lock else _ever_chosen(ctx)
+    packages = _of_lock(ctx.lock) if ctx.lock else _ever_chosen(ctx)
     found: dict[Path, str] = {}
     for package in packages:
         path = folder(ctx) / package.wheel
@@ -135,6 +134,10 @@ def on_record(ctx: Context) -> dict[Path, str]:
         if is_new or (found.get(path) != package.sha256 and download.is_intact(path, package.sha256)):
             found[path] = package.sha256
     return found
+
+
+def _of_lock(lock: Lock) -> list[PythonPackage]:
+    return [package for one in lock.python for package in one.packages]
 
 
 def _ever_chosen(ctx: Context) -> list[PythonPackage]:

@@ -34,7 +34,7 @@ COMMANDS = {
     "fetch": Command("fill the cache for a machine that has no network", "linux-cpu --locked --suite smoke"),
     "cache": Command("list or clean the cache", "clean --older-than 30d"),
     "extension": Command(
-        "build torchvision, torchaudio or a folder against a torch wheel", "torchvision --torch torch-*.whl"
+        "build flash-attn, torchvision or any extension for a torch", "flash-attn --torch .venv --arch native"
     ),
     "audit": Command("check wheels, conda packages, libtorch archives or environments", ".venv --gpu native"),
     "diff": Command("say what changed between two artifacts", "old/torch-*.whl new/torch-*.whl"),

@@ -4,7 +4,6 @@ from functools import partial
 
 from packaging.requirements import Requirement
 
-from torchkiln import __version__
 from torchkiln.build.extension import job, setting
 from torchkiln.build.extension import source as extension_source
 from torchkiln.cache import conda, pypi, rules, venvs
@@ -53,13 +52,7 @@ def lock_extension(ctx: Context, plan: ExtensionPlan) -> Lock:
     lockfile.read(ctx.folder / lockfile.FILE_NAME)  # A file that must be left alone is refused before the work.
     source = extension_source.obtain(ctx, plan.source)
     environments, wanted = _packages(ctx, plan, source)
-    made = Lock(
-        torchkiln=__version__,
-        host=locking.host_of(ctx),
-        source=_source_entry(ctx, plan, source),
-        conda=locking.conda_entries(ctx, environments, upgrade=False),
-        python=locking.python_entries(ctx, wanted, upgrade=False),
-    )
+    made = locking.entry(ctx, _source_entry(ctx, plan, source), environments, wanted)
     locking.write(ctx, _entry_name(plan), made)
     obtain(ctx.obeying(lock=made), plan, source)
     return made

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from torchkiln import __version__
 from torchkiln.commands.context import in_context
 from torchkiln.inputs import locking, needs, obtain
 from torchkiln.model import lockfile
@@ -22,22 +21,12 @@ def lock(ctx: Context, plan: Plan, *, upgrade: bool = False) -> Lock:
     lockfile.read(ctx.folder / lockfile.FILE_NAME)  # A file that must be left alone is refused before the work.
     hosts.check(plan.target, ctx.config.host())
     plan = obtain.settle(ctx, plan)
-    environments = locking.conda_entries(
-        ctx, (*needs.conda_to_build(ctx, plan), *needs.conda_afterwards(plan)), upgrade
-    )
+    environments = (*needs.conda_to_build(ctx, plan), *needs.conda_afterwards(plan))
     with obtain.patched(ctx, plan) as tree:
         wanted = needs.python_to_build(ctx, plan, tree.path)
         wanted |= needs.python_afterwards(ctx, plan, tree, ctx.config.suites, upgrade)
-    python = locking.python_entries(ctx, wanted, upgrade)
     source = replace(locking.source_of(plan, tree), extensions=locking.extensions_of(ctx, plan))
-    made = Lock(
-        torchkiln=__version__,
-        host=locking.host_of(ctx),
-        source=source,
-        base=locking.base_of(plan),
-        conda=environments,
-        python=python,
-    )
+    made = replace(locking.entry(ctx, source, environments, wanted, upgrade=upgrade), base=locking.base_of(plan))
     locking.write(ctx, plan.target.name, made)
     return made
 

@@ -47,8 +47,8 @@ def opened(
 
 
 def check_names(names: Sequence[str]) -> None:
-    for name in set(names) - probes.PROBES.keys():
-        raise unknown("probe", name, probes.PROBES)
+    if others := sorted(set(names) - probes.PROBES.keys()):
+        raise unknown("probe", others[0], probes.PROBES)
 
 
 @in_context
@@ -79,7 +79,8 @@ def probe(
     given += map(ctx.path, extensions)
     ctx = ctx.obeying(offline=offline)
     reports = []
-    for subject, beside in extension_wheels.pair(given).items() if given else [(None, [])]:
+    pairs = extension_wheels.pair(given).items() if given else [(None, [])]
+    for subject, beside in pairs:
         with opened(ctx, subject, python, probes.REQUIREMENTS, beside) as installed:
             policy = policy_for(ctx.config, installed.built, named)
             reports.append(probes.run(ctx, installed, policy, require_device or "none", only, timeout))

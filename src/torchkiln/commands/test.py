@@ -146,10 +146,13 @@ def _run(
     )
     probing = (run.probe or run.probe_only) and (not order.shard or order.shard.number == 1)
     done = results.Results(runs=[], probes=[])
-    for wheel in wheels[:1] if suite.one_python else wheels:
+    if suite.one_python:
+        wheels = wheels[:1]
+    for wheel in wheels:
         extras = [*suite.requirements, *(probes.REQUIREMENTS if probing else ())]
         with probe.opened(ctx, wheel, run.python, extras) as installed:
-            backend = installed.built.backend if installed.built else target.backend if target else "cpu"
+            described = installed.built or target
+            backend = described.backend if described else "cpu"
             device = run.require_device or ("none" if backend == "cpu" else backend)
             # The source is the same for every target; this one only helps to fetch it.
             origin = setting.origin_for(ctx, installed, settings.target("linux-cpu"), run.source, run.ref)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from torchkiln import source
+from torchkiln import __version__, source
 from torchkiln.build.extension import planned
 from torchkiln.cache import conda, pypi, rules
 from torchkiln.core import files
@@ -18,30 +18,43 @@ from torchkiln.plan import Overrides, Plan
 from torchkiln.source import mirror
 
 
-def conda_entries(ctx: Context, environments: Iterable[Conda], upgrade: bool) -> tuple[lockfile.CondaEnvironment, ...]:
-    return tuple(
-        lockfile.CondaEnvironment(
-            name=one.label, specs=tuple(one.specs), subdir=one.subdir, packages=needs.conda_packages(ctx, one, upgrade)
-        )
-        for one in environments
+def entry(
+    ctx: Context,
+    of_source: lockfile.Source,
+    environments: Iterable[Conda],
+    wanted: Mapping[str, pypi.Wanted],
+    *,
+    upgrade: bool = False,
+) -> Lock:
+    """Return a lock for these inputs, with the packages that this cache has chosen or, with `upgrade`, the newest."""
+    return Lock(
+        torchkiln=__version__,
+        host=host_of(ctx),
+        source=of_source,
+        conda=tuple(_conda_entry(ctx, one, upgrade) for one in environments),
+        python=_python_entries(ctx, wanted, upgrade),
     )
 
 
-def python_entries(
+def _conda_entry(ctx: Context, one: Conda, upgrade: bool) -> lockfile.CondaEnvironment:
+    packages = needs.conda_packages(ctx, one, upgrade)
+    return lockfile.CondaEnvironment(name=one.label, specs=tuple(one.specs), subdir=one.subdir, packages=packages)
+
+
+def _python_entries(
     ctx: Context, wanted: Mapping[str, pypi.Wanted], upgrade: bool
 ) -> tuple[lockfile.PythonEnvironment, ...]:
-    """Sets with the same requirements share one entry."""
-    names = {one: name for name, one in reversed(list(wanted.items()))}
-    return tuple(
-        lockfile.PythonEnvironment(
-            name=name,
-            interpreter=one.interpreter(ctx),
-            requirements=one.requirements,
-            packages=needs.python_packages(ctx, one, upgrade),
-        )
-        for name, one in wanted.items()
-        if names[one] == name
-    )
+    """Sets with the same requirements share one entry, under the first of their names."""
+    entries: dict[pypi.Wanted, lockfile.PythonEnvironment] = {}
+    for name, one in wanted.items():
+        if one not in entries:
+            entries[one] = lockfile.PythonEnvironment(
+                name=name,
+                interpreter=one.interpreter(ctx),
+                requirements=one.requirements,
+                packages=needs.python_packages(ctx, one, upgrade),
+            )
+    return tuple(entries.values())
 
 
 def write(ctx: Context, name: str, entry: Lock) -> None:

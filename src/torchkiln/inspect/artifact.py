@@ -284,7 +284,8 @@ def _require_known(artifact: Artifact, extension: bool) -> None:
     if artifact.is_torch or (extension and (artifact.uses_torch or artifact.gpu_code)):
         return
     path = artifact.path
-    for name, why in artifact.damaged.items():
+    if artifact.damaged:
+        name, why = next(iter(artifact.damaged.items()))
         raise UsageError(f"cannot audit {path}: {name} is damaged: {why}", _REMEDY)
     remedy = "Give a wheel, conda package, libtorch archive or environment of torch"
     if extension:

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from email.message import Message
 from email.parser import HeaderParser
+from itertools import product
 
 import msgspec
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -163,7 +164,7 @@ def _wheel(artifact: Artifact, base: Claims) -> Claims:
 
 def _expand(pythons: str, abis: str, platforms: str) -> tuple[str, ...]:
     parts = [text.lower().split(".")[:20] for text in (pythons, abis, platforms)]
-    return tuple(f"{python}-{abi}-{platform}" for python in parts[0] for abi in parts[1] for platform in parts[2])
+    return tuple(map("-".join, product(*parts)))
 
 
 def evaluate(

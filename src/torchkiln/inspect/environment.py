@@ -45,7 +45,8 @@ def extensions(torch: Artifact) -> list[Artifact]:
     found = []
     for place in torch.disk.places:
         tops = [top for top in _tops(place) if top.name not in hidden]
-        for extension in _of_project(place, tops) if place.link else _of_site(place.folder, tops, hidden):
+        held = _of_project(place, tops) if place.link else _of_site(place.folder, tops, hidden)
+        for extension in held:
             extension.elsewhere = None if place.folder == beside else place.folder
             found.append(extension)
         hidden |= {top.name for top in tops if os.path.exists(top / "__init__.py")}  # noqa: PTH110

@@ -32,7 +32,8 @@ def around(folder: Path) -> Environment | None:
     """The environment that `folder` is, or whose site-packages it is."""
     is_site = folder.name in ("site-packages", "dist-packages")
     versioned = [f"bin/{folder.parent.name}"] if is_site and _PROGRAM.fullmatch(folder.parent.name) else []
-    for prefix in folder.parents[1:_DEPTH] if is_site else [folder]:
+    prefixes = folder.parents[1:_DEPTH] if is_site else [folder]
+    for prefix in prefixes:
         programs = (prefix / name for name in (*versioned, *_PROGRAMS))
         found = Environment(prefix, next(filter(os.path.isfile, programs), None))
         if found.python or found.is_venv or found.is_conda:

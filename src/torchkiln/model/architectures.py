@@ -81,9 +81,9 @@ def check_toolkit(archs: Sequence[Arch], cuda: str, supported: Collection[Arch])
 
 def check_tree(archs: Sequence[Arch], tree: Path, release: str) -> None:
     text = files.read_text(tree / TREE_PARSER) if (tree / TREE_PARSER).is_file() else ""
-    for arch in unread(archs, text):
+    if unknown := unread(archs, text):
         raise UsageError(
-            f"PyTorch {release} does not know architecture {arch}",
+            f"PyTorch {release} does not know architecture {unknown[0]}",
             "Build a newer release, or reach that GPU through +PTX on the newest that this one knows.",
         )
 

@@ -88,8 +88,8 @@ class SiteToolchain(Table, frozen=True, kw_only=True):
 def _normal_toolchain(value: object, where: str) -> dict[str, Any]:
     """A user's ``toolchain``, which is a word or a table, as a table in one spelling."""
     table = plain_keys({"default": value} if isinstance(value, str) else convert(value, dict[str, Any], where), where)
-    for key in table.keys() - set(SiteToolchain.__struct_fields__):
-        raise unknown(f"key in {where}:", key, SiteToolchain.__struct_fields__)
+    if extra := sorted(table.keys() - set(SiteToolchain.__struct_fields__)):
+        raise unknown(f"key in {where}:", extra[0], SiteToolchain.__struct_fields__)
     table |= {key: [one] for key, one in table.items() if key in _LISTS and isinstance(one, str)}
     table |= _words(table)
     site = convert(table, SiteToolchain, where)
@@ -219,8 +219,8 @@ def _normalise(row: Mapping[str, Any], where: str) -> dict[str, Any]:
     """One user's target table, with the spellings that mean the same made the same."""
     clean = plain_keys(row, where)
     known = {*Target.__struct_fields__, "extends"} - set(COMPUTED)
-    for key in clean.keys() - known:
-        raise unknown(f"key in {where}:", key, known)
+    if extra := sorted(clean.keys() - known):
+        raise unknown(f"key in {where}:", extra[0], known)
     for key, value in clean.items():
         if key in _CASELESS_VALUES and isinstance(value, str):
             clean[key] = value.strip().lower()

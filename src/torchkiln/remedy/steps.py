@@ -17,6 +17,8 @@ from torchkiln.model.extensions import table
 from torchkiln.remedy import extensions, pins, torches
 from torchkiln.remedy.stack import Stack
 
+_IN_CONDA = {"torch": ["pytorch", "libtorch"]}
+
 
 def attach(shell: Shell, result: Result) -> Result:
     """The result with its steps. Each finding that they mend, and each answer for a GPU, has them as its remedy."""
@@ -235,7 +237,7 @@ class _Planner:
     def _reinstalls(self, shell: Shell, names: Sequence[str]) -> Iterator[Step]:
         stack, why = self.stack, "Files of {} are missing, damaged or overwritten."
         if of_conda := [name for name in names if stack.is_from_conda(name)]:
-            packages = [one for name in of_conda for one in (("pytorch", "libtorch") if name == "torch" else (name,))]
+            packages = [one for name in of_conda for one in _IN_CONDA.get(name, [name])]
             yield Step("install", stack.conda.reinstall(packages), why.format(some(of_conda)))
         by_index: dict[str | None, dict[str, str]] = defaultdict(dict)
         for name in (name for name in names if name not in of_conda):

@@ -56,7 +56,8 @@ def _extension_blocks(results: Sequence[Result]) -> Iterator[Block]:
     for result in results:
         subject = result.subject
         hosts = " or ".join(dict.fromkeys(_named(host.facts) for host in result.hosts or [subject]))
-        for facts in subject.facts.extensions if not subject.is_extension else [subject.facts]:
+        described = [subject.facts] if subject.is_extension else subject.facts.extensions
+        for facts in described:
             own = (one for one in result.findings if one.extension == facts.name and one.severity == "error")
             if faults := [one for one in own if one.gpu is None]:
                 for one in faults:

@@ -16,8 +16,11 @@ _SHOWN = 15
 def _group(step: ninjalog.Step) -> str:
     output = step.outputs[0]
     if target := target_of(output):
-        kind = "CUDA" if ".cu." in output else "CPU kernels" if any(n in output for n in ("AVX", "DEFAULT")) else ""
-        return f"{target}, {kind}" if kind else target
+        if ".cu." in output:
+            return f"{target}, CUDA"
+        if "AVX" in output or "DEFAULT" in output:
+            return f"{target}, CPU kernels"
+        return target
     return "linking" if output.startswith(("lib/", "bin/")) or ".so" in output else "generating sources"
 
 

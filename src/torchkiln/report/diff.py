@@ -12,7 +12,9 @@ _SHOWN, _SHOWN_LOSSES = 20, 200
 
 
 def _word(value: Value, absent: str = "-") -> str:
-    return absent if value is None else ("ON" if value else "OFF") if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return "ON" if value else "OFF"
+    return absent if value is None else str(value)
 
 
 def _growth(change: Change) -> int:

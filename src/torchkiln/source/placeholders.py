@@ -27,7 +27,8 @@ def _markers(ctx: Context, overlay: Overlay, names: Collection[str]) -> Iterator
     if _CHECK not in names:
         return
     listed = [one.path for one in submodules.declared(ctx, overlay.root) if not one.parent]
-    for path in listed if ".gitmodules" in names else _WITH_NO_LIST:
+    paths = listed if ".gitmodules" in names else _WITH_NO_LIST
+    for path in paths:
         if not any(f"{path}/{marker}" in names for marker in _MARKERS) and path not in names:
             yield f"{path}/Makefile"  # No CMake code and no search for licences takes this for the project.
     if _ALSO_CHECKED not in names and not any(parent.as_posix() in names for parent in Path(_ALSO_CHECKED).parents):

@@ -152,7 +152,8 @@ def _read(path: Path, base: tuple[Entry, ...]) -> Series:
         if name.startswith("@") and name.lower() != _BUILT_IN:
             raise unknown(f"word in {where}:", name, [_BUILT_IN])
         extends |= name.startswith("@")
-        for entry in base if name.startswith("@") else [_entry(path, words, where)]:
+        added = base if name.startswith("@") else [_entry(path, words, where)]
+        for entry in added:
             if entry.name.lower() in entries:
                 remedy = f"Keep one line; commas join a selector's values, and -{entry.name} drops a built-in patch."
                 raise UsageError(f"{where}: {entry.name} is listed twice", remedy)

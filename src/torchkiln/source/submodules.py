@@ -162,7 +162,9 @@ def _incomplete(ctx: Context, root: Path, missing: list[str], known: Needs) -> K
         remedy = f"Run `git submodule update --init --recursive --force -- {_top_level(ctx, root, missing)}` in {root}."
     else:
         remedy = "Use a release's own tarball or a recursive clone: an automatic source archive has no submodules."
-    ways = {path: [way for need in reversed(known.of(path) or ()) for way in need.ways_out()] for path in missing}
+    ways = {}
+    for path in missing:
+        ways[path] = [way for need in reversed(known.of(path) or ()) for way in need.ways_out()]
     steps = []
     if options := dict.fromkeys(f"--set {found[0]}" for found in ways.values() if found):
         steps.append(f"give {' '.join(options)}")

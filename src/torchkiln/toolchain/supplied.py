@@ -101,9 +101,8 @@ class Search:
         raise KilnError(f"the site's {component} is not found: there is no program {' or '.join(names)}", remedy)
 
     def _ask(self, *command: str | Path, cwd: Path | None = None) -> str:
-        return process.run(
-            self.shell, command, cwd=cwd, env=self._env, timeout=300, remedy=_PASS_VARIABLES
-        ).stdout.strip()
+        done = process.run(self.shell, command, cwd=cwd, env=self._env, timeout=300, remedy=_PASS_VARIABLES)
+        return done.stdout.strip()
 
     def _compiler(self, where: str, openmp: bool) -> Found:
         names = (f"{self._machine}-linux-gnu-g++",) if self._cross else ("g++", "c++", "clang++")

@@ -101,8 +101,8 @@ class Maker:
         subdir = SUBDIRS.get((facts.system or "", facts.machine or ""))
         if subdir is None:
             raise UsageError(f"no conda platform is known for {facts.system} on {facts.machine}", "Use --as libtorch.")
-        accelerated = bool(facts.features["USE_CUDA"] or facts.features["USE_MPS"])
-        number = self.build_number + ACCELERATED_BUILD_OFFSET * accelerated
+        is_accelerated = facts.features["USE_CUDA"] or facts.features["USE_MPS"]
+        number = self.build_number + (ACCELERATED_BUILD_OFFSET if is_accelerated else 0)
         words = [flavour(torch), f"h{files.digest(sorted(depends), subject.facts.gpu_code)[:7]}", str(number)]
         if python:
             words.insert(1, f"py{python.replace('.', '')}")

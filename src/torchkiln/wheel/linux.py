@@ -55,7 +55,10 @@ def repair(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
 
 def _declare(wheel: Wheel, contents: Contents, spec: RepairSpec, sonames: Iterable[str]) -> None:
     """Require the vendor's wheels that have these libraries, unless the tree has done so."""
-    linked = {soname: found[0] if (found := contents.find(soname)) else None for soname in sonames}
+    linked = {}
+    for soname in sonames:
+        found = contents.find(soname)
+        linked[soname] = found[0] if found else None
     stated = map(Requirement, wheel.metadata().get_all("Requires-Dist", []))
     present = {canonicalize_name(requirement.name) for requirement in stated if not requirement.marker}
     lines = spec.runtime.requirements(linked, spec.target, spec.versions)

@@ -17,10 +17,11 @@ def repair(ctx: Context, wheel: Wheel, spec: RepairSpec) -> str:
     contents = Contents(ctx, wheel, spec)
     contents.bundle(lambda needed: suppliers.is_baseline(needed, "windows") or runtimes.is_driver(needed))
     for path, binary in contents.binaries.items():
-        for driver in filter(runtimes.is_driver, binary.needed if path.parent == wheel.lib else ()):
+        drivers = list(filter(runtimes.is_driver, binary.needed))
+        if drivers and path.parent == wheel.lib:
             raise KilnError(
-                f"{contents.name(path)} needs {driver}, and `import torch` loads every DLL in that folder",
-                f"Link it with /DELAYLOAD:{driver} and delayimp.lib, so that it imports with no driver.",
+                f"{contents.name(path)} needs {drivers[0]}, and `import torch` loads every DLL in that folder",
+                f"Link it with /DELAYLOAD:{drivers[0]} and delayimp.lib, so that it imports with no driver.",
             )
     return _MACHINE_TAGS[spec.target.platform.machine]
 

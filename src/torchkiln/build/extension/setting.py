@@ -31,8 +31,8 @@ def settle_options(row: Row | None, target: Target, given: Mapping[str, Flag]) -
     options = (*extensions.table().options, *(row.options if row else ()))
     facts = {"all", target.backend, target.platform.system}
     variables = {name: str(int(value) if isinstance(value, bool) else value) for name, value in given.items()}
-    for name in filter(variables.__contains__, _DERIVED):
-        raise UsageError(f"{name} follows the torch wheel, and cannot be set", "Leave it out.")
+    if derived := [name for name in _DERIVED if name in variables]:
+        raise UsageError(f"{derived[0]} follows the torch wheel, and cannot be set", "Leave it out.")
     for option in options:
         is_on = not facts.isdisjoint(option.on) and versions.is_between(target.release, None, option.below)
         value = variables.get(option.name, str(int(is_on)))

@@ -85,7 +85,8 @@ def _settings(own: Sequence[AmdCard]) -> Iterator[tuple[tuple[Step, ...], list[s
     unset = Step(
         "other", ("unset", OVERRIDE), f"{OVERRIDE} hides the GPU's own processor. Take it out of your profile."
     )
-    yield (unset,) if any(card.override for card in own) else (), [card.target for card in own]
+    steps = (unset,) if any(card.override for card in own) else ()
+    yield steps, [card.target for card in own]
     rows = table.read().processors
     others = {rows[card.target].same_as or card.target if card.target in rows else card.target for card in own}
     if len(others) == 1 and others != {card.target for card in own}:  # The variable holds for every GPU.

@@ -45,11 +45,13 @@ def _assemble(shell: Shell, native: Path, laid: Path, machine: str, compiler: st
     link_all(home, (native / "nvvm", laid / "wheels"), home)
     link_all(home / "bin", (native / "bin" / program for program in _PROGRAMS), home)
     shutil.copy(native / "bin" / "nvcc", home / "bin")  # It looks for the rest beside its real path.
-    (home / "bin" / "nvcc.profile").write_text(_PROFILE + _CCCL * (own / "include/cccl").is_dir(), encoding="utf-8")
+    profile = _PROFILE + _CCCL if (own / "include/cccl").is_dir() else _PROFILE
+    (home / "bin" / "nvcc.profile").write_text(profile, encoding="utf-8")
     link_all(home / "include", (*own.glob("include/*"), *laid.glob("include/*")), home)
 
     cross = own.name not in toolkits.TARGET_FOLDERS[machine]
-    for source in (laid,) if cross else (own, laid):
+    sources = [laid] if cross else [own, laid]
+    for source in sources:
         link_all(home / "lib64", source.glob("lib/lib*"), home)
         link_all(home / "lib64/stubs", source.glob("lib/stubs/lib*"), home)
     if cross:

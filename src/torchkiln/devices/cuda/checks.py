@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -18,7 +19,7 @@ from torchkiln.inspect.claims import Dependency
 from torchkiln.model.gpus import Arch
 from torchkiln.model.versions import version_of
 
-_TOOLKITS = tuple(f"{major}.{minor}.{patch}" for major in range(10, 16) for minor in range(10) for patch in (0, 999))
+_TOOLKITS = tuple(f"{major}.{minor}.{patch}" for major, minor, patch in product(range(10, 16), range(10), (0, 999)))
 # What an extension's code says when it refuses another CUDA, and how many numbers of the version it compares.
 _REFUSALS = {b"different CUDA major versions": 1, b"different CUDA versions": 2}
 _CUPTI_PACKAGES = re.compile(r"(nvidia-)?cuda-cupti(-cu\d\d)?|cuda-?toolkit")

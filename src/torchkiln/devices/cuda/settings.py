@@ -145,7 +145,8 @@ def _check_architectures(archs: Sequence[Arch], target: Target, draft: Draft) ->
     if unbuilt := [arch for arch in archs if not _builds(cuda, [arch])]:
         raise _toolkit_conflict(archs, unbuilt, cuda, bool(late), draft)
     suffixes = limits.arch_suffixes if draft.holds("upper") else None
-    for arch in draft.tree.unread_by_cmake(archs, suffixes):
+    if unread := draft.tree.unread_by_cmake(archs, suffixes):
+        arch = unread[0]
         plain = ",".join(str(replace(one, suffix="") if one.suffix == arch.suffix else one) for one in archs)
         raise Conflict(
             f"PyTorch {version} does not know architecture {arch}",

@@ -7,6 +7,7 @@ beside a profile of ours, is the same driver with wrappers for its slow steps.
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -41,12 +42,12 @@ exec "$TORCHKILN_HOST_COMPILER" "$@"
 def _programs(shell: Shell, nvcc: str, env: Mapping[str, str]) -> tuple[Path, list[Path]] | None:
     """The folder of nvcc's profile, and the programs of its steps, as nvcc itself tells them."""
     told = toolkits.profile(shell, nvcc, env)
-    folders = [told.get("CICC_PATH", ""), *told.get("PATH", "").split(":")]
-    found = [next((path for one in folders if (path := Path(one, step)).is_file()), None) for step in _STEPS]
+    path = f"{told.get('CICC_PATH', '')}:{told.get('PATH', '')}"
+    found = [Path(program) for step in _STEPS if (program := shutil.which(step, path=path))]
     home = Path(told.get("_HERE_", ""))
-    if None in found or not (home / "nvcc.profile").is_file():
+    if len(found) < len(_STEPS) or not (home / "nvcc.profile").is_file():
         return None
-    return home, [*filter(None, found), *sorted(Path(told["NVVMIR_LIBRARY_DIR"]).glob("*.bc"))]
+    return home, [*found, *sorted(Path(told["NVVMIR_LIBRARY_DIR"]).glob("*.bc"))]
 
 
 def launcher(shell: Shell, given: Launching) -> Path | None:
