@@ -15,7 +15,8 @@ from torchkiln.core import process
 from torchkiln.core.shell import Shell
 from torchkiln.devices import backends
 from torchkiln.model import config
-from torchkiln.wheel.repair import repair_with_edits
+from torchkiln.wheel.archive import unpacked
+from torchkiln.wheel.repair import repair_unpacked
 from torchkiln.wheel.spec import RepairSpec
 
 PYTHON = f"cp{sys.version_info.major}{sys.version_info.minor}"
@@ -187,4 +188,5 @@ def run_python(site, code, **variables):
 
 
 def repaired(raw, out, spec):
-    return repair_with_edits(api.load(), raw, out, spec)[0]
+    with unpacked(raw, near=raw.parent) as wheel:
+        return repair_unpacked(api.load(), wheel, out, spec)

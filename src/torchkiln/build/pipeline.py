@@ -16,6 +16,7 @@ from torchkiln.build import (
     compiler_cache,
     compiling,
     configure,
+    finishing,
     ledger,
     link_check,
     no_network,
@@ -33,8 +34,7 @@ from torchkiln.model import cpus, record
 from torchkiln.model.context import Context
 from torchkiln.plan import Plan, Run, official, on_base
 from torchkiln.toolchain import environment, generators, install
-from torchkiln.wheel import zips
-from torchkiln.wheel.repair import repair_with_edits
+from torchkiln.wheel import archive
 from torchkiln.wheel.spec import RepairSpec
 
 _SIX = "PYTHON_SIX_SOURCE_DIR"
@@ -72,9 +72,8 @@ class Build:
         cmake = self.toolchain.tool("cmake")
         self.given, self.absent = options.settle(ctx, plan.options, self.known, tree.path, cmake)
         with workspace.timed("toolchain"):
-            self.host_tools = generators.build(
-                ctx, self.toolchain, tree.path, workspace.root / "host-tools", self.given
-            )
+            folder = workspace.root / "host-tools"
+            self.host_tools = generators.build(ctx, self.toolchain, tree.path, folder, self.given)
         self.batches = batches.Batches(ctx, plan, run, workspace, deadline)
 
     def make_wheels(self, pythons: dict[str, Path]) -> record.BuildRecord | None:
@@ -101,19 +100,15 @@ class Build:
 
     def _attempt(self, version: str, python: Path, keeping: Keeping | None) -> Finished | None:
         workspace, settings = self.workspace, self._settings(version, python, keeping)
-        packages = [
-            wheel.name
-            for wheel in venvs.wheels_for(self.ctx, python, backends.requirements(self.ctx, workspace.source)) or ()
-        ]
+        requirements = backends.requirements(self.ctx, workspace.source)
+        packages = [wheel.name for wheel in venvs.wheels_for(self.ctx, python, requirements) or ()]
         inputs = files.digest(settings, self.tree.record.sha256, self.batches.digest, self.toolchain.identity, packages)
         if keeping:
             inputs = files.digest(inputs, keeping.digest)
         spec = self._repair_spec()
         libraries = ledger.bundleable(self.ctx, spec.library_dirs)
         wheel_inputs = files.digest(inputs, spec, files.own_digest(), libraries, self.batches.offered)
-        done = workspace.state.finished.get(version)
-        if self.run.makes_wheels and done and done.inputs == wheel_inputs and workspace.holds(done.wheel):
-            console.step(f"Nothing has changed since {done.wheel.file} was built")
+        if self.run.makes_wheels and (done := finishing.unchanged(workspace, version, wheel_inputs)):
             _say_left_out(done.left_out)
             return done
 
@@ -126,12 +121,10 @@ class Build:
         made = self._make_wheel(version, ninja, settings, keeping)
         if self.tree != before:
             wheel_inputs = files.digest(wheel_inputs, self.tree.record)
-        if done and done.wheel.file != made.file:
-            (workspace.wheels / done.wheel.file).unlink(missing_ok=True)
         kept = tuple(keeping.graft.libraries) if keeping and keeping.graft else ()
-        workspace.state.finished[version] = Finished(wheel_inputs, made, effective, left_out, kept)
-        workspace.save()
-        return workspace.state.finished[version]
+        done = Finished(wheel_inputs, made, effective, left_out, kept)
+        finishing.note(workspace, done)
+        return done
 
     def _settings(self, version: str, python: Path, keeping: Keeping | None) -> configure.Settings:
         settings = configure.settings_for(
@@ -215,12 +208,10 @@ class Build:
             spec = provenance.after_compiling(self._repair_spec(), ninja, keeping.copied if keeping else ())
             if keeping:
                 spec = replace(spec, base=keeping.finish(self.tree))
-            wheel, edits = repair_with_edits(self.ctx, raw, workspace.wheels, spec)
+            with archive.unpacked(raw, near=raw.parent) as wheel:
+                made = finishing.repair(self.ctx, workspace, wheel, spec, version)
             shutil.rmtree(raw.parent)
-        digest = files.sha256(wheel)
-        return record.WheelRecord(
-            file=wheel.name, python=version, sha256=digest, bytes=wheel.stat().st_size, edits=edits
-        )
+        return made
 
     def _local_defines(self, version: str) -> dict[str, str]:
         """What follows from this tree and this build folder, not from the plan."""
@@ -243,23 +234,12 @@ class Build:
         raise _GraphChanged
 
     def _repair_spec(self) -> RepairSpec:
-        chain, source = self.toolchain, self.workspace.source
+        ctx, plan, chain = self.ctx, self.plan, self.toolchain
         searched = (Path(folder) for folder in self.given.get("CMAKE_PREFIX_PATH", "").split(";") if folder)
-        return RepairSpec(
-            target=self.plan.target,
-            runtime=self.plan.device.runtime,
-            library_dirs=(
-                *(prefix / name for prefix in searched for name in ("lib", "lib64", "bin")),
-                *chain.library_dirs,
-                *sorted(source.glob("third_party/*/lib")),
-            ),
-            build_paths=(self.workspace.root, *chain.folders.values(), self.ctx.cache_dir),
-            versions=chain.versions,
-            cupti_library=chain.cupti,
-            outside=chain.outside,
-            epoch=zips.source_date(self.ctx),
-            provenance=provenance.of_source(self.ctx, self.plan, self.tree),
-        )
+        library_dirs = [prefix / name for prefix in searched for name in ("lib", "lib64", "bin")]
+        library_dirs += [*chain.library_dirs, *sorted(self.workspace.source.glob("third_party/*/lib"))]
+        spec = finishing.repair_spec(ctx, plan.device, plan.target, chain, self.workspace, library_dirs)
+        return replace(spec, provenance=provenance.of_source(ctx, plan, self.tree))
 
     def _base_record(self, finished: list[Finished]) -> record.BaseRecord | None:
         if not (base := self.plan.base):

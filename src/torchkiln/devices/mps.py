@@ -16,7 +16,7 @@ from torchkiln.toolchain.device import DeviceTools
 _OLDEST_SDK = "12.3"
 
 
-class MetalTools(DeviceTools):
+class MetalTools(DeviceTools, frozen=True):
     def check_sdk(self, version: str, path: Path, remedy: str) -> None:
         if version_of(version) < version_of(_OLDEST_SDK):
             raise KilnError(f"MPS needs the macOS {_OLDEST_SDK} SDK or later, and this is {version}", remedy)

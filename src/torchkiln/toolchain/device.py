@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import msgspec
 
@@ -44,13 +44,13 @@ class Launching(NamedTuple):
     """How a compile's command names a folder of the toolchain."""
 
 
-class DeviceTools:
+class DeviceTools(msgspec.Struct, frozen=True):
     """These answers are for a device that needs no compiler but the host's.
 
     A device with one of its own sets `language`, and then has to answer the rest too.
     """
 
-    language: str | None = None
+    language: ClassVar[str | None] = None
     """As CMake calls it."""
 
     def site_toolkit(self, shell: Shell, where: str) -> Path | None:

@@ -116,7 +116,7 @@ class Maker:
             license="BSD-3-Clause" if subject is torch else "LicenseRef-unknown",
             subdir=subdir,
             timestamp=self.epoch * 1000,
-            track_features="pytorch_cpu" if name == "pytorch" and not accelerated else None,
+            track_features="pytorch_cpu" if name == "pytorch" and not is_accelerated else None,
         )
 
     def _torch(self, torch: Subject) -> tuple[Package | None, Package]:

@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
+
+import msgspec
 
 from torchkiln.audit.subject import Subject
 from torchkiln.errors import UsageError
@@ -9,10 +12,10 @@ from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 
 
-class DeviceRuntime:
+class DeviceRuntime(msgspec.Struct, frozen=True):
     """The libraries that a Linux wheel takes from its vendor's wheels. These answers are for a device that has none."""
 
-    opened_by_name: Sequence[str] = ()
+    opened_by_name: ClassVar[Sequence[str]] = ()
     """Those that torch needs, and does not link."""
 
     def supplier(self, library: str, target: Target) -> str | None:

@@ -11,7 +11,7 @@ from torchkiln.errors import KilnError
 from torchkiln.model.context import Context
 from torchkiln.model.targets import Target
 from torchkiln.wheel import base, cmake, contents, elf, linux, macos, windows, zips
-from torchkiln.wheel.archive import Wheel, unpacked
+from torchkiln.wheel.archive import Wheel
 from torchkiln.wheel.spec import RepairSpec
 
 # Each bundles libraries, edits the binaries and returns the platform tag.
@@ -22,15 +22,6 @@ _TOOLS = {"linux": [elf.TOOL], "darwin": [macos.TOOL], "windows": []}
 def repair_tools(target: Target) -> dict[str, Sequence[str]]:
     """The conda environments that repair and packaging may ask for, by their labels."""
     return dict(_TOOLS[target.platform.system])
-
-
-def repair_with_edits(ctx: Context, raw: Path, out_dir: Path, spec: RepairSpec) -> tuple[Path, tuple[str, ...]]:
-    """Write the repaired wheel into `out_dir`, and return it with the symbols that were rebound.
-
-    A failure leaves nothing there.
-    """
-    with unpacked(raw, near=raw.parent) as wheel:
-        return repair_unpacked(ctx, wheel, out_dir, spec), tuple(wheel.edits)
 
 
 def repair_unpacked(ctx: Context, wheel: Wheel, out_dir: Path, spec: RepairSpec) -> Path:

@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 from packaging.version import Version
 
-from torchkiln.build import backends, compiler_cache, ledger, ninja, no_network, provenance
+from torchkiln.build import backends, compiler_cache, finishing, ledger, ninja, no_network, provenance
 from torchkiln.build.extension import compilers, reads, setting, watching
 from torchkiln.build.extension.against import Torch
 from torchkiln.build.extension.source import TORCH, Source
@@ -32,7 +33,6 @@ from torchkiln.source import git
 from torchkiln.toolchain import environment
 from torchkiln.toolchain.install import Toolchain
 from torchkiln.wheel import archive, zips
-from torchkiln.wheel.repair import repair_unpacked
 from torchkiln.wheel.spec import Provenance, RepairSpec
 
 _WHERE_TORCH_IS = "import torch; print(torch.__path__[0])"
@@ -72,11 +72,10 @@ def make_wheel(ctx: Context, job: Job, workspace: Workspace) -> WheelRecord | No
     python = job.torch.python or venvs.find_python(ctx, version)
     contents, commit = source.digest(ctx), git.head(ctx, source.path)
     settings, tools = _settings(ctx, job, python, commit), workspace.root / compilers.FOLDER
-    done = None if job.shard else workspace.state.finished.get(version)
-    unchanged = done and done.inputs == files.digest(settings, source.digest_as_copied(ctx), reads.digest(tools))
-    if done and unchanged and workspace.holds(done.wheel):
-        console.step(f"Nothing has changed since {done.wheel.file} was built")
-        return done.wheel
+    if version in workspace.state.finished and not job.shard:
+        inputs = files.digest(settings, source.digest_as_copied(ctx), reads.digest(tools))
+        if done := finishing.unchanged(workspace, version, inputs):
+            return done.wheel
 
     log = workspace.logs / f"{source.name}.log"
     console.step(f"Building {source.name} against {job.torch}, {job.jobs} at a time; the log is {log}")
@@ -85,54 +84,49 @@ def make_wheel(ctx: Context, job: Job, workspace: Workspace) -> WheelRecord | No
     remedy = "An extension's build imports torch. `torchkiln probe` says why this one does not import here."
     asking: process.Command = [interpreter, "-I", "-B", "-c", _WHERE_TORCH_IS]
     torch = Path(process.run(ctx, asking, env=chain.env, remedy=remedy).stdout.splitlines()[-1])
-    torch_version = job.torch.version
     raw, read = _run_back_end(ctx, job, workspace, _environment(ctx, job, workspace, python, torch), log)
     counts = compiler_cache.statistics(workspace)
     console.info(f"{counts['hits']} objects came from the cache, and {counts['misses']} were compiled")
     if job.shard:
         shutil.rmtree(raw.parent)
         return None
-    inputs = files.digest(settings, copied, read) if read else ""
 
-    notes = (("commit", commit or ""), ("tree-sha256", contents))
-    libraries = [chain.folders[setting.LIBRARIES]] if setting.LIBRARIES in chain.folders else []
     with archive.unpacked(raw, near=raw.parent, is_torch=False) as wheel:
-        binaries = wheel.binaries()
-        setting.enforce_options(job.options, source, binaries, log)
-        if not any(map(uses_torch, binaries.values())):
-            raise KilnError(
-                f"{source.name} was built with no compiled code that uses torch",
-                f"{log} may say why its build left that out. A project that has none needs only `pip wheel`.",
-            )
-        wheel.set_version(_labelled(wheel.version.public, torch_version))
+        _check(job, wheel, log)
+        wheel.set_version(_labelled(wheel.version.public, job.torch.version))
         wheel.edit_metadata(rf"(?i)\nRequires-Dist: {TORCH}.*", "")
-        wheel.add_metadata("Requires-Dist", [f"torch=={torch_version}"])
-        spec = RepairSpec(
-            target=job.target,
-            runtime=job.device.runtime,
-            library_dirs=(*(prefix / name for prefix in libraries for name in ("lib", "bin")), *chain.library_dirs),
-            build_paths=(workspace.root, *chain.folders.values(), ctx.cache_dir),
-            versions=chain.versions,
-            epoch=zips.source_date(ctx),
-            provenance=Provenance(
-                source=Component(role="source", name=wheel.name, version=wheel.version.public, notes=notes),
-                tree=source.path,
-                folders=tuple(provenance.submodules(ctx, source.path)),
-                archives=provenance.of_compiler(ctx, chain),
-            ),
-            outside=chain.outside,
-            torch_lib=torch / "lib",
-            private=tuple(libraries),
-            variables=job.variables,
-        )
-        path = repair_unpacked(ctx, wheel, workspace.wheels, spec)
+        wheel.add_metadata("Requires-Dist", [f"torch=={job.torch.version}"])
+        notes = (("commit", commit or ""), ("tree-sha256", contents))
+        origin = Component(role="source", name=wheel.name, version=wheel.version.public, notes=notes)
+        made = finishing.repair(ctx, workspace, wheel, _repair_spec(ctx, job, workspace, torch, origin), version)
     shutil.rmtree(raw.parent)
-    made = WheelRecord(
-        file=path.name, python=version, sha256=files.sha256(path), bytes=path.stat().st_size, edits=tuple(wheel.edits)
-    )
-    workspace.state.finished[version] = Finished(inputs, made, dict(job.variables), {})
-    workspace.save()
+    inputs = files.digest(settings, copied, read) if read else ""
+    finishing.note(workspace, Finished(inputs, made, dict(job.variables), {}))
     return made
+
+
+def _check(job: Job, wheel: archive.Wheel, log: Path) -> None:
+    binaries = wheel.binaries()
+    setting.enforce_options(job.options, job.source, binaries, log)
+    if not any(map(uses_torch, binaries.values())):
+        raise KilnError(
+            f"{job.source.name} was built with no compiled code that uses torch",
+            f"{log} may say why its build left that out. A project that has none needs only `pip wheel`.",
+        )
+
+
+def _repair_spec(ctx: Context, job: Job, workspace: Workspace, torch: Path, origin: Component) -> RepairSpec:
+    chain, tree = job.toolchain, job.source.path
+    libraries = [chain.folders[setting.LIBRARIES]] if setting.LIBRARIES in chain.folders else []
+    library_dirs = [prefix / name for prefix in libraries for name in ("lib", "bin")]
+    spec = finishing.repair_spec(ctx, job.device, job.target, chain, workspace, [*library_dirs, *chain.library_dirs])
+    made_of = Provenance(
+        source=origin,
+        tree=tree,
+        folders=tuple(provenance.submodules(ctx, tree)),
+        archives=provenance.of_compiler(ctx, chain),
+    )
+    return replace(spec, provenance=made_of, torch_lib=torch / "lib", private=tuple(libraries), variables=job.variables)
 
 
 def _settings(ctx: Context, job: Job, python: Path, commit: str | None) -> str:

@@ -26,7 +26,7 @@ _KEEP_MINOR = ("cublas", "cudnn", "cusparselt", "cudss", "nvshmem")
 _LAST_FOR_OLD_GPUS = 12
 
 
-class CudaRuntime(DeviceRuntime):
+class CudaRuntime(DeviceRuntime, frozen=True):
     opened_by_name = ("libnvrtc.so",)  # For kernels that are compiled at run time.
 
     def supplier(self, library: str, target: Target) -> str | None:

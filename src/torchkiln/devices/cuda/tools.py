@@ -28,7 +28,7 @@ _FIRST_IN_PARTS = Version("12.0")
 """conda-forge has no compiler of an earlier toolkit."""
 
 
-class CudaTools(DeviceTools):
+class CudaTools(DeviceTools, frozen=True):
     language = "CUDA"
 
     def site_toolkit(self, shell: Shell, where: str) -> Path:
