@@ -59,12 +59,18 @@ def test_a_change_counts_under_the_old_size_and_time_and_nothing_else_does(build
             "data.txt changed",
         ),
         ("import subprocess; subprocess.run(['/bin/sh', '-c', ':'], env={})", "cannot be followed"),
+        ("import subprocess; subprocess.run(['/sbin/ldconfig', '--version'], env={})", "cannot be followed"),
         ("import os; os.waitpid(os.posix_spawn('/bin/sh', ['sh', '-c', ':'], {}), 0)", "cannot be followed"),
     ],
 )
 def test_nothing_is_vouched_for_after_an_edit_in_the_build_or_a_program_that_was_not_seen(build, code, reason):
     with pytest.raises(reads.Unknown, match=reason):
         build(code)
+
+
+def test_a_search_for_a_library_counts_as_a_read_of_the_loaders_cache(build, tmp_path):
+    build("import ctypes.util; assert ctypes.util.find_library('c')")
+    assert b"/etc/ld.so.cache" in (tmp_path / "work/reads.msgpack").read_bytes()
 
 
 def test_a_link_in_the_source_counts_as_the_file_that_it_leads_to(tmp_path):

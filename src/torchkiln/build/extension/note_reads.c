@@ -1,5 +1,5 @@
 /* Preloaded into the programs of an extension's build on 64-bit Linux. It appends these records to the file LOG,
- * each with a zero byte at its end, and _reads.py reads them:
+ * each with a zero byte at its end, and reads.py reads them:
  *
  *   open STAMP PATH   a file or folder was opened or run      start PID   this library runs in that process
  *   look STAMP PATH   only its status was asked for           exec PID    the process is becoming another program
@@ -72,6 +72,24 @@ static void note_program(const char *name) {
   }
 }
 
+/* ctypes.util.find_library runs this, also while torch is imported. Nothing can be preloaded into it, but all that it
+ * reads is known. */
+static int lists_libraries(const char *program, char *const *words) {
+  if (strcmp(program, "/sbin/ldconfig") || !words || !words[0] || !words[1]) return 0;
+  if (strcmp(words[1], "-p") || words[2]) return 0;
+  note_path("open", AT_FDCWD, "/etc/ld.so.cache");
+  return 1;
+}
+
+static void note_exec(const char *program, char *const *words) {
+  note_program(program);
+  if (!lists_libraries(program, words)) note_process("exec", getpid());
+}
+
+static void note_spawn(const pid_t *pid, const char *program, char *const *words) {
+  if (pid && !lists_libraries(program, words)) note_process("spawn", *pid);
+}
+
 static int note_library(struct dl_phdr_info *library, size_t size, void *unused) {
   if (strchr(library->dlpi_name, '/')) note_path("open", AT_FDCWD, library->dlpi_name);
   return 0;
@@ -105,9 +123,9 @@ typedef long Function(long, long, long, long, long, long);
   }
 #define USES(name, kind, folder, path) WRAP(name, note_path(kind, folder, (char *)path), )
 #define USES_64(name, kind, folder, path) USES(name, kind, folder, path) USES(name##64, kind, folder, path)
-#define EXECS(name) \
-  WRAP(name, note_program((char *)a); note_process("exec", getpid()), note_process("start", getpid()))
-#define SPAWNS(name) WRAP(name, note_program((char *)b), if (a && !(int)result) note_process("spawn", *(pid_t *)a))
+#define EXECS(name) WRAP(name, note_exec((char *)a, (char **)b), note_process("start", getpid()))
+#define SPAWNS(name) \
+  WRAP(name, note_program((char *)b), if (!(int)result) note_spawn((pid_t *)a, (char *)b, (char **)e))
 
 USES_64(open, "open", AT_FDCWD, a)
 USES_64(openat, "open", a, b)
