@@ -10,7 +10,7 @@ PACKAGE = Path(torchkiln.__file__).parent
 
 
 @pytest.mark.parametrize(
-    "name", ["wheel/linux.py", "model/manylinux.py", "model/nvidia.py", "inspect/elf.py", "data/repair.toml"]
+    "name", ["wheel/linux.py", "model/manylinux.py", "devices/runtimes.py", "inspect/elf.py", "data/repair.toml"]
 )
 def test_a_change_to_anything_that_shapes_a_wheel_changes_the_fingerprint(tmp_path, name):
     copy = shutil.copytree(PACKAGE, tmp_path / "torchkiln", ignore=shutil.ignore_patterns("__pycache__"))
