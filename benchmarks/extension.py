@@ -51,7 +51,7 @@ def main(argv: list[str]) -> int:
         "--sample",
         type=parse_shard,
         metavar="K/N",
-        help="both compile this shard, with the other sources empty; a second build is then not measured",
+        help="compare with pip on this shard alone, with the other sources empty",
     )
     arguments, ctx = parser.parse_args(argv), api.load()
     plan = plan_extension(ctx, arguments.name, arguments.torch, arch=arguments.arch, jobs=arguments.jobs)
@@ -59,22 +59,28 @@ def main(argv: list[str]) -> int:
     with tempfile.TemporaryDirectory(dir=ctx.cache_dir) as folder:
         scratch = Path(folder)
 
-        def ours(torch: Path, builds: str) -> float:
-            env = {"TORCHKILN_COMPILER_CACHE": str(scratch / "ccache"), "TORCHKILN_BUILDS": str(scratch / builds)}
+        def ours(torch: Path, builds: str, cache: str = "ccache", shard: api.Shard | None = None) -> float:
+            env = {"TORCHKILN_COMPILER_CACHE": str(scratch / cache), "TORCHKILN_BUILDS": str(scratch / builds)}
             command = [sys.executable, "-m", "torchkiln", "extension", arguments.name, "--torch", torch]
             command += ["--arch", arguments.arch, "--jobs", str(arguments.jobs), "--out", scratch / "out"]
-            if sample:
-                command.append(f"--shard={sample.number}/{sample.total}")
-            return measure.cost(command, env={**ctx.env, **env}).cpu_seconds
+            if shard:
+                command.append(f"--shard={shard}")
+            seconds = measure.cost(command, env={**ctx.env, **env}).cpu_seconds
+            console.info(f"The {builds} build took {seconds:.0f} CPU seconds")
+            return seconds
 
-        pip, first, again = _by_pip(ctx, plan, scratch, sample), ours(arguments.torch, "first"), {}
-        if not sample:
-            again["torchkiln, in a new build folder"] = ours(arguments.torch, "second")
-        if arguments.second and not sample:
-            again["torchkiln, for a second Python"] = ours(arguments.second, "third")
-    costs = {"pip wheel": pip, "torchkiln, with an empty cache": first, **again}
-    rows = [(name, f"{seconds:.0f}", f"{seconds / first:.2f}") for name, seconds in costs.items()]
-    console.print_text(console.table((str(plan.source), "CPU seconds", "ratio"), rows))
-    part = f"the shard {sample.number}/{sample.total} alone, " if sample else ""
-    console.print_text(f"{part}for {arguments.arch}, on {measure.machine()}")
-    return int(pip < LEAST_GAIN * first or max(again.values(), default=0) > MOST_FOR_A_SECOND_BUILD * first)
+        pip = _by_pip(ctx, plan, scratch, sample)
+        console.info(f"pip's build took {pip:.0f} CPU seconds")
+        sampled = ours(arguments.torch, "sampled", "sampled-ccache", sample) if sample else None
+        first = ours(arguments.torch, "first")
+        again = {"in a new build folder": ours(arguments.torch, "second")}
+        if arguments.second:
+            again["for a second Python"] = ours(arguments.second, "third")
+    beside_pip = sampled or first
+    rows = [(f"pip wheel, shard {sample}" if sample else "pip wheel", pip, beside_pip)]
+    rows += [(f"torchkiln, {name}", seconds, first) for name, seconds in again.items()]
+    cells = [(name, f"{seconds:.0f}", f"{cold:.0f}", f"{seconds / cold:.2f}") for name, seconds, cold in rows]
+    header = (str(plan.source), "CPU seconds", "torchkiln with an empty cache", "ratio")
+    console.print_text(console.table(header, cells))
+    console.print_text(f"for {arguments.arch}, on {measure.machine()}")
+    return int(pip < LEAST_GAIN * beside_pip or max(again.values()) > MOST_FOR_A_SECOND_BUILD * first)
