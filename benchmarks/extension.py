@@ -31,8 +31,8 @@ def _by_pip(ctx: api.Context, plan: ExtensionPlan, scratch: Path, sample: api.Sh
     for path in compilers.left_to_others(scratch / "pip-source", sample):
         Path(path).write_bytes(b"")
     files.write_script(scratch / "cuda/bin/nvcc", f'#!/bin/sh\nexec "{chain.kit.compiler}" "$@"\n')
-    for name, real in (("include", "include"), ("lib64", "lib")):
-        (scratch / "cuda" / name).symlink_to(chain.kit.root / real)
+    (scratch / "cuda/include").symlink_to(chain.kit.root / "include")
+    (scratch / "cuda/lib64").symlink_to(next(one for one in chain.kit.library_dirs if (one / "libcudart.so").exists()))
     env = {**chain.env, **backends.header_env(ctx, python), **(found.row.env if found.row else {})}
     env |= {"CC": chain.defines["CMAKE_C_COMPILER"], "CXX": chain.defines["CMAKE_CXX_COMPILER"]}
     env |= {"CUDA_HOME": str(scratch / "cuda"), "MAX_JOBS": str(plan.job_count)}

@@ -51,6 +51,6 @@ def test_every_stage_takes_it(project, tmp_path, tmp_path_factory, words, named,
     assert torch.name.startswith(f"torch-{named}-")
     project.torchkiln("extension", tmp_path / "torchaudio", "--torch", torch, *without_kernels, env=env)
     assert "3 passed" in project.torchkiln("probe", "--only=import,pip-check", env=env).stdout
-    project.torchkiln("test", env=env)
+    project.torchkiln("test", "--require-device=none", env=env)  # The miniature computes on no GPU.
     made = json.loads(project.torchkiln("package", "--as=conda", "--format=json", env=env).stdout)
     assert [one["name"] for one in made["packages"]] == ["libtorch", "pytorch", "torchaudio"]

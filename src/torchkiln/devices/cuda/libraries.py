@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
+from pathlib import Path
 
 import msgspec
 
@@ -22,7 +23,7 @@ SYMBOL_STARTS = {
         for name in ("cublas", "cudnn", "cufft", "cupti", "cusolver", "cusparse", "nccl")
     },
 }
-"""How the functions of each library start, by its name in ``data/nvidia.toml``."""
+"""How the functions of each library start, by its name in ``nvidia.toml``."""
 # These hold all of the toolkit's libraries.
 _CONDA_TOOLKITS = ("cudatoolkit", "cuda-toolkit", "cuda-libraries", "cuda-runtime", "pytorch-cuda")
 _SONAME = re.compile(r"lib(.+?)\.so(?:\.([0-9.]{1,40}))?")
@@ -31,7 +32,7 @@ _DRIVER_TOOLS = re.compile(r"libnvidia-ml\.so(\.1)?|nvml\.dll", re.IGNORECASE)
 
 
 class Library(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """One NVIDIA component; ``data/nvidia.toml`` explains the fields."""
+    """One NVIDIA component; ``nvidia.toml`` explains the fields."""
 
     name: str
     stems: tuple[str, ...]
@@ -73,7 +74,7 @@ class _Table(msgspec.Struct, frozen=True):
 
 @cache
 def _table() -> _Table:
-    return msgspec.convert(tomllib.loads(files.read_text(files.DATA / "nvidia.toml")), _Table)
+    return msgspec.convert(tomllib.loads(files.read_text(Path(__file__).with_name("nvidia.toml"))), _Table)
 
 
 def libraries() -> tuple[Library, ...]:
