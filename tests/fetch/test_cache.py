@@ -169,6 +169,12 @@ def test_a_file_that_cannot_be_removed_is_named_in_full(filled, kiln, monkeypatc
         assert re.search(r"Permission denied: .*sources.*tar-0123456789ab", kiln("cache", "clean", status=1).err)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows guesses the home folder of any name")
+def test_a_cache_under_the_home_of_nobody_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="no home folder for ~no-such-user"):
+        api.load(tmp_path, {"TORCHKILN_CACHE": "~no-such-user/kiln"})
+
+
 def test_the_default_cache_follows_the_contexts_variables(tmp_path):
     home = dict.fromkeys(("HOME", "USERPROFILE"), str(tmp_path / "home"))
     assert api.load(tmp_path, home).cache_dir.is_relative_to(tmp_path / "home")

@@ -113,9 +113,8 @@ def build_all(
 ) -> tuple[Path, ...]:
     """The extensions of ``build --with``, for each wheel that the build has delivered to `out`."""
     made = []
-    for (asked, source), wheel in product(
-        zip(planned.asked(plan), planned.sources(ctx, plan), strict=True), built.wheels
-    ):
+    wanted = zip(planned.asked(plan), planned.sources(ctx, plan), strict=True)
+    for (asked, source), wheel in product(wanted, built.wheels):
         one = ExtensionPlan(
             source=extension_source.Wanted(name=source.name),
             torch=Torch(path=out / wheel.file, version=archive.parse_name(out / wheel.file)[1]),

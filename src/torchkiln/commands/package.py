@@ -105,11 +105,8 @@ def package_all(
                 raise UsageError(f"{option} is for --as {other}", "Leave it out.")
     if cuda_home and not bundle_cupti:
         raise UsageError("--cuda-home only says where CUPTI is", "Add --bundle-cupti, or leave it out.")
-    out, epoch, named = (
-        check_folder(ctx, out or Path("dist", form)),
-        zips.source_date(ctx),
-        named_target(ctx.config, target),
-    )
+    out = check_folder(ctx, out or Path("dist", form))
+    epoch, named = zips.source_date(ctx), named_target(ctx.config, target)
     if form == "module":
         out = out.absolute()
         module.check(out, needs_modules)

@@ -18,7 +18,6 @@ from torchkiln.delivery import output
 from torchkiln.delivery.auditing import named_target, policy_for
 from torchkiln.errors import UsageError
 from torchkiln.model import record
-from torchkiln.model.config import Config
 from torchkiln.model.context import Context
 from torchkiln.model.stored import LaterFormat
 from torchkiln.model.targets import Target
@@ -77,7 +76,7 @@ def test(ctx: Context, wheel: Path | None = None, run: SuiteRun = SuiteRun()) ->
     name = target.name if target else built.target if built else None
     out, remembered = _places(ctx, run, name, "only" if run.only else run.suite)
     ctx = ctx.obeying(offline=run.offline)
-    done = _run(ctx, ctx.config, run, target, wheels, remembered, out)
+    done = _run(ctx, run, target, wheels, remembered, out)
     return _keep(ctx, done, run, out, remembered)
 
 
@@ -120,19 +119,18 @@ def _command(run: SuiteRun, installed: Installation) -> list[str]:
 
 def _run(
     ctx: Context,
-    settings: Config,
     run: SuiteRun,
     target: Target | None,
     wheels: list[Path | None],
     remembered: Path,
     out: Path,
 ) -> results.Results:
-    suite, known = judge.load_suite(settings, run.suite), history.read(remembered)
+    suite, known = judge.load_suite(ctx.config, run.suite), history.read(remembered)
     probe.check_names(run.probe_only)
     order = running.Order(
         name=run.suite,
         suite=suite,
-        skips=list(settings.skips),
+        skips=list(ctx.config.skips),
         only=run.only,
         device="none",
         shard=run.shard,
@@ -155,12 +153,12 @@ def _run(
             backend = described.backend if described else "cpu"
             device = run.require_device or ("none" if backend == "cpu" else backend)
             # The source is the same for every target; this one only helps to fetch it.
-            origin = setting.origin_for(ctx, installed, settings.target("linux-cpu"), run.source, run.ref)
+            origin = setting.origin_for(ctx, installed, ctx.config.target("linux-cpu"), run.source, run.ref)
             if probing:
-                policy = policy_for(settings, installed.built, target)
+                policy = policy_for(ctx.config, installed.built, target)
                 done.probes.append(probes.run(ctx, installed, policy, device, run.probe_only, probe.TIMEOUT))
             this = dataclasses.replace(order, device=device, command=_command(run, installed))
-            own = target or settings.targets.get(installed.built.target if installed.built else "")
+            own = target or ctx.config.targets.get(installed.built.target if installed.built else "")
             done.runs.append(running.run(ctx, this, installed, own, origin, out))
         if done.runs[-1].status == "incomplete":
             return done

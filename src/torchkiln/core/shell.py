@@ -9,6 +9,8 @@ from typing import Self
 
 import msgspec
 
+from torchkiln.errors import UsageError
+
 
 class Shell(msgspec.Struct, frozen=True, kw_only=True):
     """Whatever reads a variable, follows a path that a user gave or starts a program takes one as an argument."""
@@ -29,12 +31,12 @@ class Shell(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def home(self) -> Path:
         named = self.env.get("USERPROFILE" if os.name == "nt" else "HOME")
-        return Path(named) if named else Path.home()
+        return Path(named) if named else _expanded("~")
 
     def path(self, given: str | Path) -> Path:
         """A path that a user gave. It stays relative, as reports show it, wherever that names the same file."""
         parts = Path(given).parts
-        expanded = self.home.joinpath(*parts[1:]) if parts[:1] == ("~",) else Path(given).expanduser()
+        expanded = self.home.joinpath(*parts[1:]) if parts[:1] == ("~",) else _expanded(given)
         return expanded if self.folder == Path.cwd() else self.folder / expanded
 
     def which(self, program: str) -> str | None:
@@ -45,3 +47,11 @@ class Shell(msgspec.Struct, frozen=True, kw_only=True):
 
     def noting_in(self, folder: Path) -> Self:
         return msgspec.structs.replace(self, notes=folder)
+
+
+def _expanded(given: str | Path) -> Path:
+    try:
+        return Path(given).expanduser()
+    except RuntimeError:
+        remedy = "Write the whole path. For your own home folder, set HOME."
+        raise UsageError(f"this machine knows no home folder for {Path(given).parts[0]}", remedy) from None
