@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import artifacts, offload, tools
+from support.running import run_program
 
-from torchkiln.core import process
 from torchkiln.core.archives import Damaged
-from torchkiln.core.shell import Shell
 from torchkiln.devices.amd import code, table
 
 TARGETS = ["gfx1030", "gfx90a:xnack-", "gfx90a:xnack+", "gfx942:sramecc+", "gfx10-3-generic"]
@@ -28,8 +27,8 @@ def packed(targets, version):
 @pytest.mark.parametrize("version", [None, 2, 3])
 def test_bundles_of_the_real_bundler(tmp_path, audit, version):
     bundle = offload.bundled(tmp_path / "kernels.co", TARGETS, version)
-    listing = process.run(
-        Shell.here(), [tools.offload_tool("clang-offload-bundler"), "--list", "--type=o", f"--input={bundle}"]
+    listing = run_program(
+        [tools.offload_tool("clang-offload-bundler"), "--list", "--type=o", f"--input={bundle}"]
     ).stdout
     listed = re.findall(r"--(gfx\S+)", listing)
     assert bundle.read_bytes().startswith(b"CCOB" + bytes([version]) if version else b"__CLANG")
@@ -52,9 +51,7 @@ def test_each_processor_has_the_number_that_llvm_gives_it(tmp_path):
         data[48] = number
         (tmp_path / f"{number}.co").write_bytes(data)
     paths = [tmp_path / f"{number}.co" for number in table.by_number()]
-    flags = re.findall(
-        r"Flags: +0x\w+(.*)", process.run(Shell.here(), [tools.offload_tool("llvm-readelf"), "-h", *paths]).stdout
-    )
+    flags = re.findall(r"Flags: +0x\w+(.*)", run_program([tools.offload_tool("llvm-readelf"), "-h", *paths]).stdout)
     named = {ours: re.search(r"gfx[\w-]+", said) for ours, said in zip(table.by_number().values(), flags, strict=True)}
     # LLVM 20 dropped these two.
     assert [ours for ours, theirs in named.items() if not theirs or theirs[0] != ours] == ["gfx940", "gfx941"]

@@ -6,10 +6,8 @@ import sys
 import pytest
 from support import artifacts, tools
 from support.artifacts import ORIGIN, install, relink, wheel
+from support.running import run_program
 from support.small_wheels import library, write
-
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 ERROR = {("extension", "error")}
@@ -45,7 +43,7 @@ def vision(tree, tmp_path):
 
 def loads(site):
     script = "import ctypes; ctypes.CDLL('torch/lib/libtorch.so'); ctypes.CDLL('torchvision/_C.so')"
-    return not process.run(Shell.here(), [sys.executable, "-S", "-c", script], cwd=site, check=False).returncode
+    return not run_program([sys.executable, "-S", "-c", script], cwd=site, check=False).returncode
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,8 @@ import sys
 import pytest
 from support import artifacts, tools
 from support.artifacts import ORIGIN, relink, wheel
+from support.running import run_program
 from support.small_wheels import library
-
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 UNDEFINED = ("undefined-symbol", "error")
@@ -64,9 +62,7 @@ def test_a_cxx_symbol_that_nothing_defines_is_found_as_the_loader_finds_it(tree,
 
     def loads():
         script = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
-        return not process.run(
-            Shell.here(), [sys.executable, "-c", script, tree / "torch/lib/libtorch.so"], check=False
-        ).returncode
+        return not run_program([sys.executable, "-c", script, tree / "torch/lib/libtorch.so"], check=False).returncode
 
     relink(tree, "libtorch.so", tree / "torch/lib/libtorch_cpu.so", code=call)
     (finding,) = audit(wheel(tree))["findings"]

@@ -6,10 +6,8 @@ import zipfile
 import pytest
 from support import artifacts, tools
 from support.artifacts import FLAGS, ORIGIN, core_code, relink, wheel
+from support.running import run_program
 from support.small_wheels import library
-
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 BASELINE = {("cpu-baseline", "error")}
@@ -73,7 +71,7 @@ def test_a_program_without_its_mode_in_every_format(tree, audit, kiln, tmp_path)
     program = tree / "torch/bin/torch_shm_manager"
     program.parent.mkdir()
     (tmp_path / "main.c").write_text("int main(void) { return 0; }")
-    process.run(Shell.here(), ["gcc", tmp_path / "main.c", "-o", program])
+    run_program(["gcc", tmp_path / "main.c", "-o", program])
     (tree / "torch/__init__.py").touch()
     assert audit(tree)["checks"] == set()
     packed = wheel(tree, "linux_x86_64")

@@ -2,10 +2,9 @@ import os
 
 import pytest
 from support import tools
+from support.running import run_program
 
 from benchmarks import reuse
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.unity.commands import Command
 
 
@@ -19,6 +18,6 @@ def test_a_lookup_tells_what_the_cache_holds_and_adds_nothing(tmp_path, macro, h
         "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
     }
     words = ["gcc", "-o", "a.o", "-c", tmp_path / "a.c", "-MD", "-MT", "a.o", "-MF", "a.d"]
-    process.run(Shell.here(), [*ccache, *words], cwd=tmp_path, env=env)
+    run_program([*ccache, *words], cwd=tmp_path, env=env)
     command = Command(str(tmp_path), f"gcc -D{macro} -o a.o -c a.c", "a.c", "a.o")
     assert [reuse.look_up(command, ccache, env)[0] for _ in range(2)] == [held, held]

@@ -3,10 +3,9 @@ import zipfile
 
 import pytest
 from support import miniature, tools
+from support.running import run_program
 from support.small_wheels import write
 
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import toolkits
 from torchkiln.errors import KilnError
 from torchkiln.model import config
@@ -21,7 +20,7 @@ def check(project, tmp_path, linkage):
     (wheel,) = project.wheels("linux-cuda")
     (audited,) = json.loads(project.torchkiln("audit", wheel, "--strict", "--format=json").stdout)["artifacts"]
     assert audited["facts"]["cupti"] == linkage
-    version = process.run(Shell.here(), [miniature.install(wheel, tmp_path / "venv"), "-I", "-c", VERSION]).stdout
+    version = run_program([miniature.install(wheel, tmp_path / "venv"), "-I", "-c", VERSION]).stdout
     assert (int(version) > 0) == (linkage != "none")
     with zipfile.ZipFile(wheel) as archive:
         return " ".join(audited["facts"]["requirements"]), archive.namelist()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from support import servers, tools
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.build import farm as farms
@@ -129,7 +130,7 @@ def test_without_sccaches_server_all_is_compiled_here_and_some_is_never_sent(tmp
     env = {"SCCACHE_SERVER_UDS": "absent"}
     settings = {"sccache": "absent", "env": env, "hidden": [], "scratch": ".", "tally": "tally"}
     command = [sys.executable, remote.__file__, "gcc", flag, "-o", "one.o", "-c", "one.c"]
-    process.run(Shell.here(), command, cwd=tmp_path, env={**os.environ, remote.SETTINGS: json.dumps(settings)})
+    run_program(command, cwd=tmp_path, env={**os.environ, remote.SETTINGS: json.dumps(settings)})
     assert (tmp_path / "one.o").read_bytes().startswith(b"\x7fELF")
     assert (tmp_path / "tally").read_text() == tally
 

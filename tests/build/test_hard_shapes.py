@@ -6,10 +6,10 @@ import sys
 
 import pytest
 from support import miniature
+from support.running import run_program
 
 from torchkiln.build import ordering
 from torchkiln.build.ninja import Ninja
-from torchkiln.core import process
 from torchkiln.core.shell import Shell
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
@@ -39,7 +39,7 @@ def test_each_generated_file_can_be_asked_for_alone_in_a_fresh_folder(project, t
         assert not ordering.races(shell, ninja)
         for name in names:
             for words in (["-t", "clean"], ["-j8", name]):
-                process.run(shell, [ninja.program, *words], cwd=ninja.build, env=ninja.env)
+                run_program([ninja.program, *words], cwd=ninja.build, env=ninja.env)
             assert (ninja.build / name).is_file()
 
     assert "order of generators" not in project.torchkiln(*CONFIGURE, "--source", tree, "--build-dir", root).stderr
@@ -59,10 +59,9 @@ def test_a_download_while_configuring_is_refused_before_it_connects(project, tre
 
 
 def test_setup_py_only_packages_and_gives_the_same_files(project, tree, tmp_path, cpu):
-    shell = Shell.here()
 
     def files(wheel):
-        listed = process.run(shell, [sys.executable, "-m", "zipfile", "--list", wheel]).stdout.splitlines()[1:]
+        listed = run_program([sys.executable, "-m", "zipfile", "--list", wheel]).stdout.splitlines()[1:]
         return {name for line in listed if (name := line.split()[0]).startswith("torch/")}
 
     miniature.give_setuptools_shape(tree)
@@ -71,9 +70,7 @@ def test_setup_py_only_packages_and_gives_the_same_files(project, tree, tmp_path
     assert files(wheel) == files(*cpu.wheels("linux-cpu"))
     assert json.loads(project.torchkiln("audit", "--strict", "--format=json").stdout)["artifacts"][0]["passed"]
     python = miniature.install(wheel, tmp_path / "venv")
-    assert (
-        process.run(shell, [python, "-I", "-c", f"{WORKS}; torch.call('observe', 1)"]).stdout == "10.0 4.0 2.7.0+cpu\n"
-    )
+    assert run_program([python, "-I", "-c", f"{WORKS}; torch.call('observe', 1)"]).stdout == "10.0 4.0 2.7.0+cpu\n"
     assert (
         "Nothing has changed"
         in project.torchkiln("build", "linux-cpu", "--source", tree, "--set=USE_OBSERVERS=ON").stderr

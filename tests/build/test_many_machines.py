@@ -2,11 +2,11 @@ import sys
 
 import pytest
 from support import miniature, servers, tools
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.cache import conda
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 QUICK = ("build", "linux-cuda", *miniature.build_arguments("cuda"))
@@ -67,7 +67,7 @@ def test_the_tuned_compiler_makes_the_same_wheel_as_the_plain_one(project, tmp_p
     spy = tmp_path / "spy-conda-linux-gnu-g++"
     spy.write_text('#!/bin/sh\necho "$@"; cat /proc/self/maps\n')
     spy.chmod(0o755)
-    said = process.run(Shell.here(), [tmp_path / "tuned/compiler-launcher", spy, "-c"]).stdout
+    said = run_program([tmp_path / "tuned/compiler-launcher", spy, "-c"]).stdout
     assert said.startswith("-c --param=ggc-min-heapsize")
     assert "huge-pages.so" in said
 
@@ -82,10 +82,7 @@ def test_a_distcc_farm_compiles(project, tmp_path, cold):
         project.torchkiln("build", "linux-cpu", *compilers, env=env)
     assert "COMPILE_OK" in log.read_text()
     python = miniature.install(*project.wheels("linux-cpu"), tmp_path / "venv")
-    assert (
-        process.run(Shell.here(), [python, "-I", "-c", "import torch; print(torch.call('sum_up_to', 4))"]).stdout
-        == "10.0\n"
-    )
+    assert run_program([python, "-I", "-c", "import torch; print(torch.call('sum_up_to', 4))"]).stdout == "10.0\n"
 
 
 def test_a_further_python_recompiles_only_the_bindings(project, tmp_path):

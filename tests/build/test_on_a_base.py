@@ -6,10 +6,9 @@ import zipfile
 
 import pytest
 from support import indexes, miniature, stand_ins
+from support.running import run_program
 
 from torchkiln import api
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.wheel import elf
 from torchkiln.wheel.archive import unpacked
 
@@ -44,7 +43,7 @@ def compiled(project, target="linux-cuda"):
 
 def described(project, tmp_path):
     python = miniature.install(*project.wheels("linux-cuda"), tmp_path / "venv")
-    return json.loads(process.run(Shell.here(), [python, "-I", "-c", DESCRIBE]).stdout)
+    return json.loads(run_program([python, "-I", "-c", DESCRIBE]).stdout)
 
 
 def add_patch(project, path, line):

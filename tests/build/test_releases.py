@@ -5,9 +5,7 @@ import zipfile
 
 import pytest
 from support import miniature
-
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
+from support.running import run_program
 
 pytestmark = pytest.mark.linux
 
@@ -27,7 +25,7 @@ def members(wheel):
 def answers(project, *operators):
     python = miniature.install(*project.wheels("linux-cpu"), project.path / "venv")
     code = "import sys, torch; print([torch.call(name, 3) for name in sys.argv[1:]])"
-    return json.loads(process.run(Shell.here(), [python, "-I", "-c", code, *operators]).stdout)
+    return json.loads(run_program([python, "-I", "-c", code, *operators]).stdout)
 
 
 @pytest.mark.parametrize("release", ["2.7", "2.13", pytest.param("2.8", marks=pytest.mark.slow)])

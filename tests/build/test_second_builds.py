@@ -5,11 +5,11 @@ import sys
 
 import pytest
 from support import miniature
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.cache import conda
 from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda.scripts import nvcc_step
 from torchkiln.model.toolchains import tables
 
@@ -29,10 +29,7 @@ def test_only_the_files_that_read_a_macro_are_compiled(project, tmp_path, cold):
     assert misses("--set=CMAKE_CXX_FLAGS=-DREAD_BY_NOTHING") == 1
     assert misses("--set=USE_OBSERVERS=ON") == 2
     python = miniature.install(*project.wheels("linux-cpu"), tmp_path / "venv")
-    assert (
-        process.run(Shell.here(), [python, "-I", "-c", "import torch; print(torch.call('observe', 1))"]).stdout
-        == "1.0\n"
-    )
+    assert run_program([python, "-I", "-c", "import torch; print(torch.call('observe', 1))"]).stdout == "1.0\n"
 
 
 def test_cuda_code_that_only_the_host_compiles_is_part_of_the_key(project, tmp_path):
@@ -87,7 +84,7 @@ def test_a_step_that_fails_is_reported_and_not_kept(tmp_path, script, said):
             path.chmod(0o755)
         (tmp_path / "a.ptx").unlink(missing_ok=True)
         env = {"CCACHE_DIR": str(tmp_path / "cache")}
-        return process.run(Shell.here(), [wrapper, "a.ii", "-o", "a.ptx"], cwd=tmp_path, env=env, check=False)
+        return run_program([wrapper, "a.ii", "-o", "a.ptx"], cwd=tmp_path, env=env, check=False)
 
     failed = run(f"echo half > a.ptx; {script}")
     assert (failed.returncode != 0, said in failed.stderr) == (True, True)

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 from support import miniature
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.build.ninja import cached_value
 from torchkiln.cache import venvs
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 WORKS = "import torch; print(torch.call('sum_up_to', 4), torch.call('scale', 1), torch.call('shift', 1))"
@@ -29,10 +29,7 @@ def test_nox_patches_builds_and_audits_and_invoke_audits(tmp_path):
     assert wheel.name.startswith("torch-2.7.0+cpu-")
     assert built.wheels[0].sha256 == files.sha256(wheel)
     assert miniature.git(project.tree, "status", "--porcelain") == ""
-    assert (
-        process.run(Shell.here(), [miniature.install(wheel, tmp_path / "venv"), "-I", "-c", WORKS]).stdout
-        == "10.0 10.0 2.0\n"
-    )
+    assert run_program([miniature.install(wheel, tmp_path / "venv"), "-I", "-c", WORKS]).stdout == "10.0 10.0 2.0\n"
 
     project.nox("audit-linux-cpu", "--strict")
     project.nox("audit-linux-cpu", "--expect", "USE_MKLDNN=OFF", status=1)
@@ -63,9 +60,7 @@ def test_aarch64_is_cross_built_and_runs_under_qemu(project):
     assert audited["facts"]["gpu_code"] == {"torch/lib/libtorch_cuda.so": {"sass": {"9.0": 1}, "ptx": {"9.0": 1}}}
     (launcher,) = project.path.with_name("builds").glob("*/compiler-launcher")
     compiler = cached_value(launcher.with_name("build"), "CMAKE_CXX_COMPILER")
-    assert not process.run(
-        Shell.here(), [launcher, compiler, "--version"]
-    ).stderr  # The loader would complain of an Arm library.
+    assert not run_program([launcher, compiler, "--version"]).stderr  # The loader would complain of an Arm library.
     probed = project.torchkiln("probe", "--only=import,compile,cudnn")
     assert "under qemu" in probed.stderr
     assert "no compiler under emulation" in probed.stdout

@@ -10,13 +10,13 @@ import requests
 from hypothesis import given
 from hypothesis import strategies as st
 from support import servers, tools
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.build import compiler_cache
 from torchkiln.build.workspace import Workspace
 from torchkiln.cache import conda, relay
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import files
 from torchkiln.errors import UsageError
 from torchkiln.model import stores
 
@@ -55,7 +55,7 @@ def compile_elsewhere(tmp_path):
         env = compiler_cache.environment(ctx, Workspace(tmp_path))
         assert not [value for value in env.values() if PASSWORD in value or KEYS["AWS_SECRET_ACCESS_KEY"] in value]
         env |= {"PATH": os.environ["PATH"], "CCACHE_STATSLOG": f"{local}.log"}
-        process.run(Shell.here(), [tools.cmake().with_name("ccache"), "gcc", "-c", "one.c"], cwd=tmp_path, env=env)
+        run_program([tools.cmake().with_name("ccache"), "gcc", "-c", "one.c"], cwd=tmp_path, env=env)
         return bool(compiler_cache.counted(Path(f"{local}.log"))["hits"])
 
     return run
@@ -90,7 +90,7 @@ def test_an_s3_store_serves_those_who_sign_rightly(tmp_path, compile_elsewhere):
 def test_an_https_store_needs_a_trusted_certificate_and_its_login(tmp_path, compile_elsewhere, monkeypatch):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = [tools.system("openssl", "openssl"), "req", "-x509", "-nodes", "-newkey", "ed25519", "-subj", "/CN=store"]
-    process.run(Shell.here(), [*request, "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate])
+    run_program([*request, "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate])
     options = (f"--key={key}", f"--cert={certificate}", "--user=kiln", f"--pass={PASSWORD}")
     with rclone("webdav", tmp_path / "store", *options) as host:
         remote = f"https://kiln:{PASSWORD}@{host} @layout=flat"

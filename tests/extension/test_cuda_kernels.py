@@ -10,11 +10,10 @@ from pathlib import Path
 import pytest
 from support import indexes, miniature
 from support import small_wheels as small
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.cache import download, venvs
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.inspect.binaries import read_binary
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
@@ -98,10 +97,7 @@ def test_from_an_sdist_in_shards_to_an_installed_extension(kiln, env, tmp_path, 
     assert sorted(env.rglob("*")) == before
 
     kiln("install", "--into", env)
-    assert (
-        process.run(Shell.here(), [venvs.python_in(env), "-I", "-c", "import fast_ops; print(fast_ops.answer)"]).stdout
-        == "42\n"
-    )
+    assert run_program([venvs.python_in(env), "-I", "-c", "import fast_ops; print(fast_ops.answer)"]).stdout == "42\n"
 
 
 def test_each_run_within_a_budget_gets_further(kiln, env):

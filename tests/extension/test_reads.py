@@ -5,11 +5,11 @@ import sys
 
 import pytest
 from support import small_wheels as small
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.build.extension import reads
 from torchkiln.build.extension import source as extension_source
-from torchkiln.core import process
 from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
@@ -29,7 +29,7 @@ def build(tmp_path):
 
     def run(code):
         env = reads.noting(Shell.here(), os.environ, "gcc", work)
-        process.run(Shell.here(), [sys.executable, "-I", "-S", "-B", "-c", code], cwd=work, env=env)
+        run_program([sys.executable, "-I", "-S", "-B", "-c", code], cwd=work, env=env)
         return reads.finish(work, [work])
 
     return run

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.cache import venvs
-from torchkiln.core import process
 
 USE = """
 import io, numpy, torch, torchaudio, torchvision
@@ -41,4 +41,4 @@ def test_the_stack_installs_decodes_images_and_runs_its_operators(tmp_path):
     python = venvs.create(ctx, tmp_path / "venv", venvs.find_python(ctx, f"3.{minor}"))
     venvs.install(ctx, python, [torch, *made])
     assert venvs.check(ctx, python) == []
-    assert process.run(ctx, [python, "-I", "-c", USE]).stdout.splitlines() == ["[1, 2]", "[1.0, 0.5, 0.25]"]
+    assert run_program([python, "-I", "-c", USE]).stdout.splitlines() == ["[1, 2]", "[1.0, 0.5, 0.25]"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import miniature, tools
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.core import process
@@ -79,7 +80,7 @@ def cluster(tmp_path):
     env = os.environ | {"SLURM_CONF": str(state / "slurm.conf"), "SCRATCH": str(tmp_path / "scratch")}
     command = ["unshare", "--net", "bash", "-c", DAEMONS, "daemons", state]
     with process.Child(Shell.here(), command, env=env, log=state / "log") as daemons:
-        process.run(Shell.here(), ["bash", "-c", 'until [ -f "$0" ]; do sleep 0.2; done', state / "ready"], timeout=120)
+        run_program(["bash", "-c", 'until [ -f "$0" ]; do sleep 0.2; done', state / "ready"], timeout=120)
         for name in ("sbatch", "squeue"):
             real = shlex.quote(str(tools.system(name, "slurm-client")))
             (state / name).write_text(f'#!/bin/sh\nexec nsenter --net=/proc/{daemons.pid}/ns/net {real} "$@"\n')

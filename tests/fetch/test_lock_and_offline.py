@@ -4,10 +4,9 @@ import sys
 
 import pytest
 from support import miniature, stand_ins
+from support.running import run_program
 
 from torchkiln import __version__
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
 LOCKED = ("build", "linux-cpu", "--locked")
@@ -122,7 +121,7 @@ def test_an_extension_that_the_lock_lacks_is_refused_before_configuring(here, ki
 def test_a_fetched_cache_serves_every_stage_at_another_path_with_no_route(project, tmp_path):
     audio = stand_ins.torchaudio(tmp_path)
     stand_ins.prepare(project)
-    if process.run(Shell.here(), [*NO_ROUTE[:3], "true"], check=False).returncode:
+    if run_program([*NO_ROUTE[:3], "true"], check=False).returncode:
         pytest.skip("this machine allows no network namespace")
     first, second = (audio | {"TORCHKILN_CACHE": str(tmp_path / name), "UV_NO_CACHE": "1"} for name in ("a", "b"))
     options = ("linux-cpu", "--with", "torchaudio")

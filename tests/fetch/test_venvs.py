@@ -8,11 +8,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import api
 from torchkiln.cache import pypi, rules, venvs
-from torchkiln.core import process
 from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.model import lockfile
@@ -29,7 +29,7 @@ def index(site):
 
 
 def library_of(python):
-    return process.run(Shell.here(), [python, "-c", "import tool, library; print(library.VERSION)"]).stdout.strip()
+    return run_program([python, "-c", "import tool, library; print(library.VERSION)"]).stdout.strip()
 
 
 def test_the_newest_python_of_the_right_kind_is_found(tmp_path, monkeypatch):
@@ -68,7 +68,7 @@ def test_uv_fetches_a_python_that_is_absent_and_never_offline(tmp_path, monkeypa
     with pytest.raises(rules.Absent, match=f"Python {version}"):
         venvs.find_python(offline, version)
     assert not list(tmp_path.glob("installed/cpython-*"))
-    assert process.run(Shell.here(), [venvs.find_python(api.load(), version), "-c", "print(6 * 7)"]).stdout == "42\n"
+    assert run_program([venvs.find_python(api.load(), version), "-c", "print(6 * 7)"]).stdout == "42\n"
     assert list(tmp_path.glob("installed/cpython-*"))
     with pytest.raises(KilnError) as refused:
         venvs.find_python(api.load(), "3.98")

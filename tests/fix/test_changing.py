@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 from support import indexes, stacks
+from support.running import run_program
 from support.small_wheels import write
 from uv import find_uv_bin
 
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 OLD, NEW = "_ZN3c103oldEv", "_ZN3c103newEv"
@@ -44,7 +44,7 @@ def index(monkeypatch, tmp_path):
 
 
 def uv(*words, **options):
-    return process.run(Shell.here(), [find_uv_bin(), "--quiet", *words], **options)
+    return run_program([find_uv_bin(), "--quiet", *words], **options)
 
 
 def new_venv(path, *, with_pip=False):
@@ -77,17 +77,16 @@ def test_apply_takes_the_download_that_serves_the_gpu(index, torch, kiln, tmp_pa
 
 @pytest.mark.parametrize("with_pip", [False, True], ids=["uv", "pip"])
 def test_apply_mends_several_faults_at_once(index, torch, extension, kiln, tmp_path, with_pip):
-    shell = Shell.here()
     index(torch(exports=[NEW], requires=["helper>=2"]), extension("ops-2.0", calls=[NEW], requires=["torch==2.14.1"]))
     index(stacks.pack(tmp_path, {"helper.py": b""}, "helper-2.0"))
     env = new_venv(tmp_path / "env", with_pip=with_pip)
     index(extension("ops-1.0", calls=[OLD], requires=["torch==2.6.0"]))
     install = [env / "bin/python", "-m", "pip", "install"] if with_pip else [find_uv_bin(), "pip", "install", "-p", env]
-    process.run(shell, [*install, "--no-deps", "torch", "ops==1.0"])
+    run_program([*install, "--no-deps", "torch", "ops==1.0"])
     os.truncate(env / stacks.SITE / "torch/lib/libtorch_global_deps.so", 100)
     kiln("fix", env, "--apply")
     assert versions(env) == {"torch": "2.14.1", "ops": "2.0", "helper": "2.0"}
-    process.run(shell, [env / "bin/python", "-c", "import ops, helper"])
+    run_program([env / "bin/python", "-c", "import ops, helper"])
 
 
 @pytest.mark.parametrize("fault", ["absent", "no code", "no import"])
@@ -135,17 +134,16 @@ OURS = {"torch": "2.14.1+cu126", "ops": "1.0+cu126"}
 
 
 def test_pip_keeps_what_was_installed(built, kiln, tmp_path):
-    shell = Shell.here()
     env = new_venv(tmp_path / "an env", with_pip=True)
     write(env, {"pip.conf": "[global]\ntimeout = 9\n"})
     pip = [env / "bin/python", "-m", "pip", "install"]
     said = kiln("install", built, "--into", env).out
     assert "pip.conf binds pip" in said and "torchkiln install --unpin --into" in said
-    process.run(shell, [*pip, "--upgrade", "torch", "vision"])
+    run_program([*pip, "--upgrade", "torch", "vision"])
     assert versions(env) == OURS | {"vision": "1.0"}
     kiln("install", "--unpin", "--into", env)
     assert (env / "pip.conf").read_text().strip() == "[global]\ntimeout = 9"
-    process.run(shell, [*pip, "--upgrade", "torch"])
+    run_program([*pip, "--upgrade", "torch"])
     assert versions(env)["torch"] == "2.16.0"
 
 
@@ -156,7 +154,7 @@ def test_uv_keeps_what_was_installed(built, kiln, tmp_path, tmp_path_factory):
     uv("pip", "install", "--python", env, "vision", cwd=tmp_path)
     uv("pip", "install", "--python", env, "--upgrade", "torch", "vision", cwd=tmp_path)
     script = f'. {env}/bin/activate; {find_uv_bin()} pip install -U torch; deactivate; echo "[$UV_CONSTRAINT]"'
-    assert process.run(Shell.here(), ["bash", "-c", script], cwd=tmp_path_factory.mktemp("elsewhere")).stdout == "[]\n"
+    assert run_program(["bash", "-c", script], cwd=tmp_path_factory.mktemp("elsewhere")).stdout == "[]\n"
     assert versions(env) == OURS | {"vision": "1.0"}
     kiln("install", "--unpin", "--into", env)
     assert (env / "bin/activate").read_text() == activate and not (tmp_path / "uv.toml").exists()

@@ -4,10 +4,8 @@ import json
 
 import pytest
 from support import artifacts, stacks
+from support.running import run_program
 from support.small_wheels import library, write
-
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 
 pytestmark = pytest.mark.linux
 HERE, GONE = "_ZN3c104hereEv", "_ZN3c104goneEv"
@@ -19,9 +17,7 @@ def judged(kiln):
     """The findings' severities and messages, once it is seen that there is an error just if the import fails."""
 
     def run(env, module):
-        imports = not process.run(
-            Shell.here(), [env / "bin/python3", "-B", "-c", f"import {module}"], check=False
-        ).returncode
+        imports = not run_program([env / "bin/python3", "-B", "-c", f"import {module}"], check=False).returncode
         (result,) = json.loads(kiln("audit", env, "--format=json", status=int(not imports)).out)["artifacts"]
         return [(one["severity"], one["message"]) for one in result["findings"]]
 

@@ -4,12 +4,11 @@ import shutil
 import sys
 
 import pytest
+from support.running import run_program
 from support.stacks import SITE
 
 from torchkiln import api
 from torchkiln.cache import pypi, venvs
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 
 pytestmark = [pytest.mark.slow, pytest.mark.linux, pytest.mark.network]
 USE = "import torch, torchvision, torch._dynamo; torch.backends.cudnn.version(); torchvision.ops.nms"
@@ -48,9 +47,8 @@ def env(tmp_path_factory):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_apply_mends_it(env, kiln, fault):
-    shell = Shell.here()
     kiln("fix", env)
     FAULTS[fault](env)
-    assert process.run(shell, [env / "bin/python", "-c", USE], check=False).returncode
+    assert run_program([env / "bin/python", "-c", USE], check=False).returncode
     kiln("fix", env, "--apply")
-    process.run(shell, [env / "bin/python", "-c", USE])
+    run_program([env / "bin/python", "-c", USE])

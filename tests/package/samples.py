@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from packaging.version import Version
 from support import artifacts
 from support import small_wheels as small
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.cache import conda, download, venvs
-from torchkiln.core import files, process
+from torchkiln.core import files
 from torchkiln.core.shell import Shell
 from torchkiln.model import record
 from torchkiln.wheel import archive
@@ -70,8 +71,7 @@ def micromamba(folder, *words):
     shell = Shell.here()
     channels = ["--override-channels", "-c", folder / "dist/conda", "-c", download.conda_channel(shell)]
     env = {**os.environ, "HOME": str(folder), "MAMBA_ROOT_PREFIX": str(folder / "mamba")}
-    return process.run(
-        shell,
+    return run_program(
         [micromamba_program(), "create", "--no-rc", "--yes", "--prefix", folder / "env", *channels, *words],
         env=env,
     ).stdout

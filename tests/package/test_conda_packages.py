@@ -18,11 +18,11 @@ from packaging.tags import Tag
 from rattler.exceptions import SolverError
 from support import artifacts
 from support import small_wheels as small
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.audit.examine import examine
 from torchkiln.audit.findings import Policy
-from torchkiln.core import process
 from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import conda as cuda_depends
 from torchkiln.devices.cuda import libraries as nvidia
@@ -53,7 +53,7 @@ def test_the_last_build_installs_with_its_extension(kiln, last_build, tmp_path):
     kiln("audit", "--strict", *(one["path"] for one in made["packages"]))
 
     samples.micromamba(tmp_path, "pytorch", "torchvision", f"python={samples.PYTHON}")
-    assert process.run(Shell.here(), [tmp_path / "env/bin/torchvision-answer"]).stdout == "42\n"
+    assert run_program([tmp_path / "env/bin/torchvision-answer"]).stdout == "42\n"
     (library,) = tmp_path.glob("env/lib/python3.??/site-packages/torch/lib/libtorch_cpu.so")
     assert library.resolve() == (tmp_path / "env/lib/libtorch_cpu.so").resolve()
     assert (library.parents[1] / "include/ATen/Registry.h").samefile(tmp_path / "env/include/ATen/Registry.h")
@@ -152,7 +152,7 @@ def leaving_outside(wheel, folder, soname):
 
     def link(opened):
         for words in (("--add-needed", soname), ("--force-rpath", "--set-rpath", f"$ORIGIN:{library.parent}")):
-            process.run(Shell.here(), [elf._patchelf(api.load()), *words, opened.lib / "libtorch_cpu.so"])
+            run_program([elf._patchelf(api.load()), *words, opened.lib / "libtorch_cpu.so"])
         opened.tags = [Tag(small.PYTHON, small.PYTHON, "linux_x86_64")]
 
     return edited(wheel, folder, link)
@@ -164,10 +164,7 @@ def test_a_library_outside_the_wheel_comes_from_conda_forge(kiln, last_build, tm
     assert "0 errors, 0 warnings" in done.err and "libnuma" in records_of("libtorch")[0]["depends"]
     samples.micromamba(tmp_path, "pytorch")
     code = "import torch; print(open('/proc/self/maps').read())"
-    assert (
-        f"{tmp_path}/env/lib/libnuma.so"
-        in process.run(Shell.here(), [tmp_path / "env/bin/python", "-I", "-c", code]).stdout
-    )
+    assert f"{tmp_path}/env/lib/libnuma.so" in run_program([tmp_path / "env/bin/python", "-I", "-c", code]).stdout
 
 
 def test_an_unknown_library_needs_its_package_named(kiln, last_build, tmp_path):
@@ -192,7 +189,7 @@ def test_a_solver_picks_the_backend_and_the_package_imports(kiln, wheels, tmp_pa
     assert ("cuda-cupti >=12,<13" in ours.depends) == bool(driver)
     asyncio.run(rattler.install(records, tmp_path / "env", show_progress=False))
     code = "import torch; print(torch.call('sum_up_to', 4), torch._C._cupti_version() > 0)"
-    assert process.run(Shell.here(), [tmp_path / "env/bin/python", "-I", "-c", code]).stdout == f"10.0 {bool(driver)}\n"
+    assert run_program([tmp_path / "env/bin/python", "-I", "-c", code]).stdout == f"10.0 {bool(driver)}\n"
 
 
 def test_a_channel_without_that_triton_cannot_demote_the_cuda_package(kiln, wheels, tmp_path):

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from package import samples
 from support import miniature
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import api
 from torchkiln.cache import conda
-from torchkiln.core import owned, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import owned
 
 pytestmark = pytest.mark.linux
 
@@ -24,9 +24,7 @@ def in_shell(system, script, folder):
     prefix = conda.ensure(api.load(), system, [system]).path
     start = next(path for path in prefix.rglob("init/bash") if path.is_file())
     env = {"HOME": str(folder), "PATH": f"{prefix / 'bin'}:{os.defpath}"}
-    return process.run(
-        Shell.here(), ["bash", "-c", f'source "$0"\nset -e\n{script}', start], env=env, cwd=folder
-    ).stdout
+    return run_program(["bash", "-c", f'source "$0"\nset -e\n{script}', start], env=env, cwd=folder).stdout
 
 
 def test_both_systems_load_it_import_from_it_and_unload_it(kiln, last_build, tmp_path):

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from package.samples import edited
 from support import small_wheels as small
 from support import tools
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.cache import venvs
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import files
 from torchkiln.model import record
 from torchkiln.wheel import elf
 
@@ -60,7 +60,7 @@ def test_an_interrupted_run_leaves_nothing(kiln, wheels, monkeypatch):
 
 def test_a_waiver_in_the_configuration_lets_a_package_through(kiln, wheels, tmp_path):
     def spoil(opened):
-        process.run(Shell.here(), [elf._patchelf(api.load()), "--set-execstack", opened.lib / "libc10.so"])
+        run_program([elf._patchelf(api.load()), "--set-execstack", opened.lib / "libc10.so"])
 
     wheel = edited(wheels["cpu"], tmp_path, spoil)
     built = record.read(wheels["cpu"].with_name(record.FILE_NAME))
@@ -100,8 +100,8 @@ def test_installers_take_the_index_and_pip_checks_its_hashes(kiln, wheels, tmp_p
     else:
         venvs.install(ctx, python, ["pip"])
         pip = [python, "-m", "pip", "--isolated", "install", "--no-deps", "--force-reinstall", "-i", url, "torch"]
-        process.run(ctx, pip)
+        run_program(pip)
         with next(tmp_path.glob("dist/index/cpu/torch/*.whl")).open("ab") as stream:
             stream.write(b"changed")
-        assert "DO NOT MATCH THE HASHES" in process.run(ctx, pip, check=False).stderr
-    assert process.run(ctx, [python, "-I", "-c", "import torch; print(torch.__version__)"]).stdout == "2.7.0+cpu\n"
+        assert "DO NOT MATCH THE HASHES" in run_program(pip, check=False).stderr
+    assert run_program([python, "-I", "-c", "import torch; print(torch.__version__)"]).stdout == "2.7.0+cpu\n"

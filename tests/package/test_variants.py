@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from package import samples
 from support import artifacts
+from support.running import run_program
 from uv import find_uv_bin
 
 from torchkiln import api
 from torchkiln.cache import venvs
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 
@@ -44,7 +44,7 @@ def put(builds, *names):
 def uv_install(index, gpu, driver, target, *words):
     env = dict(os.environ, NV_VARIANT_PROVIDER_FORCE_SM_ARCH=gpu, NV_VARIANT_PROVIDER_FORCE_CUDA_DRIVER_VERSION=driver)
     options = ["--no-config", "--no-cache", "--python", sys.executable, "--target", target, "--index-url", index]
-    process.run(Shell.here(), [find_uv_bin(), "pip", "install", *options, *words], env=env)
+    run_program([find_uv_bin(), "pip", "install", *options, *words], env=env)
 
 
 def test_uv_takes_the_wheel_for_each_gpu_and_pip_the_plain_one(kiln, builds, tmp_path):
@@ -74,7 +74,7 @@ def test_uv_takes_the_wheel_for_each_gpu_and_pip_the_plain_one(kiln, builds, tmp
     python = venvs.create(ctx, tmp_path / "venv", sys.executable)
     venvs.install(ctx, python, ["pip"])
     options = ["--no-deps", "--python-version=3.11", "--target=by-pip", "--index-url", index]
-    process.run(ctx, [python, "-m", "pip", "--isolated", "install", *options, "torch"])
+    run_program([python, "-m", "pip", "--isolated", "install", *options, "torch"])
     assert Path("by-pip/torch/which").read_text() == "cpu"
 
 

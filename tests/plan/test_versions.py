@@ -6,11 +6,10 @@ import shlex
 import pytest
 from packaging.version import Version
 from support.miniature import git
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import api
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.inputs import obtain
 from torchkiln.model import lockfile
 
@@ -21,7 +20,7 @@ def commit(folder, version, when):
     git(folder, "add", ".")
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     env = {**os.environ, "GIT_COMMITTER_DATE": when}
-    process.run(Shell.here(), ["git", *identity, "commit", "--quiet", "--message=Change"], cwd=folder, env=env)
+    run_program(["git", *identity, "commit", "--quiet", "--message=Change"], cwd=folder, env=env)
     return git(folder, "rev-parse", "HEAD").strip()
 
 

@@ -2,9 +2,9 @@ import sys
 
 import pytest
 from support import miniature
+from support.running import run_program
 
 from torchkiln.build.ninja import Ninja
-from torchkiln.core import process
 from torchkiln.core.shell import Shell
 
 
@@ -18,5 +18,5 @@ def test_the_real_tree_configures_from_submodules_and_onnx_waits_for_protoc(tmp_
     assert "order of generators" not in said
     ninja = Ninja.of(shell, tmp_path / "work/build", {})
     header = "third_party/onnx/onnx/onnx_onnx_torch-ml.pb.h"
-    assert "bin/protoc" in process.run(shell, [ninja.program, "-t", "inputs", header], cwd=ninja.build).stdout
+    assert "bin/protoc" in run_program([ninja.program, "-t", "inputs", header], cwd=ninja.build).stdout
     assert not [name for name in ninja.inputs() if "microkernels-all" in name]

@@ -7,9 +7,7 @@ import re
 import pytest
 from support import artifacts, tools
 from support.artifacts import relink, wheel
-
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
+from support.running import run_program
 
 pytestmark = pytest.mark.linux
 # The report allows no script of its own, so a page around it does the measuring.
@@ -45,9 +43,7 @@ def test_the_answer_comes_first_and_the_graph_can_be_followed(kiln, tmp_path):
     (tmp_path / "frame.html").write_text(FRAME)
     options = ["--headless", "--no-sandbox", "--disable-gpu", "--allow-file-access-from-files", "--dump-dom"]
     options += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}/profile"]
-    dom = process.run(
-        Shell.here(), [tools.system("chromium", "chromium"), *options, (tmp_path / "frame.html").as_uri()]
-    ).stdout
+    dom = run_program([tools.system("chromium", "chromium"), *options, (tmp_path / "frame.html").as_uri()]).stdout
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
     assert seen["first"].startswith("NO torch 2.6.0")
     assert seen["commands"] == ["pip install torch==2.7.1+cu128 --index-url https://download.pytorch.org/whl/cu128"]

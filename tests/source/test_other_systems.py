@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 from support import tools
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import api, source
 from torchkiln.build import configure
 from torchkiln.cache import conda
-from torchkiln.core import process
 from torchkiln.core.shell import Shell
 from torchkiln.model import config
 from torchkiln.source import series
@@ -51,7 +51,7 @@ def build(folder, files, *defines):
     write(folder, files)
     ninja = f"-DCMAKE_MAKE_PROGRAM={tools.cmake().with_name('ninja')}"
     for step in (["-S.", "-Bbuild", "-GNinja", ninja, *defines], ["--build", "build"]):
-        if (done := process.run(Shell.here(), [tools.cmake(), *step], cwd=folder, check=False)).returncode:
+        if (done := run_program([tools.cmake(), *step], cwd=folder, check=False)).returncode:
             return done.stdout + done.stderr
     return None
 
@@ -135,7 +135,7 @@ def test_xnnpack_compiles_for_arm_with_the_pinned_compiler(tree, tmp_path):
 
     def errors(file, *flags):
         words = [gcc, "-fsyntax-only", *(f"-I{tree / 'third_party' / name}" for name in folders), *flags, file]
-        return re.findall(r"error: .*", process.run(ctx, words, check=False).stderr)
+        return re.findall(r"error: .*", run_program(words, check=False).stderr)
 
     kernel = tree / "third_party/XNNPACK/src/u8-vclamp/u8-vclamp-neon-u64.c"
     assert "incompatible pointer type" in errors(kernel)[0]
@@ -157,7 +157,7 @@ def test_shared_inline_functions_do_not_come_from_the_kernels_for_sve(tmp_path):
 
     def version(name, *defines):
         assert build(tmp_path / name, files, *defines) is None
-        return process.run(Shell.here(), [tmp_path / name / "build/torch_cpu"], check=False).returncode
+        return run_program([tmp_path / name / "build/torch_cpu"], check=False).returncode
 
     assert version("upstream") == 9
     assert version("ours", f"-DCMAKE_PROJECT_Torch_INCLUDE={Path(configure.__file__).with_name('hook.cmake')}") == 8

@@ -10,10 +10,8 @@ import tarfile
 import zipfile
 
 from support import tools
+from support.running import run_program
 from support.small_wheels import library
-
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 
 LINUX = "manylinux_2_28_x86_64"
 FLAGS = "-O2 -DUSE_KINETO -DLIBKINETO_NOROCTRACER -DUSE_XNNPACK"
@@ -49,7 +47,7 @@ def kernels(path, *gencodes, flags=()):
     source.write_text("__global__ void fill(int *out) { *out = 1; }")
     words = [f"-gencode=arch=compute_{code.partition('_')[2]},code={code}" for code in gencodes]
     options = ["-shared", "-Xcompiler=-fPIC", "-cudart=static", "-cudadevrt=none", "-Xlinker=-soname=libtorch_cuda.so"]
-    process.run(Shell.here(), [tools.nvcc(), *options, *words, *flags, "-o", path, source])
+    run_program([tools.nvcc(), *options, *words, *flags, "-o", path, source])
     source.unlink()
     return path
 
@@ -86,7 +84,7 @@ def dylib(path, *flags, code="int nothing;", min_os="14.0", arch="arm64", name=N
     compiled = _object(f"{arch}-apple-macos{min_os}", code, path.with_suffix(".o"))
     platform = ["-arch", arch, "-platform_version", "macos", min_os, min_os, "-headerpad_max_install_names"]
     identity = ["-dylib", "-install_name", name or f"@rpath/{path.name}"]
-    process.run(Shell.here(), [tools.llvm("ld64.lld"), *platform, *identity, "-o", path, compiled, *flags])
+    run_program([tools.llvm("ld64.lld"), *platform, *identity, "-o", path, compiled, *flags])
     compiled.unlink()
     return path
 
@@ -109,9 +107,7 @@ def dll(path, *needs, delayed=(), code=""):
     code += "void *__delayLoadHelper2(void *a, void *b) { return 0; }"
     compiled = _object("x86_64-pc-windows-msvc", code, path.with_suffix(".obj"))
     words = [*(need.with_suffix(".lib") for need in needs), *(f"-delayload:{name}" for name in delayed)]
-    process.run(
-        Shell.here(), [tools.llvm("lld-link"), "-dll", "-noentry", "-nodefaultlib", f"-out:{path}", compiled, *words]
-    )
+    run_program([tools.llvm("lld-link"), "-dll", "-noentry", "-nodefaultlib", f"-out:{path}", compiled, *words])
     compiled.unlink()
     return path
 

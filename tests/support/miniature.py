@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
+from support.running import run_program
 from support.servers import kill_tree
 
 from rehearsals.remote import ALLOW_LOCAL_SUBMODULES, publish
 from torchkiln import api
 from torchkiln.cache import venvs
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import files
 from torchkiln.model import config, record
 
 REPOSITORY = Path(__file__).parents[2]
@@ -41,7 +41,7 @@ def git(folder, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     # Fixed dates give every copy of the miniature the same commit.
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2025-01-01T00:00:00Z")
-    return process.run(Shell.here(), ["git", *identity, *arguments], cwd=folder, env={**os.environ, **dates}).stdout
+    return run_program(["git", *identity, *arguments], cwd=folder, env={**os.environ, **dates}).stdout
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import msgspec
 from support import tools
+from support.running import run_program
 
 from torchkiln import api
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.devices import backends
 from torchkiln.model import config
 from torchkiln.wheel.archive import unpacked
@@ -162,10 +161,9 @@ def linux(folder, cuda=False):
 
 
 def cmake(source, build, definitions, *arguments):
-    shell = Shell.here()
     program = tools.cmake()
-    process.run(shell, [program, "-S", source, "-B", build, *(f"-D{k}={v}" for k, v in definitions.items())])
-    process.run(shell, [program, "--build", build, *arguments])
+    run_program([program, "-S", source, "-B", build, *(f"-D{k}={v}" for k, v in definitions.items())])
+    run_program([program, "--build", build, *arguments])
 
 
 def run_cxx_consumer(prefix, folder):
@@ -178,13 +176,13 @@ def run_cxx_consumer(prefix, folder):
     }
     write(folder, contents)
     cmake(folder, folder / "build", {"CMAKE_PREFIX_PATH": prefix})
-    return process.run(Shell.here(), [folder / "build" / "use"]).stdout
+    return run_program([folder / "build" / "use"]).stdout
 
 
 def run_python(site, code, **variables):
     """Run `code` with only `site` added to the interpreter's own library."""
     env = {**os.environ, "PYTHONPATH": str(site), **variables}
-    return process.run(Shell.here(), [sys.executable, "-S", "-B", "-c", code], env=env, cwd=site).stdout.strip()
+    return run_program([sys.executable, "-S", "-B", "-c", code], env=env, cwd=site).stdout.strip()
 
 
 def repaired(raw, out, spec):

@@ -5,11 +5,10 @@ import zipfile
 
 import pytest
 from support import miniature
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.build import options
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 
 FINDS_FMT = """
@@ -65,10 +64,7 @@ def test_an_added_package_is_locked_linked_bundled_and_recorded(project, tmp_pat
     with zipfile.ZipFile(wheel) as archive:
         assert [name for name in archive.namelist() if name.startswith("torch/lib/libfmt")]
     python = miniature.install(wheel, tmp_path / "venv")
-    assert (
-        process.run(Shell.here(), [python, "-I", "-c", "import torch; print(torch.call('width', 12))"]).stdout
-        == "6.0\n"
-    )
+    assert run_program([python, "-I", "-c", "import torch; print(torch.call('width', 12))"]).stdout == "6.0\n"
 
     (project.path / "torchkiln.toml").write_text(table.replace('"fmt"', '["fmt", "eigen"]'))
     assert "torchkiln.lock is out of date" in project.torchkiln("build", *build, "--locked", status=2).stderr

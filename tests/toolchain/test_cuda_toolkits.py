@@ -7,11 +7,11 @@ import sys
 
 import pytest
 from support import miniature
+from support.running import run_program
 from uv import find_uv_bin
 
 from torchkiln import api
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import files
 from torchkiln.devices.cuda import toolkits
 from torchkiln.toolchain import library_wheels
 
@@ -33,7 +33,7 @@ def solved_by_uv(requirements, machine, folder):
     (folder / "wanted.in").write_text("\n".join(requirements))
     options = [*library_wheels.installer_options(requirements, machine), "--only-binary=:all:", "--no-annotate"]
     command = [find_uv_bin(), "pip", "compile", "--python", sys.executable, "--no-header", *options, "wanted.in"]
-    return {line.partition("==")[0] for line in process.run(Shell.here(), command, cwd=folder).stdout.split()}
+    return {line.partition("==")[0] for line in run_program(command, cwd=folder).stdout.split()}
 
 
 @pytest.mark.linux

@@ -2,11 +2,10 @@
 
 import pytest
 from support import tools
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.cache import venvs
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.verify import emulation
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
@@ -23,11 +22,10 @@ def python(tmp_path_factory):
 
 
 def call(python, folder, function, *flags):
-    shell = Shell.here()
     (folder / "code.cpp").write_text(CODE)
-    process.run(shell, [tools.cross_gcc("g++"), "-shared", "-fPIC", *flags, "code.cpp", "-o", "libcode.so"], cwd=folder)
+    run_program([tools.cross_gcc("g++"), "-shared", "-fPIC", *flags, "code.cpp", "-o", "libcode.so"], cwd=folder)
     code = f"import ctypes; print(ctypes.CDLL('./libcode.so').{function}())"
-    return process.run(shell, [python, "-S", "-c", code], cwd=folder, check=False)
+    return run_program([python, "-S", "-c", code], cwd=folder, check=False)
 
 
 def test_a_library_with_its_own_runpath_finds_the_cxx_runtime(python, tmp_path):

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 from support import tools
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import api
 from torchkiln.cache import conda
-from torchkiln.core import process
 from torchkiln.toolchain import environment, generators, install
 from torchkiln.toolchain.device import DeviceTools
 
@@ -45,6 +45,6 @@ def test_protoc_and_sleefs_generators_are_built_from_the_tree(tmp_path):
     )
     write(tmp_path, TREE)
     defines = generators.build(ctx, toolchain, tmp_path, tmp_path / "host", ())
-    assert process.run(ctx, [defines["CAFFE2_CUSTOM_PROTOC_EXECUTABLE"]]).stdout == "protoc\n"
-    assert process.run(ctx, [Path(defines["NATIVE_BUILD_DIR"], "bin/mkrename")]).stdout == "mkrename\n"
+    assert run_program([defines["CAFFE2_CUSTOM_PROTOC_EXECUTABLE"]]).stdout == "protoc\n"
+    assert run_program([Path(defines["NATIVE_BUILD_DIR"], "bin/mkrename")]).stdout == "mkrename\n"
     assert generators.build(ctx, toolchain, tmp_path, tmp_path / "host", defines) == {}

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 from support import indexes, miniature, tools
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.build.ninja import Ninja
-from torchkiln.core import files, process
+from torchkiln.core import files
 from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.toolchain import programs
@@ -66,7 +67,7 @@ def test_the_miniature_is_built_and_probed_with_nothing_but_debians_packages(pro
     assert used["libuv"].startswith("/usr/lib/")
     assert (built.packages, built.probes[0].status) == ({}, "passed")
     assert built.cache["misses"] > 10
-    numpy = process.run(Shell.here(), [PYTHON, "-I", "-c", "import numpy; print(numpy.__version__)"]).stdout.strip()
+    numpy = run_program([PYTHON, "-I", "-c", "import numpy; print(numpy.__version__)"]).stdout.strip()
     assert built.toolchain[f"{Path(PYTHON).name}-numpy"] == numpy
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.suffix in (".whl", ".conda", ".bz2")]
     assert "[-Wunused-variable]" in (project.path / "dist/linux-cpu/logs/compile.log").read_text()

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 from support import miniature, tools
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.cache import conda, venvs
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.toolchain import environment, install
 
 pytestmark = pytest.mark.linux
@@ -28,31 +27,28 @@ def toolchain():
 def compiled(toolchain, tmp_path_factory):
     made = tmp_path_factory.mktemp("runtime") / "newer_runtime.o"
     code = Path(__file__).with_name("newer_runtime.cpp")
-    process.run(Shell.here(), [toolchain.defines["CMAKE_CXX_COMPILER"], "-std=c++17", "-fPIC", "-c", code, "-o", made])
+    run_program([toolchain.defines["CMAKE_CXX_COMPILER"], "-std=c++17", "-fPIC", "-c", code, "-o", made])
     return made
 
 
 @pytest.mark.parametrize("linker", ["mold", "GNU ld"])
 def test_newer_functions_share_the_state_of_the_systems_runtime(toolchain, compiled, tmp_path, linker):
-    shell = Shell.here()
     flags = shlex.split(toolchain.defines["CMAKE_SHARED_LINKER_FLAGS"])
     flags = [flag for flag in flags if linker == "mold" or "mold" not in flag]
     compiler, library, program = toolchain.defines["CMAKE_CXX_COMPILER"], tmp_path / "librun.so", tmp_path / "run"
-    process.run(shell, [compiler, "-shared", *flags, compiled, "-o", library])
+    run_program([compiler, "-shared", *flags, compiled, "-o", library])
     assert (b"mold 2." in library.read_bytes()) == (linker == "mold")
     (tmp_path / "main.c").write_text("int run(int); int main(void) { return run(9); }")
-    process.run(shell, [toolchain.defines["CMAKE_C_COMPILER"], *flags, tmp_path / "main.c", library, "-o", program])
+    run_program([toolchain.defines["CMAKE_C_COMPILER"], *flags, tmp_path / "main.c", library, "-o", program])
 
     this_system = [
         "env",
         "LD_BIND_NOW=1",
-        f"LD_PRELOAD={process.run(shell, ['g++', '-print-file-name=libstdc++.so']).stdout.strip()}",
+        f"LD_PRELOAD={run_program(['g++', '-print-file-name=libstdc++.so']).stdout.strip()}",
     ]
     for system in (tools.old_system(), this_system):
-        assert (
-            process.run(shell, [*system, program]).stdout == "1,5\n0.25\nstd::bad_array_new_length\n10\nour handler\n"
-        )
-    exported = process.run(shell, [compiler.removesuffix("g++") + "nm", "-DC", "--defined-only", library]).stdout
+        assert run_program([*system, program]).stdout == "1,5\n0.25\nstd::bad_array_new_length\n10\nour handler\n"
+    exported = run_program([compiler.removesuffix("g++") + "nm", "-DC", "--defined-only", library]).stdout
     assert "__throw_bad_array_new_length" not in exported
     assert "std::filesystem::file_size" not in exported
 
@@ -67,7 +63,7 @@ def test_the_wheel_imports_with_glibc_2_28_and_the_runtime_of_gcc_7(tmp_path_fac
         "import os, torch; print(os.confstr('CS_GNU_LIBC_VERSION'), torch.call('digits', 1234));"
         "print(*{line.split('/')[-1] for line in open('/proc/self/maps') if 'libstdc++' in line})"
     )
-    said = process.run(Shell.here(), [*tools.old_system(), python, "-c", code], cwd=tmp_path).stdout
+    said = run_program([*tools.old_system(), python, "-c", code], cwd=tmp_path).stdout
     assert said.split() == ["glibc", "2.28", "4.0", "libstdc++.so.6.0.24"]
 
 

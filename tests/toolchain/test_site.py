@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import api
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError, UsageError
 from torchkiln.toolchain import environment, install, site
 from torchkiln.toolchain.supplied import Supplied
@@ -128,7 +127,7 @@ def test_a_sites_library_is_known_by_its_version_and_its_bytes(planned, tmp_path
 
     def with_library(answer):
         flags = ["-shared", f"-DANSWER={answer}", "-Wl,-soname,libnccl.so.2"]
-        process.run(Shell.here(), ["gcc", *flags, "code.c", "-o", "libnccl.so.2"], cwd=home / "lib64")
+        run_program(["gcc", *flags, "code.c", "-o", "libnccl.so.2"], cwd=home / "lib64")
         return supplied(plan)
 
     first = with_library(1)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 from support import miniature, tools
+from support.running import run_program
 from support.small_wheels import write
 
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
+from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 CALLS = "import torch; print(torch.call('blas_dot', 3), torch.call('mpi_version', 0) >= 3, torch.call('digits', 123))"
@@ -30,9 +30,7 @@ def imported(project, tmp_path):
     """The libraries in the wheel, and the folder of each that is loaded once its operators have run."""
     (wheel,) = project.wheels("linux-cpu")
     code = f"{CALLS}; print(*{{line.split()[-1] for line in open('/proc/self/maps') if '.so' in line}})"
-    answers, mapped = process.run(
-        Shell.here(), [miniature.install(wheel, tmp_path / "venv"), "-I", "-c", code]
-    ).stdout.splitlines()
+    answers, mapped = run_program([miniature.install(wheel, tmp_path / "venv"), "-I", "-c", code]).stdout.splitlines()
     assert answers == "13.0 True 3.0"
     with zipfile.ZipFile(wheel) as archive:
         shipped = {Path(name).name.partition(".")[0] for name in archive.namelist() if name.startswith("torch/lib/")}
@@ -40,7 +38,6 @@ def imported(project, tmp_path):
 
 
 def test_the_machines_toolchain_is_used_whole_and_recorded(project, tmp_path):
-    shell = Shell.here()
     project.torchkiln("build", "linux-cpu", "--toolchain=system", "--set=USE_MPI=ON")
     shipped, loaded = imported(project, tmp_path)
     assert {"libopenblas", "libgfortran", "libgomp"} <= shipped
@@ -48,11 +45,11 @@ def test_the_machines_toolchain_is_used_whole_and_recorded(project, tmp_path):
     assert [len([path for path in loaded if name in path.name]) for name in ("libgomp", "libstdc++")] == [1, 1]
 
     built = project.record("linux-cpu")
-    gcc = process.run(shell, ["g++", "-dumpfullversion"]).stdout.strip()
+    gcc = run_program(["g++", "-dumpfullversion"]).stdout.strip()
     used = {one.name: one for one in built.site}
     assert (built.toolchain["gcc"], used["compiler"].version) == (gcc, gcc)
     assert not [name for name in (*built.toolchain, *built.packages) if name.startswith(("gxx", "mold", "libopenblas"))]
-    assert used["mpi"].version in process.run(shell, ["ompi_info", "--version"]).stdout
+    assert used["mpi"].version in run_program(["ompi_info", "--version"]).stdout
     assert used["blas"].version.startswith("0.3.")
     for name in ("compiler", "cc1plus", "libgomp.so.1", "libstdc++.so.6", "blas", "mpi"):
         assert used[name].path.startswith("/usr/")
@@ -75,12 +72,11 @@ def test_the_pinned_compiler_takes_the_sites_libraries_and_leaves_them_outside(p
 
 
 def test_a_library_from_an_undeclared_folder_or_with_another_runtime_stops_the_build(project, tmp_path):
-    shell = Shell.here()
     module, configure = tmp_path / "magma", ("build", "linux-cpu", "--set=USE_MAGMA=ON", "--stop-after=configure")
     write(module, {"lib/empty.c": ""})
     link = ["gcc", "-shared", "empty.c", "-Wl,--no-as-needed", "-o"]
-    process.run(shell, [*link, "libiomp5.so"], cwd=module / "lib")
-    process.run(shell, [*link, "libmagma.so", "-L.", "-liomp5"], cwd=module / "lib")
+    run_program([*link, "libiomp5.so"], cwd=module / "lib")
+    run_program([*link, "libmagma.so", "-L.", "-liomp5"], cwd=module / "lib")
     loaded = {"CMAKE_LIBRARY_PATH": str(module / "lib"), "MAGMA_ROOT": str(module)}
 
     with_table(project, 'variables = ["CMAKE_LIBRARY_PATH"]')

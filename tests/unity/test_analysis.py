@@ -3,11 +3,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import api
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.unity import pack
 from torchkiln.unity.clashes import Analysis
 from torchkiln.unity.layout import Batch, Layout
@@ -47,10 +46,9 @@ def objection(folder, first, second):
 
 
 def answer(folder, *sources):
-    shell = Shell.here()
     write(folder, {"main.cpp": "int answer(); int main() { return answer(); }"})
-    process.run(shell, ["g++", "-std=c++17", "main.cpp", *sources], cwd=folder)
-    return process.run(shell, [folder / "a.out"], check=False).returncode
+    run_program(["g++", "-std=c++17", "main.cpp", *sources], cwd=folder)
+    return run_program([folder / "a.out"], check=False).returncode
 
 
 @pytest.mark.linux

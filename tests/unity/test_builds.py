@@ -2,11 +2,10 @@ import json
 
 import pytest
 from support import miniature
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import unity
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.unity import automatic, refusals
 from torchkiln.unity.layout import Batch, Layout
 
@@ -28,7 +27,6 @@ def append(path, text):
 
 
 def test_proved_batches_change_nothing_but_the_number_of_compiles(project, tmp_path):
-    shell = Shell.here()
     root = tmp_path / "work"
 
     def build(*options):
@@ -37,8 +35,8 @@ def test_proved_batches_change_nothing_but_the_number_of_compiles(project, tmp_p
     def behaviour():
         python = miniature.install(*project.wheels("linux-cpu"), tmp_path / "venv")
         libraries = sorted(tmp_path.glob("venv/lib/*/site-packages/torch/lib/libtorch*.so"))
-        symbols = process.run(shell, ["nm", "--dynamic", "--defined-only", "--just-symbols", *libraries]).stdout
-        return symbols, process.run(shell, [python, "-I", "-c", EVERY_OPERATOR]).stdout
+        symbols = run_program(["nm", "--dynamic", "--defined-only", "--just-symbols", *libraries]).stdout
+        return symbols, run_program([python, "-I", "-c", EVERY_OPERATOR]).stdout
 
     build()
     assert project.record("linux-cpu").batches == {"proved": 0, "unproved": 0}

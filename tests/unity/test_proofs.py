@@ -6,11 +6,10 @@ import shutil
 
 import pytest
 from support import tools
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import api
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.errors import UsageError
 from torchkiln.unity import proofs, prove, script, survey, units
 from torchkiln.unity.compiler import Compiler
@@ -46,9 +45,7 @@ class Small:
         script.of_proofs(self.root, chosen)
         defines = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", f"-DCMAKE_CXX_COMPILER={shutil.which('g++')}"]
         defines.append(f"-DCMAKE_MAKE_PROGRAM={tools.cmake().with_name('ninja')}")
-        process.run(
-            Shell.here(), [tools.cmake(), "-GNinja", "-S", self.root / "src", "-B", self.root / "build", *defines]
-        )
+        run_program([tools.cmake(), "-GNinja", "-S", self.root / "src", "-B", self.root / "build", *defines])
 
     def prove(self, stored=(), only=()):
         self.configure()
@@ -64,7 +61,7 @@ class Small:
         return sorted("".join(path.stem for path in paths) for paths in units.members(self.root / "build").values())
 
     def library(self):
-        process.run(Shell.here(), [tools.cmake().with_name("ninja")], cwd=self.root / "build")
+        run_program([tools.cmake().with_name("ninja")], cwd=self.root / "build")
         return ctypes.CDLL(self.root / "build/libsmall.so")
 
 

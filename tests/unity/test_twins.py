@@ -4,19 +4,17 @@ import os
 import time
 
 import pytest
+from support.running import run_program
 from support.small_wheels import write
 
-from torchkiln.core import process, twins
-from torchkiln.core.shell import Shell
+from torchkiln.core import twins
 
 pytestmark = pytest.mark.linux
 TWIN = "#pragma once\nnamespace twin {}\n"
 
 
 def times_read(folder, *headers):
-    text = process.run(
-        Shell.here(), ["g++", "-E", "-xc++", *(f"-include{name}" for name in headers), os.devnull], cwd=folder
-    ).stdout
+    text = run_program(["g++", "-E", "-xc++", *(f"-include{name}" for name in headers), os.devnull], cwd=folder).stdout
     return text.count("namespace twin")
 
 

@@ -1,7 +1,7 @@
 import sys
 
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
+from support.running import run_program
+
 from torchkiln.verify import children
 
 DEEP_CRASH = """
@@ -15,9 +15,7 @@ descend(200)
 
 def test_a_crash_is_told_by_its_cause_and_not_by_the_end_of_its_stack(tmp_path):
     log = tmp_path / "log"
-    log.write_text(
-        process.run(Shell.here(), [sys.executable, "-X", "faulthandler", "-c", DEEP_CRASH], check=False).stderr
-    )
+    log.write_text(run_program([sys.executable, "-X", "faulthandler", "-c", DEEP_CRASH], check=False).stderr)
     said = children.last_words(log).splitlines()
     assert said[0] == "Fatal Python error: Aborted"
     assert len(said) < 15

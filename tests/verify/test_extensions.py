@@ -4,9 +4,8 @@ import json
 import zipfile
 
 import pytest
+from support.running import run_program
 
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.model import record
 
 TORCH = "import ctypes, os\n__version__ = '9.0.0'\nctypes.CDLL(os.path.dirname(__file__) + '/lib/libc10.so')\n"
@@ -35,7 +34,7 @@ def wheel(folder, name, members, requires="", tag="py3-none-any"):
 def library(folder, name, code, *needs):
     (folder / "code.c").write_text(code)
     flags = [f"-Wl,-soname,{name},--no-as-needed", *(f"./{need}" for need in needs)]
-    process.run(Shell.here(), ["gcc", "-shared", "-fPIC", "code.c", "-o", name, *flags], cwd=folder)
+    run_program(["gcc", "-shared", "-fPIC", "code.c", "-o", name, *flags], cwd=folder)
     return (folder / name).read_bytes()
 
 

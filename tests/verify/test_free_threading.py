@@ -5,9 +5,8 @@ import sys
 
 import pytest
 from support import artifacts
+from support.running import run_program
 
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.model import sections
 from torchkiln.verify import children, extensions
 
@@ -24,7 +23,7 @@ def test_each_torch_gets_the_extensions_for_its_own_abi(tmp_path):
 def test_an_interpreter_says_that_it_is_free_threaded():
     code = "import runpy, sys, sysconfig; sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1; "
     code += "runpy.run_path(sys.argv[1], run_name='__main__')"
-    answer = process.run(Shell.here(), [sys.executable, "-S", "-c", code, children.script("identify")]).stdout
+    answer = run_program([sys.executable, "-S", "-c", code, children.script("identify")]).stdout
     assert json.loads(answer)["python"] == f"3.{sys.version_info.minor}t"
 
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 from support import artifacts
+from support.running import run_program
 from support.small_wheels import write
 
 from torchkiln import api
 from torchkiln.audit.findings import Policy
 from torchkiln.cache import conda, venvs
-from torchkiln.core import process
 from torchkiln.core.shell import Shell
 from torchkiln.toolchain import hosts
 from torchkiln.verify import children, installation, probes
@@ -41,7 +41,7 @@ def test_a_real_torch_passes_and_gpu_probes_never_pass_without_one(kiln, tmp_pat
     assert verdicts["cuda-kernel"][0] == "failed"
     # The operations of cuda-libraries and their right answers hold on any device.
     code = "import probe_devices; print(probe_devices.check_libraries('cpu'))"
-    assert "cuSOLVER" in process.run(ctx, [python, "-B", "-c", code], cwd=children.script("probe").parent).stdout
+    assert "cuSOLVER" in run_program([python, "-B", "-c", code], cwd=children.script("probe").parent).stdout
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,9 @@ import pytest
 from msgspec.structs import replace
 from support import small_wheels as small
 from support import tools
+from support.running import run_program
 
 from torchkiln import api
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.devices.cuda import libraries as nvidia
 from torchkiln.devices.cuda.runtime import version_range
 from torchkiln.errors import KilnError
@@ -56,7 +55,7 @@ def requirements(site):
 def test_imports_without_the_toolchain_and_ignores_decoys(cpu, tmp_path):
     small.library(tmp_path / "libgfortran.so.5", "int fortran(void) { return 0; }")
     assert small.run_python(cpu[1], ANSWER, LD_LIBRARY_PATH=str(tmp_path)) == "42"
-    assert process.run(Shell.here(), [cpu[1] / "torch/bin/torch_shm_manager"]).returncode == 0
+    assert run_program([cpu[1] / "torch/bin/torch_shm_manager"]).returncode == 0
 
 
 def test_search_paths_are_relative_and_stacks_are_not_executable(cpu):
@@ -243,7 +242,7 @@ def test_dependencies_on_paths_and_on_libpython_go(tmp_path):
 
 def symbol_table(path):
     """Each dynamic symbol with its version, kind, size and address, as binutils reads them."""
-    return set(process.run(Shell.here(), ["nm", "--dynamic", "--print-size", path]).stdout.splitlines())
+    return set(run_program(["nm", "--dynamic", "--print-size", path]).stdout.splitlines())
 
 
 def gcc_14_wheel(folder, calls):
@@ -278,7 +277,6 @@ def test_nothing_is_rebound_when_the_new_libstdcxx_is_needed_anyway(tmp_path):
 
 
 def test_aarch64_keeps_64_kib_pages_and_runs(tmp_path):
-    shell = Shell.here()
     gcc, lib = tools.cross_gcc(), tmp_path / "toolchain/lib"
     blas = small.library(lib / "libblas.so.3", "int blas() { return 42; }", compiler=gcc)
     code = "int blas(); int answer() { return blas(); }"
@@ -287,9 +285,9 @@ def test_aarch64_keeps_64_kib_pages_and_runs(tmp_path):
     cpu = site / "torch/lib/libtorch_cpu.so"
     assert {(part.align, (part.address - part.offset) % 65536) for part in read_binary(cpu).segments} == {(65536, 0)}
     small.write(tmp_path, {"main.c": small.PROJECT["main.c"]})
-    process.run(shell, [gcc, tmp_path / "main.c", cpu, f"-Wl,-rpath,{cpu.parent}", "-o", tmp_path / "main"])
+    run_program([gcc, tmp_path / "main.c", cpu, f"-Wl,-rpath,{cpu.parent}", "-o", tmp_path / "main"])
     shutil.rmtree(lib)
-    assert process.run(shell, [*emulation.command(api.load()), tmp_path / "main"]).returncode == 0
+    assert run_program([*emulation.command(api.load()), tmp_path / "main"]).returncode == 0
 
 
 def test_small_pages_and_foreign_binaries_are_refused_on_aarch64(tmp_path):

@@ -8,11 +8,10 @@ import pytest
 from msgspec.structs import replace
 from support import artifacts, tools
 from support import small_wheels as small
+from support.running import run_program
 
 from torchkiln import api
 from torchkiln.cache import conda
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 from torchkiln.errors import KilnError
 from torchkiln.inspect.binaries import read_binary
 
@@ -26,7 +25,7 @@ def repair(folder, target):
 
 def signature_holds(path):
     """Whether each page has the hash that the code directory states, which is what macOS checks."""
-    headers = process.run(Shell.here(), [tools.llvm("llvm-objdump"), "--macho", "--private-headers", path]).stdout
+    headers = run_program([tools.llvm("llvm-objdump"), "--macho", "--private-headers", path]).stdout
     data, start = path.read_bytes(), int(re.search(r"LC_CODE_SIGNATURE\s+cmdsize \d+\s+dataoff (\d+)", headers)[1])
     directory = start + struct.unpack_from(">I", data, start + 16)[0]
     hashes, _, _, slots, limit = struct.unpack_from(">5I", data, directory + 16)
@@ -81,8 +80,8 @@ def test_the_string_table_stays_aligned_whatever_the_number_of_indirect_symbols(
     code = f"extern int {', '.join(names)}; int total(void) {{ return {' + '.join(names)}; }}"
     artifacts.dylib(lib / "libshm.dylib", values, "-rpath", "/stale", code=code)
     repaired = repair(mac, "osx-mps")[1] / "torch/lib/libshm.dylib"
-    said = process.run(
-        Shell.here(), [tools.llvm("llvm-objdump"), "--macho", "--private-headers", "--indirect-symbols", repaired]
+    said = run_program(
+        [tools.llvm("llvm-objdump"), "--macho", "--private-headers", "--indirect-symbols", repaired]
     ).stdout
     assert int(re.search(r"stroff (\d+)", said)[1]) % 8 == 0
     assert sorted(re.findall(r" _(value\d)\n", said)) == names
@@ -141,7 +140,7 @@ def test_mkl_and_the_forwarder_of_llvms_openmp_are_one_runtime(tmp_path, kiln):
     ]
     calls = ["-include:__imp_omp_get_max_threads", "-include:__imp_mkl_blas_dgemm"]
     link = [tools.llvm("lld-link"), "-dll", "-noentry", "-nodefaultlib", "-machine:x64", f"-out:{lib}/shm.dll"]
-    process.run(Shell.here(), [*link, *calls, *imports])
+    run_program([*link, *calls, *imports])
     assert {"libomp.dll", "mkl_intel_thread.2.dll"} <= set(read_binary(lib / "shm.dll").needed)
     spec = replace(small.spec("win-cuda", tmp_path), library_dirs=(prefix / "bin",))
     site = small.unpack(small.repaired(small.pack(tmp_path / "raw", "any"), tmp_path / "dist", spec), tmp_path / "site")
