@@ -83,8 +83,9 @@ def constraints(subject: Subject) -> list[str]:
 def of_binaries(subject: Subject, torch: Subject, given: Mapping[str, str]) -> set[str]:
     """What the compiled code of `torch`, or of an extension of it, needs. `given` has the user's specs by soname."""
     specs = {*_system_specs(subject), *of_outside_libraries(subject, torch, given)}
+    needed = needs(subject)
     for vendor in vendors.ALL:
-        specs.update(map(spec_of, vendor.conda_depends(subject, torch, needs(subject))))
+        specs.update(map(spec_of, vendor.conda_depends(subject, torch, needed)))
     return specs
 
 

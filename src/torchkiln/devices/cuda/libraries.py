@@ -26,7 +26,7 @@ SYMBOL_STARTS = {
 """How the functions of each library start, by its name in ``nvidia.toml``."""
 # These hold all of the toolkit's libraries.
 _CONDA_TOOLKITS = ("cudatoolkit", "cuda-toolkit", "cuda-libraries", "cuda-runtime", "pytorch-cuda")
-_SONAME = re.compile(r"lib(.+?)\.so(?:\.([0-9.]{1,40}))?")
+_SONAME = re.compile(r"lib(.+?)\.so(?:\.[0-9.]{1,40})?")
 _DRIVER = re.compile(r"libcuda\.so(\.[0-9.]+)?|nvcuda\.dll", re.IGNORECASE)
 _DRIVER_TOOLS = re.compile(r"libnvidia-ml\.so(\.1)?|nvml\.dll", re.IGNORECASE)
 
