@@ -47,7 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     done = api.build(ctx, plan, asked)
     if arguments.format == "json":
-        console.print_json(done.record or {"schema": 1, "wheels": []})
+        so_far = {"schema": 1, "version": done.version, "source": done.source, "wheels": []}
+        console.print_json(done.record or so_far)
     elif done.wheels:
         console.print_text("\n".join(map(str, (*done.wheels, *done.extensions))))
     return 0

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from torchkiln import source
 from torchkiln.build import guard
@@ -21,7 +22,7 @@ from torchkiln.delivery import handover
 from torchkiln.inputs import obtain
 from torchkiln.model import record
 from torchkiln.model.context import Context
-from torchkiln.model.record import BuildRecord
+from torchkiln.model.record import BuildRecord, SourceRecord
 from torchkiln.plan import Plan, Run, official
 from torchkiln.toolchain import hosts
 
@@ -29,6 +30,10 @@ from torchkiln.toolchain import hosts
 class BuildResult(msgspec.Struct, frozen=True, kw_only=True):
     build_dir: Path
     out: Path
+    version: str
+    """As the fetched source settled it."""
+    source: SourceRecord
+    """The patched tree that was built, or that an early stop has left."""
     wheels: tuple[Path, ...] = ()
     """They have passed the audit and the quick probes. A shard or an early stop makes none."""
     record: BuildRecord | None = None
@@ -91,10 +96,10 @@ def _carry_out(ctx: Context, plan: Plan, run: Run, out: Path, deadline: float | 
     assert plan.source.origin is not None
     with workspaces.opened(ctx, build_dir_of(ctx, plan, run)) as workspace, ExitStack() as ending:
         ctx = ctx.noting_in(workspace.running)
-        result = BuildResult(build_dir=workspace.root, out=out)
         with workspace.timed("source"):
             tree = source.prepare(ctx, plan.source.origin, plan.target, workspace.source)
         ending.callback(source.end_run, ctx, tree.path)
+        result = BuildResult(build_dir=workspace.root, out=out, version=plan.version, source=tree.record)
         with workspace.timed("toolchain"):
             obtain.before_compiling(ctx, plan, run, tree)
         if run.stop_after == "source":
@@ -109,6 +114,6 @@ def _carry_out(ctx: Context, plan: Plan, run: Run, out: Path, deadline: float | 
             wheels = handover.deliver(ctx, workspace, built, plan.target.platform, out)
             extensions = extension.build_all(ctx, plan, run, built, out, deadline)
             built = record.read(out / record.FILE_NAME)
-            return msgspec.structs.replace(result, wheels=tuple(wheels), record=built, extensions=extensions)
+            return replace(result, source=built.source, wheels=tuple(wheels), record=built, extensions=extensions)
         finally:
             handover.copy_logs(workspace, out)
