@@ -4,8 +4,8 @@ import re
 import shlex
 
 import pytest
+from support.files import write
 from support.miniature import REPOSITORY
-from support.small_wheels import write
 
 from torchkiln import cli
 

@@ -1,8 +1,8 @@
 """AMD's formats, read as clang-offload-bundler and llvm-readelf read them."""
 
-import contextlib
 import re
 import struct
+from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from support import artifacts, offload, tools
 from support.running import run_program
 
-from torchkiln.core.archives import Damaged
-from torchkiln.devices.amd import code, table
+from torchkiln import api
 
 TARGETS = ["gfx1030", "gfx90a:xnack-", "gfx90a:xnack+", "gfx942:sramecc+", "gfx10-3-generic"]
 IDS = st.lists(st.sampled_from(TARGETS), min_size=1, unique=True)
@@ -21,6 +20,22 @@ def packed(targets, version):
     return (
         offload.compressed(offload.plain(targets), version, method=version > 1) if version else offload.plain(targets)
     )
+
+
+def audited(folder, data):
+    (folder / "k.co").write_bytes(data)
+    ((_, result),) = api.audit(api.load(folder), ["k.co"]).outcomes
+    return result
+
+
+def targets_in(folder, data):
+    """How many bundles of the file have code for each target."""
+    return audited(folder, data).subject.facts.gpu_code["k.co"]["amdgpu"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("bundles")
 
 
 @pytest.mark.linux
@@ -47,38 +62,38 @@ def test_code_objects_of_the_real_compiler(tmp_path, audit, target):
 @pytest.mark.linux
 def test_each_processor_has_the_number_that_llvm_gives_it(tmp_path):
     data = bytearray(offload.code_object(tmp_path / "k.co", "gfx11-generic", 6).read_bytes())
-    for number in table.by_number():
+    ours, theirs = set(), set()
+    for number in range(256):
         data[48] = number
-        (tmp_path / f"{number}.co").write_bytes(data)
-    paths = [tmp_path / f"{number}.co" for number in table.by_number()]
-    flags = re.findall(r"Flags: +0x\w+(.*)", run_program([tools.offload_tool("llvm-readelf"), "-h", *paths]).stdout)
-    named = {ours: re.search(r"gfx[\w-]+", said) for ours, said in zip(table.by_number().values(), flags, strict=True)}
+        named = [target for target in targets_in(tmp_path, data) if target.startswith("gfx")]
+        ours |= {(number, target) for target in named}
+        if named:
+            said = run_program([tools.offload_tool("llvm-readelf"), "-h", tmp_path / "k.co"]).stdout
+            theirs |= {(number, target) for target in re.findall(r"Flags: .*?(gfx[\w-]+)", said)}
+    assert len(ours) > 40
     # LLVM 20 dropped these two.
-    assert [ours for ours, theirs in named.items() if not theirs or theirs[0] != ours] == ["gfx940", "gfx941"]
+    assert sorted(target for _, target in ours - theirs) == ["gfx940", "gfx941"]
 
 
 @given(bundles=st.lists(st.tuples(IDS, st.integers(0, 3)), min_size=1, max_size=5))
-def test_bundles_of_any_form_are_counted(bundles):
+def test_bundles_of_any_form_are_counted(folder, bundles):
     data = offload.section(*(packed(targets, version) for targets, version in bundles))
-    found = code.bundles_in(data, 0, len(data))
-    for target in TARGETS:
-        assert sum(one.count for one in found if target in one.targets) == sum(target in ids for ids, _ in bundles)
+    assert targets_in(folder, data) == Counter(target for targets, _ in bundles for target in targets)
 
 
 @given(targets=IDS, version=st.sampled_from([0, 2, 3]), cut=st.integers(1, 60))
-def test_a_bundle_that_is_cut_short_is_refused(targets, version, cut):
-    data = packed(targets, version)[:-cut]
-    with pytest.raises(Damaged):
-        code.bundles_in(data, 0, len(data))
+def test_a_bundle_that_is_cut_short_is_refused(folder, targets, version, cut):
+    assert isinstance(audited(folder, packed(targets, version)[:-cut]), api.UsageError)
 
 
 @given(targets=IDS, version=st.integers(0, 3), edits=st.lists(st.tuples(st.integers(0, 300), st.integers(0, 255))))
-def test_a_spoilt_bundle_is_read_or_refused(targets, version, edits):
+def test_a_spoilt_bundle_is_read_or_refused(folder, targets, version, edits):
     data = bytearray(packed(targets, version))
     for place, value in edits:
         data[place % len(data)] = value
-    with contextlib.suppress(Damaged):
-        assert all(one.count == 1 for one in code.bundles_in(bytes(data), 0, len(data)))
+    result = audited(folder, data)
+    if not isinstance(result, api.UsageError):
+        assert all(set(code["amdgpu"].values()) <= {1} for code in result.subject.facts.gpu_code.values())
 
 
 @pytest.mark.parametrize(
@@ -87,7 +102,7 @@ def test_a_spoilt_bundle_is_read_or_refused(targets, version, edits):
         (b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", 2**60), "over the limit of 256 entries"),
         (struct.pack("<4sHHQQ8x", b"CCOB", 3, 1, 40, 2**50) + bytes(8), "over the limit of 64 GiB"),
         (struct.pack("<4sHHII8x", b"CCOB", 2, 1, 32, 99) + b"not zstd", "cannot be inflated"),
-        (offload.plain(["gfx1030"]) * (code.MAX_BUNDLES + 1), "over the limit of 10000 offload bundles"),
+        (offload.plain(["gfx1030"]) * 10_001, "over the limit of 10000 offload bundles"),
     ],
     ids=["entries", "size", "stream", "bundles"],
 )

@@ -6,7 +6,8 @@ import shutil
 import pytest
 from support import artifacts
 from support.artifacts import core_code, relink, wheel
-from support.small_wheels import library, write
+from support.files import write
+from support.small_wheels import library
 
 pytestmark = pytest.mark.linux
 INCLUDE = "torch/include"

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from support import artifacts, nvidia_smi, tools
 from support.artifacts import FLAGS, ORIGIN, core_code, relink, wheel
-from support.small_wheels import write
+from support.files import write
 
 pytestmark = pytest.mark.linux
 CUPTI_PATH = f"{ORIGIN}:$ORIGIN/../../nvidia/cuda_cupti/lib"

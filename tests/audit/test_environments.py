@@ -6,7 +6,8 @@ import sys
 
 import pytest
 from support import artifacts
-from support.small_wheels import library, write
+from support.files import write
+from support.small_wheels import library
 
 pytestmark = pytest.mark.linux
 SITE = f"lib/python3.{sys.version_info.minor}/site-packages"

@@ -6,8 +6,9 @@ import sys
 import pytest
 from support import artifacts, tools
 from support.artifacts import ORIGIN, install, relink, wheel
+from support.files import write
 from support.running import run_program
-from support.small_wheels import library, write
+from support.small_wheels import library
 
 pytestmark = pytest.mark.linux
 ERROR = {("extension", "error")}

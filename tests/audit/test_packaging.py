@@ -1,7 +1,7 @@
 import pytest
 from support import artifacts
 from support.artifacts import LINUX, relink, wheel
-from support.small_wheels import write
+from support.files import write
 
 pytestmark = pytest.mark.linux
 TARGETS = "torch/share/cmake/Caffe2/Caffe2Targets.cmake"

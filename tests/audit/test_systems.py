@@ -1,7 +1,8 @@
 import pytest
 from support import artifacts, tools
 from support.artifacts import relink, wheel
-from support.small_wheels import library, write
+from support.files import write
+from support.small_wheels import library
 
 pytestmark = pytest.mark.linux
 

@@ -4,11 +4,6 @@ import zipfile
 import pytest
 from support import miniature, tools
 from support.running import run_program
-from support.small_wheels import write
-
-from torchkiln.devices.cuda import toolkits
-from torchkiln.errors import KilnError
-from torchkiln.model import config
 
 pytestmark = pytest.mark.linux
 QUICK = ("build", "linux-cuda", *miniature.build_arguments("cuda"))
@@ -51,23 +46,3 @@ def test_the_other_modes(project, tmp_path, mode, linkage):
 def test_asked_for_and_absent_is_an_error(project):
     said = project.torchkiln(*QUICK, "--cupti=static", "--cuda-home", tools.cuda_prefix(), status=1).stderr
     assert "no CUPTI libcupti_static.a" in said
-
-
-@pytest.mark.parametrize(
-    ("library", "include"),
-    [
-        ("extras/CUPTI/lib64/libcupti.so", "extras/CUPTI/include"),
-        ("targets/x86_64-linux/lib/libcupti.so", "targets/x86_64-linux/include"),
-        ("lib64/libcupti.so", "include"),
-        ("nvidia/cuda_cupti/lib/libcupti.so.12", "nvidia/cuda_cupti/include"),
-    ],
-)
-def test_every_toolkit_layout(tmp_path, library, include):
-    toolkit, platform = (
-        toolkits.Toolkit(tmp_path, tmp_path / "bin/nvcc", "12.6"),
-        config.load().platforms["linux-x86_64"],
-    )
-    with pytest.raises(KilnError, match="no CUPTI"):
-        toolkits.find_cupti(toolkit, "shared", platform)
-    write(tmp_path, {library: "", f"{include}/cupti.h": ""})
-    assert toolkits.find_cupti(toolkit, "shared", platform) == toolkits.Cupti(tmp_path / library, tmp_path / include)

@@ -3,9 +3,7 @@ import os
 import zipfile
 
 import pytest
-from support.small_wheels import write
-
-from torchkiln.core import files
+from support.files import sha256, write
 
 pytestmark = pytest.mark.linux
 
@@ -19,21 +17,21 @@ def test_the_output_folder_through_a_series_of_builds(project, tmp_path):
     source.write_text(sound)
     project.torchkiln("build", "linux-cpu")
     (wheel,) = project.wheels("linux-cpu")
-    first, record = files.sha256(wheel), (out / "build.json").read_text()
+    first, record = sha256(wheel), (out / "build.json").read_text()
     run = dict.fromkeys(("subject", "key", "run_id", "label"), "") | {"sha256": first}
     write(out, {"test-smoke/results.json": json.dumps({"runs": [run]})})
 
     # A record of a later format is left alone.
     (out / "build.json").write_text(later := json.dumps(json.loads(record) | {"schema": 99}))
     assert "Upgrade" in project.torchkiln("build", "linux-cpu", status=2).stderr
-    assert ((out / "build.json").read_text(), files.sha256(wheel)) == (later, first)
+    assert ((out / "build.json").read_text(), sha256(wheel)) == (later, first)
     (out / "build.json").write_text(record)
 
     # After a build that fails, the old wheel is kept, but no later stage takes it.
     source.write_text(f"{sound}#error on purpose\n")
     project.torchkiln("build", "linux-cpu", status=1)
     (kept,) = out.glob("previous/*/*.whl")
-    assert (files.sha256(kept), (kept.parent / "test-smoke").is_dir()) == (first, True)
+    assert (sha256(kept), (kept.parent / "test-smoke").is_dir()) == (first, True)
     assert sorted(path.name for path in out.glob("[!.]*")) == ["logs", "previous", "unfinished.txt"]
     assert kept.name in project.torchkiln("audit", status=2).stderr
 

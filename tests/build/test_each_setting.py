@@ -6,15 +6,12 @@ import os
 import pytest
 from support import miniature, stand_ins, tools
 
-from torchkiln import api
-from torchkiln.cache import conda
-
 pytestmark = [pytest.mark.linux, pytest.mark.slow]
 CUDA = "linux-cuda --profile=quick --arch=9.0"
 
 
 def free_threaded(tmp_path_factory):
-    prefix = conda.ensure(api.load(), "free-threaded", ["python-freethreading=3.13"]).path
+    prefix = tools.from_conda("free-threaded", ["python-freethreading=3.13"])
     return [], {"PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"}
 
 

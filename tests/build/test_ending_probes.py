@@ -4,20 +4,19 @@ import json
 
 import pytest
 from packaging import tags
-from support.small_wheels import write
-
-from torchkiln.delivery import trial
-from torchkiln.verify import probes
+from support import machine
+from support.files import write
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
 BUILD = ("build", "linux-cpu")
+QUICK = "import features libraries numpy training fbgemm nnpack itt tcp-store rpc".split()
 
 
 def test_only_a_wheel_that_works_is_delivered(project, kiln, monkeypatch):
     out = project.path / "dist/linux-cpu"
     assert "0 warnings; imported, 1 probe passed" in project.torchkiln(*BUILD).stderr
     recorded = json.loads((out / "build.json").read_text())["probes"]
-    assert [probe["name"] for probe in recorded] == list(probes.QUICK)
+    assert [probe["name"] for probe in recorded] == QUICK
     assert (recorded[0]["status"], recorded[0]["detail"]) == ("passed", "torch 2.7.0+cpu")
     assert {(probe["status"], probe["detail"]) for probe in recorded[1:]} == {("not run", "this torch has no torch.nn")}
 
@@ -45,7 +44,7 @@ def test_only_a_wheel_that_works_is_delivered(project, kiln, monkeypatch):
 
     # On a machine whose C library is too old for the wheel, the verdict says that it was not imported.
     monkeypatch.chdir(project.path)
-    monkeypatch.setattr(trial, "platform_tags", lambda: (tag for tag in tags.platform_tags() if "2_5_" in tag))
+    machine.taking_only(monkeypatch, [tag for tag in tags.platform_tags() if "2_5_" in tag])
     said = kiln(*BUILD, "--build-dir", next(project.path.with_name("builds").glob("linux-cpu-*"))).err
     for verdict in (said, (out / "audit.md").read_text()):
         assert "; not imported, as this machine cannot run a wheel for manylinux" in verdict

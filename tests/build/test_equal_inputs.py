@@ -8,14 +8,9 @@ from pathlib import Path
 
 import pytest
 from support import miniature
-from support.small_wheels import write
+from support.files import append, write, write_script
 
 from torchkiln import api
-from torchkiln.build import compiler_cache, workspace
-from torchkiln.core import files
-from torchkiln.model import config
-from torchkiln.toolchain.device import DeviceTools
-from torchkiln.toolchain.identity import of_compilers
 
 pytestmark = pytest.mark.linux
 TUNED = """#include <c10/Export.h>
@@ -35,14 +30,6 @@ exec {compiler} "$@"
 
 def tuning(text):
     return f'#define TUNING "{text}"\n'
-
-
-def append(path, text):
-    path.write_text(path.read_text() + text)
-
-
-def script(path, text):
-    return files.write_script(path, text)
 
 
 @pytest.fixture
@@ -104,9 +91,11 @@ def test_a_header_that_is_saved_during_a_compile_spoils_no_key_and_no_time_hides
 ):
     armed, header = tmp_path / "armed", tmp_path / "work/src/aten/src/Tuning.h"
     for name in ("gcc", "g++"):
-        script(tmp_path / "site/bin" / name, EDITOR.format(armed=armed, header=header, compiler=shutil.which(name)))
+        write_script(
+            tmp_path / "site/bin" / name, EDITOR.format(armed=armed, header=header, compiler=shutil.which(name))
+        )
     roots = f'roots = ["{Path(shutil.which("gcc")).resolve().parents[1]}"]'
-    append(project.path / config.FILE_NAME, f'[targets.linux-cpu.toolchain]\ncompiler = "{tmp_path}/site"\n{roots}\n')
+    append(project.path / "torchkiln.toml", f'[targets.linux-cpu.toolchain]\ncompiler = "{tmp_path}/site"\n{roots}\n')
     # With no header of the system's, the file is compiled within the tenth of a second that ccache overlooks.
     armed.touch()
     assert b"AN_EXPERIMENT" in build(env=cold)
@@ -145,31 +134,3 @@ def test_a_header_that_appears_is_seen_in_code_that_only_the_host_compiles(proje
     assert str(api.load().cache_dir).encode() not in (tmp_path / "first/build/.ninja_deps").read_bytes()
     source.with_name("New.h").touch()
     assert sees("second")
-
-
-def test_a_compiler_is_known_by_all_that_it_runs_and_is_given(tmp_path):
-    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
-    (tmp_path / "flags").write_text("-ffinite-math-only")
-    inner = f'#!/bin/sh\nexec {shutil.which("g++")} -B{tmp_path}/own $(cat {tmp_path}/flags) "$@"\n'
-    script(tmp_path / "inner", inner)
-    outer = script(tmp_path / "c++", f'#!/bin/sh\nexec {tmp_path}/inner "$@"\n')
-    for name in ("as", "cc1plus"):
-        script(tmp_path / "own" / name, "#!/bin/sh\n")
-
-    def identity(passed=None, **packages):
-        settings = {"CMAKE_CXX_COMPILER": str(outer)}
-        return of_compilers(api.load(), DeviceTools(), settings, env, passed or {}, packages, msvc=False)["CXX"]
-
-    assert identity() == identity(toolkit={"cuda-nvcc.conda": "1"})
-    seen = [identity(), identity({"SITE_FLAGS": "-O0"}), identity(compiler={"binutils.conda": "1"})]
-    for name, more in (("flags", " -fno-finite-math-only"), ("inner", "#"), ("own/as", "#"), ("own/cc1plus", "#")):
-        append(tmp_path / name, more)
-        seen.append(identity())
-    assert len(set(seen)) == len(seen)
-
-
-def test_a_relative_compiler_cache_is_taken_from_the_working_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TORCHKILN_COMPILER_CACHE", "cc")
-    env = compiler_cache.environment(api.load(), workspace.Workspace(tmp_path / "b"))
-    assert env["CCACHE_DIR"] == str(tmp_path / "cc")

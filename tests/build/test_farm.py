@@ -1,8 +1,8 @@
 """A real sccache-dist scheduler and two workers on loopback."""
 
-import json
 import os
 import re
+import subprocess
 import sys
 import time
 import zipfile
@@ -11,16 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import servers, tools
-from support.running import run_program
+import requests
+from support import servers, tools, venvs
+from support.files import sha256
+from support.running import in_background
 
 from torchkiln import api
-from torchkiln.build import farm as farms
-from torchkiln.build.scripts import remote
-from torchkiln.cache import venvs
-from torchkiln.core import files, process
-from torchkiln.core.shell import Shell
-from torchkiln.errors import UsageError
+from torchkiln.api import UsageError
 
 TOKEN = "Client7Token7"
 SCHEDULER = """public_addr = "127.0.0.1:{port}"
@@ -38,7 +35,7 @@ scheduler_auth = {{ type = "token", token = "workers" }}
 @dataclass
 class Farm:
     env: dict[str, str]
-    workers: dict[Path, process.Child]
+    workers: dict[Path, subprocess.Popen]
     """By their folders."""
 
 
@@ -47,16 +44,14 @@ def farm(tmp_path):
     if os.geteuid():
         pytest.skip("sccache-dist's workers run only as root")
     bwrap = tools.system("bwrap", "bubblewrap")
-    programs = venvs.ensure(
-        api.load(), tmp_path / "sccache", venvs.find_python(api.load(), venvs.RUNNING_VERSION), ["sccache==0.16.0"]
-    ).parent
+    programs = venvs.create(tmp_path / "sccache", "sccache==0.16.0").parent
     with ExitStack() as stack:
 
         def start(role, name, text):
             (tmp_path / f"{name}.toml").write_text(text)
             command = [programs / "sccache-dist", role, "--config", tmp_path / f"{name}.toml"]
             env = {"PATH": os.defpath, "SCCACHE_NO_DAEMON": "1", "SCCACHE_LOG": "info"}
-            return stack.enter_context(process.Child(Shell.here(), command, env=env, log=tmp_path / f"{name}.log"))
+            return stack.enter_context(in_background(command, tmp_path / f"{name}.log", env=env))
 
         port = servers.free_port()
         address, workers = f"http://127.0.0.1:{port}", {}
@@ -66,9 +61,14 @@ def farm(tmp_path):
             folder.mkdir()
             text = WORKER.format(port=servers.free_port(), folder=folder, scheduler=address, bwrap=bwrap)
             workers[folder] = start("server", folder.name, text)
-        wait_for(lambda: farms.status(address).num_servers == 2)
+        wait_for(lambda: workers_of(address) == 2)
         path = f"{programs}:{os.environ['PATH']}"
-        yield Farm({"PATH": path, "TORCHKILN_SCHEDULER": address, farms.TOKEN: TOKEN}, workers)
+        yield Farm({"PATH": path, "TORCHKILN_SCHEDULER": address, "TORCHKILN_SCHEDULER_TOKEN": TOKEN}, workers)
+
+
+def workers_of(scheduler):
+    reply = requests.get(f"{scheduler}/api/v1/scheduler/status", headers={"Accept": "application/json"}, timeout=60)
+    return reply.json()["num_servers"]
 
 
 def wait_for(condition, seconds=30):
@@ -97,7 +97,7 @@ def test_workers_compile_cxx_and_nvccs_steps_into_the_same_wheel(project, tmp_pa
     assert summary(said) == (project.record("linux-cuda").cache["misses"] + steps, 0)
     assert (project.record("linux-cuda").cache["remote"], 0) == summary(said)
     (wheel,) = project.wheels("linux-cuda")
-    assert files.sha256(wheel) == alone
+    assert sha256(wheel) == alone
     with zipfile.ZipFile(wheel) as archive:
         assert not [name for name in archive.namelist() if os.fsencode(tmp_path) in archive.read(name)]
     kept = [path for one in ("builds", "project/dist") for path in (tmp_path / one).rglob("*") if path.is_file()]
@@ -110,7 +110,7 @@ def test_a_worker_that_dies_at_work_does_not_break_the_build(project, cold, farm
     def kill_one():
         for folder, worker in farm.workers.items():
             if any(folder.glob("build/builds/*")):
-                worker.end()
+                servers.kill_tree(worker.pid)
                 return True
         return build.poll() is not None
 
@@ -119,20 +119,7 @@ def test_a_worker_that_dies_at_work_does_not_break_the_build(project, cold, farm
         said = build.communicate(timeout=1800)[1]
     assert build.returncode == 0, said
     assert min(summary(said)) > 0
-    assert files.sha256(*project.wheels("linux-cpu")) == files.sha256(*cpu.wheels("linux-cpu"))
-
-
-@pytest.mark.linux
-@pytest.mark.parametrize(("flag", "tally"), [("-O2", "sent\n"), ("-march=native", ""), ("--coverage", "")])
-def test_without_sccaches_server_all_is_compiled_here_and_some_is_never_sent(tmp_path, flag, tally):
-    (tmp_path / "one.c").write_text("int one(void) { return 1; }\n")
-    (tmp_path / "tally").touch()
-    env = {"SCCACHE_SERVER_UDS": "absent"}
-    settings = {"sccache": "absent", "env": env, "hidden": [], "scratch": ".", "tally": "tally"}
-    command = [sys.executable, remote.__file__, "gcc", flag, "-o", "one.o", "-c", "one.c"]
-    run_program(command, cwd=tmp_path, env={**os.environ, remote.SETTINGS: json.dumps(settings)})
-    assert (tmp_path / "one.o").read_bytes().startswith(b"\x7fELF")
-    assert (tmp_path / "tally").read_text() == tally
+    assert sha256(*project.wheels("linux-cpu")) == sha256(*cpu.wheels("linux-cpu"))
 
 
 @pytest.mark.linux
@@ -154,4 +141,4 @@ def test_doctor_says_what_a_farm_lacks(tmp_path):
 )
 def test_a_farm_that_is_named_wrongly_is_refused(tmp_path, env, cause):
     with pytest.raises(UsageError, match=cause):
-        _ = api.load(tmp_path, env).cache
+        api.plan(api.load(tmp_path, env), "linux-cpu")

@@ -5,12 +5,9 @@ import shutil
 import sys
 
 import pytest
-from support import miniature
+from support import miniature, tools
+from support.files import append
 from support.running import run_program
-
-from torchkiln.build import ordering
-from torchkiln.build.ninja import Ninja
-from torchkiln.core.shell import Shell
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
 CONFIGURE = ("build", "linux-cpu", "--stop-after=configure")
@@ -26,21 +23,15 @@ def tree(tmp_path):
     return shutil.copytree(miniature.MINIATURE, tmp_path / "tree")
 
 
-def append(path, text):
-    path.write_text(path.read_text() + text)
-
-
 def test_each_generated_file_can_be_asked_for_alone_in_a_fresh_folder(project, tree, tmp_path):
-    shell = Shell.here()
     root, generated = tmp_path / "with space", ("third_party/onnx/onnx.pb.h", "aten/src/ATen/RegisterCPU.cpp")
 
     def make_alone(*names):
-        ninja = Ninja.of(shell, root / "build", {"CCACHE_DISABLE": "1", "PATH": "/usr/bin:/bin"})
-        assert not ordering.races(shell, ninja)
+        env = {"CCACHE_DISABLE": "1", "PATH": "/usr/bin:/bin"}
         for name in names:
             for words in (["-t", "clean"], ["-j8", name]):
-                run_program([ninja.program, *words], cwd=ninja.build, env=ninja.env)
-            assert (ninja.build / name).is_file()
+                run_program([tools.ninja(), *words], cwd=root / "build", env=env)
+            assert (root / "build" / name).is_file()
 
     assert "order of generators" not in project.torchkiln(*CONFIGURE, "--source", tree, "--build-dir", root).stderr
     make_alone(*generated)
@@ -48,6 +39,7 @@ def test_each_generated_file_can_be_asked_for_alone_in_a_fresh_folder(project, t
     append(tree / "CMakeLists.txt", OWN_GENERATOR)
     said = project.torchkiln(*CONFIGURE, "--source", tree, "--build-dir", root).stderr
     assert "order of generators to CMake: own.h is made with third_party/protobuf/protoc" in said
+    assert "if the compile stops there" not in said
     make_alone("own.h")
 
 

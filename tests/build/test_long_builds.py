@@ -5,10 +5,8 @@ import sys
 import time
 
 import pytest
+from support.files import sha256, write
 from support.pacing import Pacer
-from support.small_wheels import write
-
-from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 BUILD = (sys.executable, "-m", "torchkiln", "build", "linux-cpu")
@@ -31,9 +29,9 @@ def test_a_spent_budget_continues_and_then_nothing_is_compiled(project, tmp_path
     said = project.run(*command, env=cold).stderr
     left, everything = map(int, said.partition("Compiling ")[2].split()[0:3:2])
     assert 0 < left < everything
-    before = files.sha256(*project.wheels("linux-cpu"))
+    before = sha256(*project.wheels("linux-cpu"))
     assert "Nothing has changed" in project.run(*command, env=cold).stderr
-    assert (project.record("linux-cpu").objects_compiled, files.sha256(*project.wheels("linux-cpu"))) == (0, before)
+    assert (project.record("linux-cpu").objects_compiled, sha256(*project.wheels("linux-cpu"))) == (0, before)
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (9, -9)])

@@ -2,11 +2,8 @@ import sys
 
 import pytest
 from support import miniature, servers, tools
+from support.files import sha256
 from support.running import run_program
-
-from torchkiln import api
-from torchkiln.cache import conda
-from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 QUICK = ("build", "linux-cuda", *miniature.build_arguments("cuda"))
@@ -15,7 +12,7 @@ TWINS = 1
 
 
 def valkey(port, *options):
-    program = conda.ensure(api.load(), "valkey", ["valkey-server"]).path / "bin/valkey-server"
+    program = tools.from_conda("valkey", ["valkey-server"]) / "bin/valkey-server"
     return servers.serving(port, program, "--bind", "127.0.0.1", "--port", port, "--save", "", *options)
 
 
@@ -35,11 +32,11 @@ def test_four_shards_leave_nothing_to_compile_and_the_wheel_is_the_same(project,
     slices = [path.read_text().split() for path in tmp_path.glob("build-*/logs/shard-*.txt")]
     assert sum(map(len, slices)) == len(set().union(*slices)) == built.objects_compiled
     assert built.cache == {"hits": built.objects_compiled, "misses": 0}
-    assert built.wheels[0].sha256 == files.sha256(*miniature.built(tmp_path_factory, "linux-cuda").wheels("linux-cuda"))
+    assert built.wheels[0].sha256 == sha256(*miniature.built(tmp_path_factory, "linux-cuda").wheels("linux-cuda"))
 
 
 def test_a_cache_that_is_down_full_or_corrupt_never_breaks_the_build(project, tmp_path, cold, cpu):
-    port, expected = servers.free_port(), files.sha256(*cpu.wheels("linux-cpu"))
+    port, expected = servers.free_port(), sha256(*cpu.wheels("linux-cpu"))
     env = {**cold, "TORCHKILN_REMOTE_CACHE": f"redis://127.0.0.1:{port}"}
     assert "the remote cache failed" in project.torchkiln("build", "linux-cpu", env=env).stderr
     entries = [path for path in tmp_path.glob("ccache/*/*/*") if path.name != "stats"]
@@ -49,7 +46,7 @@ def test_a_cache_that_is_down_full_or_corrupt_never_breaks_the_build(project, tm
     with valkey(port, "--maxmemory", "1"):
         project.torchkiln("build", "linux-cpu", "--build-dir", tmp_path / "second", env=env)
     assert project.record("linux-cpu").cache["hits"] <= TWINS
-    assert files.sha256(*project.wheels("linux-cpu")) == expected
+    assert sha256(*project.wheels("linux-cpu")) == expected
 
 
 @pytest.mark.slow
@@ -59,7 +56,7 @@ def test_the_tuned_compiler_makes_the_same_wheel_as_the_plain_one(project, tmp_p
         project.torchkiln("build", "linux-cpu", "--set=CMAKE_CXX_FLAGS=-v", "--build-dir", tmp_path / folder, env=env)
         assert project.record("linux-cpu").cache["hits"] <= TWINS
         log = (project.path / "dist/linux-cpu/logs/compile.log").read_text()
-        return "ggc-min-heapsize=1000000" in log, files.sha256(*project.wheels("linux-cpu"))
+        return "ggc-min-heapsize=1000000" in log, sha256(*project.wheels("linux-cpu"))
 
     (tuned, wheel), (plain, plain_wheel) = build("tuned"), build("a space")
     assert (tuned, plain, wheel) == (True, False, plain_wheel)
@@ -87,7 +84,7 @@ def test_a_distcc_farm_compiles(project, tmp_path, cold):
 
 def test_a_further_python_recompiles_only_the_bindings(project, tmp_path):
     other = "3.12" if sys.version_info[:2] != (3, 12) else "3.13"
-    path = f"{conda.ensure(api.load(), 'python', [f'python={other}']).path / 'bin'}:/usr/bin:/bin"
+    path = f"{tools.from_conda('python', [f'python={other}']) / 'bin'}:/usr/bin:/bin"
     pythons = f"--python={sys.version_info.major}.{sys.version_info.minor},{other}"
     project.torchkiln("build", "linux-cpu", pythons, env={"PATH": path})
     assert len(project.wheels("linux-cpu")) == 2

@@ -5,12 +5,9 @@ import shutil
 import zipfile
 
 import pytest
-from support import indexes, miniature, stand_ins
+from support import indexes, miniature, stand_ins, tools
+from support.editing import edited
 from support.running import run_program
-
-from torchkiln import api
-from torchkiln.wheel import elf
-from torchkiln.wheel.archive import unpacked
 
 pytestmark = pytest.mark.linux
 P40 = ("build", "linux-cuda", "--profile=quick", "--arch=p40")
@@ -54,28 +51,19 @@ def add_patch(project, path, line):
     (project.path / miniature.SERIES).write_text("own.patch\n")
 
 
-def repacked(wheel, folder, change):
-    folder.mkdir()
-    with unpacked(wheel, near=folder) as opened:
-        change(opened)
-        return opened.pack(folder, opened.tags[0].platform, 0)
-
-
 def as_upstream_repairs_it(wheel):
     """Its OpenMP runtime has a hash in its name, and lies outside the package. It has no SBOM."""
     hashed = "libgomp-0123abcd.so.1"
     (wheel.root / "torch.libs").mkdir()
     (wheel.lib / "libgomp.so.1").rename(wheel.root / "torch.libs" / hashed)
     shutil.rmtree(wheel.dist_info / "sboms")
-    for path, binary in wheel.binaries().items():
-        editor = elf.Editor(api.load(), path, binary, 4096)
-        editor.replace_needed({name: hashed for name in binary.needed if name == "libgomp.so.1"})
-        if path.name == hashed:
-            editor.set_soname(hashed)
+    run_program([tools.patchelf(), "--set-soname", hashed, wheel.root / "torch.libs" / hashed])
+    for path in wheel.torch.rglob("*.so"):
+        run_program([tools.patchelf(), "--replace-needed", "libgomp.so.1", hashed, path])
 
 
 def test_a_cpu_wheel_gets_a_gpu(project, cpu_wheel, tmp_path):
-    base = repacked(cpu_wheel, tmp_path / "base", as_upstream_repairs_it)
+    base = edited(cpu_wheel, tmp_path / "base", as_upstream_repairs_it)
     project.torchkiln(*P40, "--base", base)
     (wheel,), record = project.wheels("linux-cuda"), project.record("linux-cuda")
 
@@ -138,7 +126,7 @@ def test_a_base_of_another_source_is_refused(project, cpu_wheel, tmp_path):
     def with_another_header(wheel):
         (wheel.torch / "include/c10/Text.h").write_text("#pragma once\n")
 
-    assert "differs in c10/Text.h" in refusal(repacked(cpu_wheel, tmp_path / "base", with_another_header))
+    assert "differs in c10/Text.h" in refusal(edited(cpu_wheel, tmp_path / "base", with_another_header))
     (project.tree / "aten/src/ATen/native/Abs.cpp").write_text("int changed;\n")
     assert "changes that are in no patch" in refusal(cpu_wheel)
     miniature.git(project.tree, "commit", "--all", "--message=Change an operator")

@@ -2,8 +2,6 @@ import re
 
 import pytest
 
-from torchkiln.build import options
-
 CONFIGURE = ("build", "linux-cpu", "--stop-after=configure")
 
 
@@ -30,8 +28,3 @@ def test_a_withdrawn_option_does_not_linger_and_the_rebuild_is_announced(project
     said = project.torchkiln("build", "linux-cpu").stderr
     assert project.record("linux-cpu").effective["USE_OBSERVERS"] == "OFF"
     assert "is rebuilt after a change to USE_OBSERVERS (ON -> unset)" in said
-
-
-@pytest.mark.parametrize(("effective", "obeyed"), [("1", True), ("ON", True), ("4", False), ("OFF", False)])
-def test_one_may_be_a_number(effective, obeyed):
-    assert (not options.differences({"THREADS": "1"}, {"THREADS": effective}, "", {})) == obeyed

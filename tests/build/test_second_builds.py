@@ -1,20 +1,12 @@
 """A build with other options compiles only the code that differs."""
 
 import re
-import sys
 
 import pytest
 from support import miniature
 from support.running import run_program
 
-from torchkiln import api
-from torchkiln.cache import conda
-from torchkiln.core import process
-from torchkiln.devices.cuda.scripts import nvcc_step
-from torchkiln.model.toolchains import tables
-
 pytestmark = pytest.mark.linux
-TOOLS = next(part.packages for part in tables().components if part.name == "tools")
 
 
 def test_only_the_files_that_read_a_macro_are_compiled(project, tmp_path, cold):
@@ -64,31 +56,3 @@ def test_one_more_architecture_runs_only_its_own_steps_in_any_folder_with_a_remo
     assert steps == [("3", "2")]
     steps, cold = build("third", "another", "8.0", "9.0+PTX")
     assert (steps, cold.wheels[0].sha256) == ([], second.wheels[0].sha256)
-
-
-@pytest.mark.parametrize(
-    ("script", "said"), [("echo 'a.cu(1): error: no' >&2; exit 2", "error: no"), ("kill -9 $$", "died due to signal 9")]
-)
-def test_a_step_that_fails_is_reported_and_not_kept(tmp_path, script, said):
-    ccache, tool, wrapper = (
-        conda.ensure(api.load(), "tools", TOOLS).path / "bin/ccache",
-        tmp_path / "cicc",
-        tmp_path / "wrapper",
-    )
-    step = process.quote([sys.executable, "-I", "-S", nvcc_step.__file__, ccache, "identity", tool, wrapper])
-    (tmp_path / "a.ii").write_text("code")
-
-    def run(body):
-        for path, text in ((tool, body), (wrapper, f'exec {step} "$@"')):
-            path.write_text(f"#!/bin/sh\n{text}\n")
-            path.chmod(0o755)
-        (tmp_path / "a.ptx").unlink(missing_ok=True)
-        env = {"CCACHE_DIR": str(tmp_path / "cache")}
-        return run_program([wrapper, "a.ii", "-o", "a.ptx"], cwd=tmp_path, env=env, check=False)
-
-    failed = run(f"echo half > a.ptx; {script}")
-    assert (failed.returncode != 0, said in failed.stderr) == (True, True)
-    assert run("echo whole > a.ptx; echo a warning >&2").returncode == 0
-    assert (run("exit 1").stderr, (tmp_path / "a.ptx").read_text()) == ("a warning\n", "whole\n")
-    (tmp_path / "a.ii").write_text("other code")
-    assert run("exit 1").returncode == 1

@@ -1,17 +1,14 @@
 """The miniature, from a fresh checkout to an installed wheel."""
 
 import json
+import re
 import shutil
 import sys
 
 import pytest
-from support import miniature
+from support import miniature, venvs
+from support.files import sha256
 from support.running import run_program
-
-from torchkiln import api
-from torchkiln.build.ninja import cached_value
-from torchkiln.cache import venvs
-from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 WORKS = "import torch; print(torch.call('sum_up_to', 4), torch.call('scale', 1), torch.call('shift', 1))"
@@ -27,7 +24,7 @@ def test_nox_patches_builds_and_audits_and_invoke_audits(tmp_path):
     assert "USE_FBGEMM" in built.left_out
     assert "USE_FBGEMM" in said
     assert wheel.name.startswith("torch-2.7.0+cpu-")
-    assert built.wheels[0].sha256 == files.sha256(wheel)
+    assert built.wheels[0].sha256 == sha256(wheel)
     assert miniature.git(project.tree, "status", "--porcelain") == ""
     assert run_program([miniature.install(wheel, tmp_path / "venv"), "-I", "-c", WORKS]).stdout == "10.0 10.0 2.0\n"
 
@@ -39,9 +36,7 @@ def test_nox_patches_builds_and_audits_and_invoke_audits(tmp_path):
 
 
 def test_an_installed_torchkiln_builds_away_from_its_checkout(tmp_path):
-    ctx = api.load()
-    python, work = venvs.create(ctx, tmp_path / "venv", sys.executable), tmp_path / "work"
-    venvs.install(ctx, python, [miniature.REPOSITORY])
+    python, work = venvs.create(tmp_path / "venv", miniature.REPOSITORY), tmp_path / "work"
     work.mkdir()
     elsewhere, kiln = miniature.Project(work), python.with_name("torchkiln")
     plan = json.loads(elsewhere.run(kiln, "build", "linux-cuda", "--release=2.6", "--dry-run", "--format=json").stdout)
@@ -59,7 +54,7 @@ def test_aarch64_is_cross_built_and_runs_under_qemu(project):
     assert project.record("linux-aarch64-cuda").toolchain["gxx_impl_linux-aarch64"] == "14.3.0"
     assert audited["facts"]["gpu_code"] == {"torch/lib/libtorch_cuda.so": {"sass": {"9.0": 1}, "ptx": {"9.0": 1}}}
     (launcher,) = project.path.with_name("builds").glob("*/compiler-launcher")
-    compiler = cached_value(launcher.with_name("build"), "CMAKE_CXX_COMPILER")
+    compiler = re.search(r"CMAKE_CXX_COMPILER:\w+=(.*)", (launcher.parent / "build/CMakeCache.txt").read_text())[1]
     assert not run_program([launcher, compiler, "--version"]).stderr  # The loader would complain of an Arm library.
     probed = project.torchkiln("probe", "--only=import,compile,cudnn")
     assert "under qemu" in probed.stderr

@@ -4,11 +4,10 @@ import json
 import re
 
 import pytest
-from support import miniature
-from support.small_wheels import write
+from support import machine, miniature
+from support.files import write
 
 from ci import form, steps
-from torchkiln.core import resources
 
 EMPTY = {"targets": "linux-cuda", "release": "", "cuda": "", "arch": "", "python": "3.12", "extensions": ""}
 
@@ -103,8 +102,8 @@ def test_the_jobs_fit_a_hosted_runner_unless_they_are_stated(command, monkeypatc
     def jobs(target="linux-cuda", **fields):
         return [word for word in command(target, **fields) if word.startswith("--jobs")]
 
-    monkeypatch.setattr(resources, "memory_bytes", lambda: 16_770_000_000)
-    monkeypatch.setattr(resources, "cores", lambda: 4)
+    machine.with_memory(monkeypatch, 16_770_000_000)
+    machine.with_cores(monkeypatch, 4)
     assert jobs() == []
     monkeypatch.setenv("RUNNER_ENVIRONMENT", "github-hosted")
     assert [*jobs(arch="8.6"), *jobs(arch="6.1"), *jobs("linux-cpu")] == ["--jobs=2", "--jobs=3", "--jobs=4"]

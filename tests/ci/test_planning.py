@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 from support import miniature
-from support.small_wheels import write
+from support.files import write
 
 from ci import machine, steps
-from torchkiln.model import releases as known_releases
+from torchkiln import api
 
 
 def rows(output):
@@ -62,7 +62,7 @@ def test_inputs_that_cannot_be_built_stop_the_first_job(step, inputs):
 
 def test_the_canary_has_a_sound_plan_for_every_release(step):
     outputs = step("canary")[1]
-    releases = [release.version for release in known_releases.listed()]
+    releases = [row.release for row in api.releases(api.load())]
     assert [row["release"] for row in rows(outputs["configure"])] == [one for one in releases for _ in "12"]
     built = rows(outputs["build"])
     assert {row["release"] for row in built} == {"2.14.1", releases[-1]}

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from support import miniature
-from support.small_wheels import write
+from support.files import write
 
 from ci import steps, verdicts
 from rehearsals import workflows

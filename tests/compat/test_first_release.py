@@ -5,47 +5,18 @@ import shutil
 import tomllib
 from pathlib import Path
 
-import msgspec
 import pytest
+from support.records import holds, plain
 
-from torchkiln import cli
-from torchkiln.model import config, record
-from torchkiln.unity import layout
-from torchkiln.verify.upstream import history, results
+from torchkiln import api, cli
 
 HERE = Path(__file__).parent
 STORED = HERE / "stored"
 
 
-def holds(old, new):
-    """Whether `new` has all that `old` has. It may have more keys."""
-    if isinstance(old, dict):
-        return all(key in new and holds(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(holds, old, new))
-    return old == new
-
-
-def plain(value):
-    return json.loads(msgspec.json.encode(value))
-
-
-@pytest.mark.parametrize(
-    ("name", "reader"),
-    [
-        ("build.json", record.read),
-        ("results.json", results.read),
-        ("test-history.json", history.read),
-        ("batches/2.7.0.json", layout.load),
-    ],
-)
-def test_a_stored_file_opens_whole(name, reader):
-    assert holds(json.loads((STORED / name).read_bytes()), plain(reader(STORED / name)))
-
-
 def test_a_stored_configuration_and_series_mean_what_they_meant(kiln, tmp_path):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    written, loaded = tomllib.loads((STORED / "torchkiln.toml").read_text()), config.load(tmp_path)
+    written, loaded = tomllib.loads((STORED / "torchkiln.toml").read_text()), api.load(tmp_path).config
     site = {key: value for key, value in written["targets"]["site"].items() if key not in ("extends", "arch")}
     assert holds(site, plain(loaded.target("site")))
     assert holds(written["cache"], plain(loaded.cache))

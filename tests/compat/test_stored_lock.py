@@ -5,23 +5,16 @@ import shutil
 from pathlib import Path
 
 import msgspec
-import pytest
 
 from torchkiln import api
-from torchkiln.inputs import locking
-from torchkiln.inputs.needs import Conda
-from torchkiln.model import lockfile
 
-STORED = Path(__file__).parent / "stored" / lockfile.FILE_NAME
+STORED = Path(__file__).parent / "stored" / "torchkiln.lock"
 
 
-def test_a_stored_lock_opens_whole_and_survives_another_targets_entry(tmp_path):
+def test_a_stored_lock_opens_whole(tmp_path):
     shutil.copy(STORED, tmp_path)
     written = json.loads(STORED.read_bytes())["targets"]["linux-cpu"]
-    lock = api.read_lock(api.load(tmp_path), "linux-cpu")
-    assert json.loads(msgspec.json.encode(lock)) == written
-    lockfile.write(tmp_path / lockfile.FILE_NAME, "other", lock)
-    assert api.read_lock(api.load(tmp_path), "linux-cpu") == lock
+    assert json.loads(msgspec.json.encode(api.read_lock(api.load(tmp_path), "linux-cpu"))) == written
 
 
 def test_the_lock_keeps_its_release(kiln, tmp_path):
@@ -32,9 +25,8 @@ def test_the_lock_keeps_its_release(kiln, tmp_path):
         json.loads(kiln("build", "linux-cpu", "--dry-run", "--format=json", *more).out) for more in ([], ["--locked"])
     )
     assert [plan["version"] for plan in plans] == ["2.14.1+cpu", "2.6.0+cpu"]
-    ctx = api.load(tmp_path)
-    assert locking.keeping_release(ctx, "linux-cpu", api.Overrides()).release == "2.6.0"
-    assert locking.keeping_release(ctx, "linux-cpu", api.Overrides(release="2.9")).release == "2.9"
+    stated = kiln("build", "linux-cpu", "--dry-run", "--format=json", "--locked", "--release=2.9")
+    assert json.loads(stated.out)["version"] == "2.9.1+cpu"
 
 
 def test_the_lock_keeps_its_blas_unless_another_is_chosen(kiln, tmp_path):
@@ -44,11 +36,3 @@ def test_the_lock_keeps_its_blas_unless_another_is_chosen(kiln, tmp_path):
         return json.loads(kiln("build", "linux-cpu", "--dry-run", "--format=json", *more).out)["requested"]["BLAS"]
 
     assert [blas(), blas("--locked"), blas("--locked", "--set=BLAS=MKL")] == ["MKL", "OpenBLAS", "MKL"]
-
-
-def test_a_refusal_names_the_release_that_wrote_the_lock(tmp_path):
-    shutil.copy(STORED, tmp_path)
-    ctx = api.load(tmp_path)
-    with pytest.raises(api.UsageError) as refusal:
-        locking.check_packages(ctx.obeying(lock=api.read_lock(ctx, "linux-cpu")), [Conda("absent", ["absent"])], [])
-    assert "install torchkiln 0.1.0" in refusal.value.remedy

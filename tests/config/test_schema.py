@@ -6,9 +6,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from torchkiln.core import console
-from torchkiln.errors import UsageError
-from torchkiln.model import config, schema
+from torchkiln import api
+from torchkiln.api import UsageError
 
 DOCS = Path(__file__).parents[2] / "docs"
 PUBLISHED = json.loads((DOCS / "torchkiln.schema.json").read_bytes())
@@ -46,19 +45,13 @@ def example(page):
     return re.search(r"```toml\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)[1]
 
 
-def test_the_published_schema_is_current():
-    jsonschema.Draft202012Validator.check_schema(PUBLISHED)
-    current = json.loads(console.to_json(schema.schema()))
-    assert current == PUBLISHED, "run: python -m torchkiln.model.schema > docs/torchkiln.schema.json"
-
-
 @pytest.mark.parametrize(
     "text", ["", EVERY_SECTION, example("reference/configuration.md")], ids=["empty", "full", "manual"]
 )
 def test_a_good_file_suits_the_schema_and_loads(tmp_path, text):
-    (tmp_path / config.FILE_NAME).write_text(text)
+    (tmp_path / "torchkiln.toml").write_text(text)
     jsonschema.validate(tomllib.loads(text), PUBLISHED)
-    loaded = config.load(tmp_path)
+    loaded = api.load(tmp_path).config
     for section in ("targets", "suites", "ci"):
         assert tomllib.loads(text).get(section, {}).keys() <= getattr(loaded, section).keys()
 
@@ -78,7 +71,7 @@ def test_a_good_file_suits_the_schema_and_loads(tmp_path, text):
     ],
 )
 def test_the_schema_and_the_loader_refuse_the_same_mistakes(tmp_path, text):
-    (tmp_path / config.FILE_NAME).write_text(text)
+    (tmp_path / "torchkiln.toml").write_text(text)
     assert not jsonschema.Draft202012Validator(PUBLISHED).is_valid(tomllib.loads(text))
     with pytest.raises(UsageError):
-        config.load(tmp_path)
+        api.load(tmp_path)

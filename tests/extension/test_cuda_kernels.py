@@ -4,17 +4,13 @@ import hashlib
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
-from support import indexes, miniature
+from support import binaries, indexes, miniature, venvs
 from support import small_wheels as small
+from support.files import write
 from support.running import run_program
-
-from torchkiln import api
-from torchkiln.cache import download, venvs
-from torchkiln.inspect.binaries import read_binary
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
 
@@ -69,14 +65,13 @@ def wheel(tmp_path_factory):
 @pytest.fixture
 def env(wheel, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHKILN_COMPILER_CACHE", str(tmp_path / "ccache"))
-    small.write(tmp_path / "fast_ops-1.0", PROJECT)
-    venvs.install(api.load(), venvs.create(api.load(), tmp_path / "env", sys.executable), [wheel])
+    write(tmp_path / "fast_ops-1.0", PROJECT)
+    venvs.create(tmp_path / "env", wheel)
     return tmp_path / "env"
 
 
 def architectures(wheel, folder):
-    (code,) = read_binary(next(small.unpack(wheel, folder).rglob("*.so"))).gpu_code
-    return code.count, list(map(str, code.sass)), list(map(str, code.ptx))
+    return binaries.gpu_code(next(small.unpack(wheel, folder).rglob("*.so")))
 
 
 def counted(result):
@@ -93,11 +88,11 @@ def test_from_an_sdist_in_shards_to_an_installed_extension(kiln, env, tmp_path, 
     before = sorted(env.rglob("*"))
     made = kiln(*words)
     assert counted(made) == (4, 0)
-    assert architectures(Path(made.out.strip()), tmp_path / "site") == (3, ["9.0"], [])
+    assert architectures(Path(made.out.strip()), tmp_path / "site") == {"sass": {"9.0": 3}, "ptx": {}}
     assert sorted(env.rglob("*")) == before
 
     kiln("install", "--into", env)
-    assert run_program([venvs.python_in(env), "-I", "-c", "import fast_ops; print(fast_ops.answer)"]).stdout == "42\n"
+    assert run_program([env / "bin/python", "-I", "-c", "import fast_ops; print(fast_ops.answer)"]).stdout == "42\n"
 
 
 def test_each_run_within_a_budget_gets_further(kiln, env):
@@ -137,7 +132,7 @@ def test_a_dry_run_names_the_version_that_suits(kiln, wheel):
 def test_an_unlisted_version_is_held_to_the_checksum_first_seen(kiln, wheel, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
     with indexes.site() as site:
-        monkeypatch.setenv(download.INDEX_VARIABLE, f"{site.address}/simple")
+        monkeypatch.setenv("TORCHKILN_PYPI_INDEX", f"{site.address}/simple")
         words = ("extension", "Fast.Ops==1.0", "--torch", wheel)
         assert "has no project fast-ops" in kiln(*words, status=2).err
         link = '<a href="/fast_ops-{}.tar.gz#sha256={}">x</a>'

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from package import samples
 from support import miniature, stand_ins
-from support.small_wheels import write
+from support.files import write
 
 pytestmark = pytest.mark.linux
 

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
+from support import venvs
 from support.running import run_program
 
 from torchkiln import api
-from torchkiln.cache import venvs
 
 USE = """
 import io, numpy, torch, torchaudio, torchvision
@@ -38,7 +38,6 @@ def test_the_stack_installs_decodes_images_and_runs_its_operators(tmp_path):
         for name in ("torchvision", "torchaudio")
     ]
     minor = re.search(r"-cp3(\d+t?)-(many)?linux", torch)[1]
-    python = venvs.create(ctx, tmp_path / "venv", venvs.find_python(ctx, f"3.{minor}"))
-    venvs.install(ctx, python, [torch, *made])
-    assert venvs.check(ctx, python) == []
+    python = venvs.create(tmp_path / "venv", torch, *made, python=f"3.{minor}")
+    venvs.uv("pip", "check", "--python", python)
     assert run_program([python, "-I", "-c", USE]).stdout.splitlines() == ["[1, 2]", "[1.0, 0.5, 0.25]"]

@@ -8,11 +8,9 @@ from pathlib import Path
 
 import pytest
 from support import miniature, tools
-from support.running import run_program
+from support.running import in_background, run_program
 
 from torchkiln import api
-from torchkiln.core import process
-from torchkiln.core.shell import Shell
 
 SLURM = """\
 ClusterName=test
@@ -79,7 +77,7 @@ def cluster(tmp_path):
     path = os.pathsep.join([str(state), str(Path(sys.executable).parent), os.environ["PATH"]])
     env = os.environ | {"SLURM_CONF": str(state / "slurm.conf"), "SCRATCH": str(tmp_path / "scratch")}
     command = ["unshare", "--net", "bash", "-c", DAEMONS, "daemons", state]
-    with process.Child(Shell.here(), command, env=env, log=state / "log") as daemons:
+    with in_background(command, state / "log", env=env) as daemons:
         run_program(["bash", "-c", 'until [ -f "$0" ]; do sleep 0.2; done', state / "ready"], timeout=120)
         for name in ("sbatch", "squeue"):
             real = shlex.quote(str(tools.system(name, "slurm-client")))

@@ -2,9 +2,7 @@ import json
 from functools import partial
 
 import pytest
-from support import artifacts, stacks
-
-from torchkiln.devices import display
+from support import artifacts, machine, stacks
 
 
 @pytest.fixture(scope="session")
@@ -15,7 +13,7 @@ def clean(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def sysfs(tmp_path, monkeypatch):
     """No GPU of the machine that runs the tests is seen through the kernel's files."""
-    monkeypatch.setattr(display, "SYSFS", tmp_path / "sys")
+    machine.with_sysfs(monkeypatch, tmp_path / "sys")
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH", "PYTHONPATH", "HSA_OVERRIDE_GFX_VERSION"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "sys"

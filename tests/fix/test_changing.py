@@ -10,11 +10,10 @@ from pathlib import Path
 
 import pytest
 from support import indexes, stacks
+from support.files import sha256, write, write_script
 from support.running import run_program
-from support.small_wheels import write
+from support.venvs import uv
 from uv import find_uv_bin
-
-from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 OLD, NEW = "_ZN3c103oldEv", "_ZN3c103newEv"
@@ -43,10 +42,6 @@ def index(monkeypatch, tmp_path):
         yield publish
 
 
-def uv(*words, **options):
-    return run_program([find_uv_bin(), "--quiet", *words], **options)
-
-
 def new_venv(path, *, with_pip=False):
     uv("venv", "--no-project", "--python", sys.executable, path)
     if with_pip:
@@ -62,7 +57,7 @@ def versions(env):
 
 def state(folder):
     paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix not in (".pyc", ".lock"))
-    return {path: files.sha256(path) for path in paths}
+    return {path: sha256(path) for path in paths}
 
 
 def test_apply_takes_the_download_that_serves_the_gpu(index, torch, kiln, tmp_path):
@@ -109,7 +104,7 @@ def test_a_change_that_was_killed_is_undone_by_the_next(index, torch, kiln, tmp_
     uv("pip", "install", "--python", env, "torch")
     before = state(env)
     killer = f"#!/bin/sh\nrm -r {env / stacks.SITE}/torch\nkill -9 $PPID\n"
-    files.write_script(tmp_path / "bin/uv", killer)
+    write_script(tmp_path / "bin/uv", killer)
     command = [sys.executable, "-m", "torchkiln", "fix", env, "--gpu=p40", "--apply"]
     path = {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     assert subprocess.run(command, env=os.environ | path, capture_output=True).returncode == -signal.SIGKILL

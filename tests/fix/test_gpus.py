@@ -4,13 +4,12 @@ import json
 import shlex
 
 import pytest
-from support import artifacts, nvidia_smi, offload, stacks
-from support.small_wheels import library, write
+from support import artifacts, machine, nvidia_smi, offload, stacks
+from support.files import write, write_script
+from support.small_wheels import library
 from support.stacks import CUDA_12_6, CUDA_13
 
-from torchkiln.core import files
-from torchkiln.devices.cuda import vendor
-from torchkiln.model import gpus
+from torchkiln import api
 
 pytestmark = pytest.mark.linux
 PIP = "venv/bin/python3 -m pip"
@@ -120,9 +119,7 @@ def test_a_jetson_gets_what_its_jetpack_runs(torch, steps, venv, tmp_path, monke
         assert (kind, command, "No PyTorch that torchkiln knows runs on" in why) == ("other", "", True)
     assert "--cuda 12.6 --arch 8.7 --toolchain system" in steps(env, "--gpu=orin")[0][1]
     assert "+cu130" in steps(env, "--gpu=thor")[0][1]
-    write(tmp_path, {"release": "# R39 (release), REVISION: 2.0\n"})
-    monkeypatch.setattr(vendor, "JETSON_RELEASE", tmp_path / "release")
-    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    machine.as_jetson(monkeypatch, tmp_path, "# R39 (release), REVISION: 2.0\n")
     nvidia_smi.install(tmp_path, monkeypatch, [("Orin (nvgpu)", "8.7")], "540.4.0")
     assert "torch==2.14.1+cu132" in steps(env)[0][1]
 
@@ -130,7 +127,9 @@ def test_a_jetson_gets_what_its_jetpack_runs(torch, steps, venv, tmp_path, monke
 @pytest.mark.parametrize("version", ["1.13.1", "2.6.0", "2.16.0"])
 def test_each_build_that_is_offered_plans(torch, venv, steps, kiln, version):
     env, offered = venv(torch(version)), set()
-    for gpu in gpus.known_gpus():
+    listed = api.audit(api.load(), [torch(cuda="13.0", sass=CUDA_13)]).outcomes[0][1].subject.facts.gpus
+    jetsons = [gpu.capability for gpu in listed if "Jetson" in gpu.examples[0]]
+    for gpu in listed:
         found = steps(env, f"--gpu={gpu.capability}")
         offered |= {(gpu.capability, command) for kind, command, _ in found if kind == "build"}
     assert offered
@@ -138,7 +137,7 @@ def test_each_build_that_is_offered_plans(torch, venv, steps, kiln, version):
         if "--toolchain system" not in command:  # That one is planned on the board, with its own compiler.
             plan = json.loads(kiln(*shlex.split(command)[1:], "--dry-run", "--format=json").out)
             assert capability in " ".join(plan["arch"])
-            assert plan["base"] or gpus.gpu_for(gpus.parse_archs(capability)[0]).jetson
+            assert plan["base"] or capability in jetsons
 
 
 def rocm_files(folder, torch_has, rocblas_has=None):
@@ -228,7 +227,7 @@ def test_an_unknown_amd_gpu(kiln, name, said):
 
 
 def test_a_driver_that_does_not_answer_is_named(torch, venv, kiln, tmp_path, monkeypatch):
-    files.write_script(tmp_path / "bin/nvidia-smi", "#!/bin/sh\necho 'Driver/library version mismatch'; exit 18\n")
+    write_script(tmp_path / "bin/nvidia-smi", "#!/bin/sh\necho 'Driver/library version mismatch'; exit 18\n")
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
     said = kiln("fix", venv(torch(cuda="13.0", sass=CUDA_13))).err
     assert "not judged" in said and "version mismatch" in said

@@ -4,8 +4,9 @@ import json
 
 import pytest
 from support import artifacts, stacks
+from support.files import write
 from support.running import run_program
-from support.small_wheels import library, write
+from support.small_wheels import library
 
 pytestmark = pytest.mark.linux
 HERE, GONE = "_ZN3c104hereEv", "_ZN3c104goneEv"

@@ -1,21 +1,18 @@
 """A real venv of official wheels, broken in the ways that people meet, and mended."""
 
 import shutil
-import sys
 
 import pytest
+from support import venvs
 from support.running import run_program
 from support.stacks import SITE
-
-from torchkiln import api
-from torchkiln.cache import pypi, venvs
 
 pytestmark = [pytest.mark.slow, pytest.mark.linux, pytest.mark.network]
 USE = "import torch, torchvision, torch._dynamo; torch.backends.cudnn.version(); torchvision.ops.nms"
 
 
 def install(env, *words):
-    pypi.uv(api.load(), "pip", "install", "--python", env, "--no-deps", *words)
+    venvs.uv("pip", "install", "--python", env, "--no-deps", *words)
 
 
 def cut_short(env):
@@ -31,16 +28,14 @@ FAULTS = {
     "an older cuDNN": lambda env: install(env, "nvidia-cudnn-cu13==9.13.0.50"),
     "a library of NVIDIA's deleted": lambda env: (env / SITE / "nvidia/cusparselt/lib/libcusparseLt.so.0").unlink(),
     "an extension cut short": cut_short,
-    "a requirement uninstalled": lambda env: pypi.uv(api.load(), "pip", "uninstall", "--python", env, "sympy"),
+    "a requirement uninstalled": lambda env: venvs.uv("pip", "uninstall", "--python", env, "sympy"),
 }
 
 
 @pytest.fixture(scope="module")
 def env(tmp_path_factory):
     folder = tmp_path_factory.mktemp("official") / "env"
-    venvs.install(
-        api.load(), venvs.create(api.load(), folder, sys.executable), ["torch==2.14.1", "torchvision==0.29.1"]
-    )
+    venvs.create(folder, "torch==2.14.1", "torchvision==0.29.1")
     yield folder
     shutil.rmtree(folder)
 

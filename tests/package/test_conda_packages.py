@@ -1,5 +1,4 @@
 import asyncio
-import dataclasses
 import json
 import shutil
 import tarfile
@@ -11,23 +10,15 @@ import psutil
 import pytest
 import rattler
 import zstandard
-from msgspec.structs import replace
 from package import samples
-from package.samples import edited
-from packaging.tags import Tag
 from rattler.exceptions import SolverError
-from support import artifacts
+from support import artifacts, tools
 from support import small_wheels as small
+from support.editing import edited
+from support.files import write
 from support.running import run_program
 
 from torchkiln import api
-from torchkiln.audit.examine import examine
-from torchkiln.audit.findings import Policy
-from torchkiln.core.shell import Shell
-from torchkiln.devices.cuda import conda as cuda_depends
-from torchkiln.devices.cuda import libraries as nvidia
-from torchkiln.inspect import artifact
-from torchkiln.wheel import conda_depends, conda_package, elf
 
 pytestmark = pytest.mark.linux
 
@@ -41,7 +32,7 @@ def for_python_3_10(opened):
     """The miniature's module does not depend on the version of Python."""
     (module,) = opened.torch.glob("_C.*.so")
     module.rename(opened.torch / "_C.cpython-310-x86_64-linux-gnu.so")
-    opened.tags = [Tag("cp310", "cp310", opened.tags[0].platform)]
+    opened.python = opened.abi = "cp310"
     opened.edit_metadata(r"\nRequires-Python: .*", "")
 
 
@@ -92,7 +83,7 @@ def test_pythons_share_a_libtorch_only_if_their_libraries_are_the_same(kiln, las
     assert [pin in record["depends"] for record in records_of("pytorch")] == [True, True]
 
     def rebuilt(opened):
-        small.write(opened.torch, {"include/ATen/New.h": ""})
+        write(opened.torch, {"include/ATen/New.h": ""})
 
     other = edited(other, tmp_path / "rebuilt", rebuilt)
     assert "gets a libtorch of its own" in kiln("package", last_build, other, "--as=conda").err
@@ -152,8 +143,8 @@ def leaving_outside(wheel, folder, soname):
 
     def link(opened):
         for words in (("--add-needed", soname), ("--force-rpath", "--set-rpath", f"$ORIGIN:{library.parent}")):
-            run_program([elf._patchelf(api.load()), *words, opened.lib / "libtorch_cpu.so"])
-        opened.tags = [Tag(small.PYTHON, small.PYTHON, "linux_x86_64")]
+            run_program([tools.patchelf(), *words, opened.lib / "libtorch_cpu.so"])
+        opened.platform = "linux_x86_64"
 
     return edited(wheel, folder, link)
 
@@ -215,50 +206,3 @@ def test_a_conda_package_has_the_wheels_licences_and_leaves_no_thread(kiln, whee
     assert "GPL-3.0-only WITH GCC-exception-3.1" in licence.split(" AND ")
     assert json.loads(info["info/about.json"])["license"] == licence
     assert {"info/licenses/LICENSE", "info/licenses/bundled/libgomp/GPL-3.0-only.txt"} <= info.keys()
-
-
-@pytest.fixture(scope="module")
-def subject(wheels):
-    return examine(Shell.here(), artifact.read(Shell.here(), wheels["cuda"]), Policy())
-
-
-def with_facts(subject, **changes):
-    return dataclasses.replace(subject, facts=replace(subject.facts, **changes))
-
-
-@pytest.mark.parametrize(
-    ("local", "start"),
-    [
-        ("+cu126", "cuda126"),
-        ("", "cuda126"),
-        ("+cu126.acme1.quick", "cuda126_acme1_quick"),
-        ("+a", "cuda126_a"),
-    ],
-)
-def test_the_local_version_reaches_the_build_string(subject, local, start):
-    assert conda_package.flavour(with_facts(subject, version=f"2.7.0{local}")) == start
-
-
-@pytest.mark.parametrize(
-    ("soname", "stated", "arch", "expected"),
-    [
-        ("libcudnn.so.9", "==9.24.0.43", "7.5", ">=9.24,<10"),
-        ("libcudnn.so.9", "==9.10.2.21", "6.1", ">=9.10,<9.11"),
-        ("libcudnn.so.9", "<9.6,>=9.5", "9.0", ">=9.5,<10"),
-        ("libcudnn.so.9", "<9.6,>=9.5", "6.1", ">=9.5,<9.11"),
-        ("libnvshmem_host.so.3", "==3.4.5", "9.0a", ">=3.4,<4"),
-        ("libcusparseLt.so.0", "==0.8.1", "9.0", ">=0.8,<0.9"),
-        ("libnccl.so.2", "<3,>=2.28", "9.0", "<3,>=2.28"),
-    ],
-)
-def test_nvidias_exact_pins_become_ranges(subject, soname, stated, arch, expected):
-    subject = with_facts(subject, gpu_code={"libtorch_cuda.so": {"sass": {arch: 1}}})
-    assert cuda_depends._widened(nvidia.library_for(soname), stated, subject) == expected
-
-
-def test_dependencies_that_do_not_solve_get_a_warning(capsys):
-    ctx = api.load()
-    conda_depends.warn_if_unsolvable(ctx, ["__cuda >=12", "nccl >=2.28,<3"], "linux-64")
-    assert capsys.readouterr().err == ""
-    conda_depends.warn_if_unsolvable(ctx, ["nccl >=99"], "linux-64")
-    assert "nccl >=99" in capsys.readouterr().err

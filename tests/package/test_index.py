@@ -6,9 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support.small_wheels import write
-
-from torchkiln.core import files, owned
+from support.files import sha256, write
 
 PUBLISHED = Path("site/default/other/other-1-py3-none-any.whl")
 PAGE = PUBLISHED.with_name("index.html")
@@ -29,27 +27,27 @@ def first(kiln, request):
     path = wheel(1)
     kiln(*INDEX)
     if request.param == "without notes":
-        shutil.rmtree(Path("site", owned.FOLDER))
+        shutil.rmtree(Path("site", ".torchkiln-made"))
     return path
 
 
 def test_a_write_to_the_source_does_not_reach_the_index(kiln, first):
-    digest = files.sha256(first)
+    digest = sha256(first)
     wheel(1, "answer = 43")
     assert "with other contents" in kiln(*INDEX, status=1).err
-    assert files.sha256(PUBLISHED) == digest and digest in PAGE.read_text()
+    assert sha256(PUBLISHED) == digest and digest in PAGE.read_text()
     PUBLISHED.unlink()
     kiln(*INDEX, status=1)
     PAGE.unlink()
     kiln(*INDEX)
-    assert files.sha256(first) in PAGE.read_text()
+    assert sha256(first) in PAGE.read_text()
 
 
 def test_a_published_wheel_that_is_a_hard_link_becomes_a_copy(kiln, first):
     PUBLISHED.unlink()
     os.link(first, PUBLISHED)
     kiln(*INDEX)
-    assert not PUBLISHED.samefile(first) and not Path("site", owned.SET_ASIDE).exists()
+    assert not PUBLISHED.samefile(first) and not Path("site", "set-aside").exists()
 
 
 def test_a_damaged_wheel_is_restored_or_named_and_never_vouched_for(kiln, first):

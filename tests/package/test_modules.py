@@ -6,13 +6,9 @@ from pathlib import Path
 
 import pytest
 from package import samples
-from support import miniature
+from support import miniature, tools
+from support.files import write
 from support.running import run_program
-from support.small_wheels import write
-
-from torchkiln import api
-from torchkiln.cache import conda
-from torchkiln.core import owned
 
 pytestmark = pytest.mark.linux
 
@@ -21,7 +17,7 @@ NAME = f"pytorch/2.7.0-cpu-py{samples.PYTHON}"
 
 def in_shell(system, script, folder):
     """Run `script` in a bash that has the command ``module``, and no Python of the tests' on its PATH."""
-    prefix = conda.ensure(api.load(), system, [system]).path
+    prefix = tools.from_conda(system, [system])
     start = next(path for path in prefix.rglob("init/bash") if path.is_file())
     env = {"HOME": str(folder), "PATH": f"{prefix / 'bin'}:{os.defpath}"}
     return run_program(["bash", "-c", f'source "$0"\nset -e\n{script}', start], env=env, cwd=folder).stdout
@@ -72,7 +68,7 @@ def test_a_new_build_leaves_the_old_prefix_and_a_broken_one_leaves_the_module(ki
     file.write_text(f"{before}setenv MINE 1\n")
     kiln("package", last_build, samples.extension(last_build), "--as=module")
     assert first.name not in file.read_text() and (first / "mine.txt").exists()
-    (aside,) = Path("dist/module", owned.SET_ASIDE).rglob(file.name)
+    (aside,) = Path("dist/module", "set-aside").rglob(file.name)
     assert "MINE" in aside.read_text()
 
     next(first.rglob("libc10.so")).unlink()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from package import samples
 from support import miniature, stand_ins
-from support.small_wheels import write
+from support.files import write
 
 pytestmark = [pytest.mark.linux, pytest.mark.slow]
 

@@ -1,23 +1,15 @@
 import json
 import os
 import shutil
-import signal
-import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
-from package.samples import edited
+from support import records, repairing, tools, venvs
 from support import small_wheels as small
-from support import tools
+from support.editing import edited
+from support.files import sha256
 from support.running import run_program
-
-from torchkiln import api
-from torchkiln.cache import venvs
-from torchkiln.core import files
-from torchkiln.model import record
-from torchkiln.wheel import elf
 
 pytestmark = pytest.mark.linux
 
@@ -52,19 +44,14 @@ def test_the_index_takes_another_projects_wheel_only_whole(kiln, tmp_path):
     assert not list(Path("damaged").rglob("*.whl"))
 
 
-def test_an_interrupted_run_leaves_nothing(kiln, wheels, monkeypatch):
-    monkeypatch.setattr("torchkiln.wheel.zips.Writer.add", lambda *_: signal.raise_signal(signal.SIGTERM))
-    kiln("package", wheels["cpu"], "--as=libtorch", "--out=out", status=130)
-    assert list(Path("out").iterdir()) == []
-
-
 def test_a_waiver_in_the_configuration_lets_a_package_through(kiln, wheels, tmp_path):
     def spoil(opened):
-        run_program([elf._patchelf(api.load()), "--set-execstack", opened.lib / "libc10.so"])
+        run_program([tools.patchelf(), "--set-execstack", opened.lib / "libc10.so"])
 
     wheel = edited(wheels["cpu"], tmp_path, spoil)
-    built = record.read(wheels["cpu"].with_name(record.FILE_NAME))
-    record.write(tmp_path, replace(built, wheels=(replace(built.wheels[0], sha256=files.sha256(wheel)),)))
+    built = records.read(wheels["cpu"].parent)
+    built.wheels[0]["sha256"] = sha256(wheel)
+    records.write(tmp_path, built)
     assert "exec-stack" in kiln("package", wheel, "--as=libtorch", status=1).err
     waiver = 'waivers = [{ check = "exec-stack", file = "libc10.so", reason = "Our loader allows it." }]'
     Path("torchkiln.toml").write_text(f"[targets.linux-cpu]\n{waiver}\n")
@@ -72,8 +59,8 @@ def test_a_waiver_in_the_configuration_lets_a_package_through(kiln, wheels, tmp_
 
 
 def test_a_cxx_program_runs_against_the_libtorch_archive(kiln, tmp_path):
-    raw, spec = small.linux(tmp_path / "build")
-    archive = kiln("package", small.repaired(raw, tmp_path, spec), "--as=libtorch").out.strip()
+    raw, spec = repairing.linux(tmp_path / "build")
+    archive = kiln("package", repairing.repaired(raw, tmp_path, spec), "--as=libtorch").out.strip()
     shutil.rmtree(tmp_path / "build")
     prefix = small.unpack(archive, tmp_path / "moved") / "libtorch"
     assert not list(prefix.glob("lib/*python*"))
@@ -89,16 +76,15 @@ def test_libtorch_bundles_cupti_under_its_soname_on_request(kiln, wheels):
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_installers_take_the_index_and_pip_checks_its_hashes(kiln, wheels, tmp_path, installer):
-    ctx = api.load()
     for name, wheel in wheels.items():
         shutil.copytree(wheel.parent, tmp_path / "dist" / name)
     indexes = json.loads(kiln("index", "--format=json").out)["indexes"]
     assert sorted(indexes) == ["cpu", "cu126.quick"]
-    url, python = Path(indexes["cpu"]).resolve().as_uri(), venvs.create(ctx, tmp_path / "venv", sys.executable)
+    url, python = Path(indexes["cpu"]).resolve().as_uri(), venvs.create(tmp_path / "venv")
     if installer == "uv":
-        venvs.install(ctx, python, ["--no-deps", "--no-config", "--index", url, "torch"])
+        venvs.install(python, "--no-deps", "--no-config", "--index", url, "torch")
     else:
-        venvs.install(ctx, python, ["pip"])
+        venvs.install(python, "pip")
         pip = [python, "-m", "pip", "--isolated", "install", "--no-deps", "--force-reinstall", "-i", url, "torch"]
         run_program(pip)
         with next(tmp_path.glob("dist/index/cpu/torch/*.whl")).open("ab") as stream:

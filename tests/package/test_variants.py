@@ -8,13 +8,10 @@ from pathlib import Path
 
 import pytest
 from package import samples
-from support import artifacts
+from support import artifacts, venvs
+from support.files import sha256
 from support.running import run_program
 from uv import find_uv_bin
-
-from torchkiln import api
-from torchkiln.cache import venvs
-from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 
@@ -48,7 +45,6 @@ def uv_install(index, gpu, driver, target, *words):
 
 
 def test_uv_takes_the_wheel_for_each_gpu_and_pip_the_plain_one(kiln, builds, tmp_path):
-    ctx = api.load()
     put(builds, *builds)
     Path("links").mkdir()
     for name in builds:
@@ -71,8 +67,8 @@ def test_uv_takes_the_wheel_for_each_gpu_and_pip_the_plain_one(kiln, builds, tmp
         assert (site / "torch/which").read_text() == expected, (gpu, driver)
         assert [path.name for path in site.glob("for_*")] == [f"for_{expected}-1.dist-info"]
 
-    python = venvs.create(ctx, tmp_path / "venv", sys.executable)
-    venvs.install(ctx, python, ["pip"])
+    python = venvs.create(tmp_path / "venv")
+    venvs.install(python, "pip")
     options = ["--no-deps", "--python-version=3.11", "--target=by-pip", "--index-url", index]
     run_program([python, "-m", "pip", "--isolated", "install", *options, "torch"])
     assert Path("by-pip/torch/which").read_text() == "cpu"
@@ -82,12 +78,12 @@ def test_a_later_run_adds_a_variant_and_changes_no_published_wheel(kiln, builds,
     put(builds, "cpu", "pascal")
     kiln("index", "--variants")
     project = Path("dist/index/variants/torch")
-    published = {path: files.sha256(path) for path in project.glob("*.whl")}
+    published = {path: sha256(path) for path in project.glob("*.whl")}
     shutil.rmtree("dist/pascal")
     put(builds, "hopper")
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "1800000000")
     kiln("index", "--variants")
-    assert len(published) == 2 and {path: files.sha256(path) for path in published} == published
+    assert len(published) == 2 and {path: sha256(path) for path in published} == published
     listed = json.loads((project / "torch-2.6.0+variants-variants.json").read_text())["variants"]
     assert sorted(one["nvidia"]["sm_arch"] for one in listed.values()) == [["60_real"], ["90_real"]]
 

@@ -1,18 +1,4 @@
-import json
-import shlex
-
 import pytest
-
-
-@pytest.fixture
-def planned(kiln):
-    """The dry run of a command line such as ``linux-cuda --release 2.9``, with its warnings under ``said``."""
-
-    def run(words):
-        printed = kiln("build", *shlex.split(words), "--dry-run", "--format=json")
-        return json.loads(printed.out) | {"said": printed.err}
-
-    return run
 
 
 @pytest.fixture

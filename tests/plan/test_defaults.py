@@ -1,12 +1,10 @@
 import pytest
-from msgspec.structs import replace
+from support import machine
 
 from torchkiln import api
-from torchkiln.cache import venvs
-from torchkiln.devices import backends
-from torchkiln.model import config, releases
 
 PATCH = "--- /dev/null\n+++ b/ours.h\n@@ -0,0 +1 @@\n+{}\n"
+NEWEST = {row.release.rpartition(".")[0]: row.release for row in api.releases(api.load())}
 
 
 def write_series(folder, text, line="int ours;"):
@@ -47,17 +45,18 @@ def test_a_flag_of_the_configuration_is_asked_for_though_it_repeats_the_default(
     assert "needs USE_DISTRIBUTED" in kiln("build", "ours", "--dry-run", status=2).err
 
 
-@pytest.mark.parametrize("release", releases.newest_of_each_series())
+@pytest.mark.parametrize("release", NEWEST.values())
 def test_the_arm_linker_script_is_asked_of_the_releases_that_have_it(planned, release):
     has_it = release not in ("2.7.1", "2.8.0", "2.9.1")
     assert ("USE_PRIORITIZED_TEXT_FOR_LD" in planned(f"linux-aarch64-cuda --release {release}")["requested"]) == has_it
 
 
 @pytest.mark.parametrize(("release", "gcc"), [("2.11", "11.4.0"), ("2.12", "14.3.0")])
-def test_on_an_arm_machine_the_compiler_passes_the_release_s_test_of_sve(release, gcc):
-    target = config.load().target("linux-aarch64-cuda")
-    made = backends.make_plan(api.load(), target, target.platform, api.Overrides(release=release))
-    assert f"gxx_impl_linux-aarch64={gcc}" in made.toolchain.packages["compiler"].specs
+def test_on_an_arm_machine_the_compiler_passes_the_release_s_test_of_sve(planned, monkeypatch, release, gcc):
+    monkeypatch.setattr("platform.system", lambda: "Linux")
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    made = planned(f"linux-aarch64-cuda --release {release}")
+    assert f"gxx_impl_linux-aarch64={gcc}" in made["toolchain"]["compiler"]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_on_an_arm_machine_the_compiler_passes_the_release_s_test_of_sve(release
     [("3.14", "2.6", "3.13"), ("3.12", "2.6", "3.12"), ("3.14t", "2.8", "3.13"), ("3.13t", "2.8", "3.13t")],
 )
 def test_the_default_python_is_one_that_the_release_supports(planned, monkeypatch, running, release, python):
-    monkeypatch.setattr(venvs, "RUNNING_VERSION", running)
+    machine.running_python(monkeypatch, running)
     made = planned(f"linux-cpu --release {release}")
     assert (made["python"], made["said"]) == ([python], "")
 
@@ -92,9 +91,9 @@ def test_mkl_is_the_default_where_the_pinned_compiler_links_it(planned, words, b
     assert (made["defines"].get("USE_STATIC_MKL") == "ON") == (blas == "MKL")
 
 
-def test_a_program_that_changes_the_blas_has_chosen_it():
-    target = replace(config.load().target("linux-cpu"), blas="openblas")
-    assert backends.make_plan(api.load(), target, None, api.Overrides()).options["BLAS"] == "OpenBLAS"
+def test_a_target_that_states_its_blas_has_chosen_it(planned, tmp_path):
+    (tmp_path / "torchkiln.toml").write_text('[targets.linux-cpu]\nblas = "openblas"\n')
+    assert planned("linux-cpu")["requested"]["BLAS"] == "OpenBLAS"
 
 
 @pytest.mark.parametrize(

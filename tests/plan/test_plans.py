@@ -1,17 +1,13 @@
 import json
+import os
 import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from torchkiln import api
-from torchkiln.errors import UsageError
-from torchkiln.model import config, gpus
-from torchkiln.toolchain.install import cmake_settings
 
 
-@pytest.mark.parametrize("target", config.load().targets)
+@pytest.mark.parametrize("target", [target.name for target in api.targets(api.load())])
 def test_every_target_has_a_plan_on_any_host_and_it_writes_nothing(kiln, tmp_path, monkeypatch, target):
     monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
     planned = json.loads(kiln("build", target, "--dry-run", "--format=json").out)
@@ -51,53 +47,23 @@ def test_ptx_on_an_old_architecture_warns_on_standard_error(kiln):
     assert not kiln("build", "linux-cuda", "--dry-run").err
 
 
-def test_gpu_names():
-    assert list(map(str, gpus.parse_archs("NVIDIA GeForce RTX 4090, A100-SXM4-80GB hopper+PTX"))) == [
-        "8.0",
-        "8.9",
-        "9.0+PTX",
-    ]
-
-
-@given(st.data(), st.sets(st.sampled_from([gpu.capability for gpu in gpus.known_gpus()]), min_size=1))
-def test_spelling_and_order_do_not_matter(data, capabilities):
-    def spell(text):
-        return data.draw(st.sampled_from([text, f"sm_{text.replace('.', '')}", f"SM{text.replace('.', '')}"]))
-
-    words = map(spell, data.draw(st.permutations(sorted(capabilities))))
-    text = data.draw(st.sampled_from([" ", ",", ";", " , "])).join(words)
-    assert list(map(str, gpus.parse_archs(text))) == sorted(capabilities, key=float)
-
-
-@given(st.text("0189.+PTXaf sm_,", max_size=12))
-def test_any_list_is_understood_or_refused(text):
-    try:
-        archs = gpus.parse_archs(text)
-    except UsageError as problem:
-        assert problem.remedy
-    else:
-        assert gpus.parse_archs(map(str, archs)) == archs
+def test_gpu_names(planned):
+    made = planned("linux-cuda --arch 'NVIDIA GeForce RTX 4090, A100-SXM4-80GB hopper+PTX'")
+    assert made["arch"] == ["8.0", "8.9", "9.0+PTX"]
 
 
 def test_doctor_says_what_is_missing_and_how_to_get_it(kiln):
-    target = "win-cuda" if config.load().host().system != "windows" else "osx-mps"
+    target = "win-cuda" if os.name != "nt" else "osx-mps"
     assert "--dry-run shows its plan" in kiln("doctor", target, status=1).out
 
 
-def test_unoptimised_device_code_never_meets_the_rowwise_kernel(tmp_path):
-    def defines(profile, release):
-        (tmp_path / "torchkiln.toml").write_text(f'[targets.linux-cuda]\nrelease = "{release}"\n')
-        plan = api.plan(api.load(tmp_path), "linux-cuda", api.Overrides(profile=profile, python="3.12"))
-        return cmake_settings(plan.toolchain, {})[0]
-
-    for profile, release, expected in (
-        ("quick", "2.6.0", True),
-        ("quick", "2.14.1", False),
-        ("release", "2.6.0", False),
-    ):
-        given = defines(profile, release)
-        assert ("Ofast-compile" in given.get("CMAKE_CUDA_FLAGS_RELEASE", "")) == expected
-        assert ("NO_ROWWISE_FP8" in given) == expected
+@pytest.mark.parametrize(
+    ("profile", "release", "expected"), [("quick", "2.6", True), ("quick", "2.14", False), ("release", "2.6", False)]
+)
+def test_unoptimised_device_code_never_meets_the_rowwise_kernel(planned, profile, release, expected):
+    given = planned(f"linux-cuda --profile {profile} --release {release} --python 3.12")["defines"]
+    assert ("Ofast-compile" in given.get("CMAKE_CUDA_FLAGS_RELEASE", "")) == expected
+    assert ("NO_ROWWISE_FP8" in given) == expected
 
 
 @pytest.mark.linux

@@ -1,19 +1,18 @@
 """`--cpu`, and flags that choose a processor behind its back."""
 
+import re
 import shlex
 
 import pytest
-
-from torchkiln.model import cpus
+from support import machine
 
 V3 = "cx16 lahf_lm popcnt sse4_1 sse4_2 ssse3 abm avx avx2 bmi1 bmi2 f16c fma movbe xsave"
 
 
 @pytest.fixture(autouse=True)
-def machine(tmp_path, monkeypatch):
+def processor(tmp_path, monkeypatch):
     """One core has a part of AVX-512, which does not make the machine x86-64-v4."""
-    (tmp_path / "cpuinfo").write_text(f"flags\t\t: {V3} avx512f\n\nflags\t\t: {V3}\n")
-    monkeypatch.setattr(cpus, "CPUINFO", tmp_path / "cpuinfo")
+    machine.with_processor(monkeypatch, tmp_path, f"flags\t\t: {V3} avx512f\n\nflags\t\t: {V3}\n")
 
 
 @pytest.mark.parametrize(
@@ -28,9 +27,8 @@ def machine(tmp_path, monkeypatch):
 def test_a_level_reaches_the_compilers_and_the_version(planned, words, level, label):
     made = planned(words)
     assert (made["cpu"], made["version"]) == (level, f"2.14.1+{label}")
-    assert cpus.in_version(made["version"]).name == level
     for name in ("CMAKE_C_FLAGS", "CMAKE_CXX_FLAGS"):
-        assert cpus.choosing_flags(made["defines"][name].split()) == [f"-march={level}"]
+        assert re.findall(r"-m(?:arch|cpu)=(\S+)", made["defines"][name])[-1] == level
     assert "older processors" in [one["feature"] for one in made["differs_from_official"]]
 
 

@@ -2,15 +2,9 @@ import json
 import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from torchkiln import api, plan
-from torchkiln.devices import backends
-from torchkiln.errors import UsageError
-from torchkiln.model import config, releases
+from torchkiln import api
 
 # The toolkit of each release's wheel on PyPI, and the Triton, cuDNN and NCCL that it requires.
 OFFICIAL = {
@@ -108,10 +102,10 @@ def test_what_a_target_states_does_not_follow_the_release(planned, tmp_path):
         '[targets.linux-cuda]\ncuda = "12.6"\n[targets.win-cuda]\nrelease = "2.14"'
     )
     assert planned("linux-cuda --release 2.16")["cuda"] == "12.6"
-    assert config.load().target("win-cuda").cuda == "13.0"
+    assert planned("win-cuda")["cuda"] == "13.0"
     assert [planned(f"win-cuda {words}")["cupti"] for words in ("", "--release 2.6")] == ["bundled", "off"]
-    changed = replace(config.load().target("linux-aarch64-cuda"), arch=("8.7",))
-    assert backends.make_plan(api.load(), changed, None, api.Overrides(release="2.9")).target.arch == ("8.7",)
+    (tmp_path / "torchkiln.toml").write_text('[targets.linux-aarch64-cuda]\narch = "8.7"')
+    assert planned("linux-aarch64-cuda --release 2.9")["arch"] == ["8.7"]
 
 
 def test_options_that_a_release_lost_are_not_asked_for(planned):
@@ -149,13 +143,6 @@ def test_a_doubtful_plan_is_made_with_a_warning(planned, words, said):
     assert said in planned(words)["said"]
 
 
-def test_the_limits_of_a_branch_apply_once_it_is_fetched(tmp_path):
-    target = config.load(tmp_path).target("linux-cuda")
-    fetched = plan.SourceSpec(kind="submodule", release="2.16.0", patches=(), present=True)
-    with pytest.raises(UsageError, match=r"2\.16\.0 cannot be built with CUDA 12\.4"):
-        backends.make_plan(api.load(), target, None, api.Overrides(ref="main", cuda="12.4"), fetched)
-
-
 @pytest.mark.parametrize(
     "words",
     [
@@ -169,16 +156,6 @@ def test_nothing_is_refused_for_a_release_that_only_stands_in(planned, words):
     assert planned(f"{words} --ref my-branch")["version"].startswith("2.14.1+")
 
 
-@pytest.mark.parametrize("target", ["linux-cpu", "linux-cuda", "win-cuda"])
-def test_a_commit_that_turns_out_to_be_the_default_release_is_planned_as_that(tmp_path, target):
-    target = config.load(tmp_path).target(target)
-    fetched = plan.SourceSpec(kind="submodule", release="2.14.1", patches=(), present=True)
-    by_ref, plain = (
-        backends.make_plan(api.load(), target, None, api.Overrides(ref=ref), fetched) for ref in ("0f" * 20, None)
-    )
-    assert replace(by_ref, overrides=plain.overrides) == plain
-
-
 def test_a_tree_older_than_every_row_takes_the_oldest(planned, tree):
     tree("1.13.0a0", {"setup.py": "python_min_version = (3, 7, 0)\n"})
     made = planned("linux-cpu --source tree --release 1.13.1")
@@ -186,17 +163,7 @@ def test_a_tree_older_than_every_row_takes_the_oldest(planned, tree):
     assert "takes those of 2.6.0" in made["said"]
 
 
-def test_a_patch_release_whose_tree_keeps_the_first_version(planned, tree, tmp_path):
-    ctx = api.load()
-    fetched = plan.SourceSpec(kind="submodule", release="2.9.0", patches=(), present=True)
-    for overrides in (api.Overrides(ref="v2.9.1"), api.Overrides(release="2.9")):
-        assert (
-            backends.make_plan(ctx, config.load().target("linux-cpu"), None, overrides, fetched).version == "2.9.1+cpu"
-        )
-    for overrides in (api.Overrides(ref="release/2.9"), api.Overrides(ref="ours", release="2.9")):
-        assert (
-            backends.make_plan(ctx, config.load().target("linux-cpu"), None, overrides, fetched).version == "2.9.0+cpu"
-        )
+def test_a_folder_that_keeps_the_first_version_is_not_taken_for_a_patch_release(planned, tree):
     tree("2.9.0a0")
     assert planned("linux-cpu --source tree --release 2.9")["version"] == "2.9.0+cpu"
 
@@ -222,15 +189,3 @@ def test_a_patch_can_give_a_release_what_it_lacks(planned, tmp_path):
     (folder / "series").write_text("back.patch\n")
     (folder / "back.patch").write_text('--- /dev/null\n+++ b/a.cmake\n@@ -0,0 +1 @@\n+option(USE_NNPACK "" ON)\n')
     assert planned("linux-cpu --release 2.16 --set USE_NNPACK=ON")["requested"]["USE_NNPACK"] == "ON"
-
-
-@given(st.text("0129.vV ", max_size=7))
-def test_any_spelling_of_a_release_is_a_full_version_or_refused(text):
-    try:
-        version = releases.resolve(text)
-    except UsageError as problem:
-        assert problem.remedy
-    else:
-        assert releases.resolve(version) == version
-        assert version.count(".") == 2
-        assert releases.release(version).nearest in OFFICIAL

@@ -1,4 +1,5 @@
 import json
+import platform
 import shlex
 
 import pytest
@@ -8,11 +9,7 @@ from packaging.version import Version
 from support import nvidia_smi
 
 from torchkiln import api
-from torchkiln.devices import backends
-from torchkiln.errors import UsageError
-from torchkiln.model import config
-
-LINUX_CPU = config.load().target("linux-cpu")
+from torchkiln.api import UsageError
 
 
 def test_a_local_version_comes_from_the_option_or_the_target(planned, tmp_path):
@@ -24,7 +21,7 @@ def test_a_local_version_comes_from_the_option_or_the_target(planned, tmp_path):
 @given(st.text("aB01.-_+ é/", max_size=6))
 def test_a_label_is_refused_or_spelt_as_installers_spell_it(label):
     try:
-        version = backends.make_plan(api.load(), LINUX_CPU, None, api.Overrides(local_version=label)).version
+        version = api.plan(api.load(), "linux-cpu", api.Overrides(local_version=label)).version
     except UsageError as problem:
         assert "cannot be a local version" in problem.message
     else:
@@ -127,11 +124,13 @@ def test_a_mistake_in_any_section_is_found_before_the_build(kiln, tmp_path, text
 
 def test_every_section_takes_dashes_in_its_keys(tmp_path):
     (tmp_path / "torchkiln.toml").write_text('[cache]\nmax-size = "35G"\n[ci.linux-cpu]\ntest-shards = 3')
-    loaded = config.load(tmp_path)
+    loaded = api.load(tmp_path).config
     assert (loaded.cache.max_size, loaded.ci["linux-cpu"].test_shards) == ("35G", 3)
 
 
-@pytest.mark.skipif(config.load().host() != LINUX_CPU.platform, reason="only this host has a CPU and a CUDA target")
+@pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="only this host has a CPU and a CUDA target"
+)
 def test_doctor_gives_cuda_options_to_the_cuda_targets_alone(kiln, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
     # The absent toolkit makes the status the same whatever else is installed here.

@@ -5,17 +5,13 @@ import shlex
 
 import pytest
 from packaging.version import Version
+from support.files import write
 from support.miniature import git
 from support.running import run_program
-from support.small_wheels import write
-
-from torchkiln import api
-from torchkiln.inputs import obtain
-from torchkiln.model import lockfile
 
 
 def commit(folder, version, when):
-    write(folder, {"version.txt": f"{version}\n", "when": when})
+    write(folder, {"version.txt": f"{version}\n", "when": when, "setup.py": "\n"})
     git(folder, "init", "--quiet", "--initial-branch=main")
     git(folder, "add", ".")
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
@@ -33,48 +29,54 @@ def remote(tmp_path, monkeypatch):
     return tmp_path / "remote"
 
 
-def fetched(lock=None, **overrides):
-    ctx = api.load().obeying(lock=lock)
-    return obtain.settle(ctx, api.plan(ctx, "linux-cpu", api.Overrides(**overrides))).version
+@pytest.fixture
+def fetched(prepared):
+    return lambda words="": prepared(*words.split()).version
 
 
-def test_a_branch_keeps_its_tree_s_version_and_a_tag_does_not(remote, planned):
+def test_a_branch_keeps_its_tree_s_version_and_a_tag_does_not(remote, fetched, planned):
     git(remote, "tag", "v2.17.0-rc2")
     git(remote, "tag", "v2.17.0")
-    assert fetched(ref="main") == planned("linux-cpu --ref main")["version"] == "2.17.0a0+cpu"
-    assert fetched(ref="v2.17.0-rc2") == "2.17.0+cpu"
-    assert fetched(ref="v2.17.0") == fetched(release="2.17") == fetched(ref="main", release="2.17.0") == "2.17.0+cpu"
+    assert fetched("--ref=main") == planned("linux-cpu --ref main")["version"] == "2.17.0a0+cpu"
+    assert fetched("--ref=v2.17.0-rc2") == "2.17.0+cpu"
+    assert (
+        fetched("--ref=v2.17.0") == fetched("--release=2.17") == fetched("--ref=main --release=2.17.0") == "2.17.0+cpu"
+    )
 
 
-def test_successive_nights_differ_and_sort_under_one_label(remote, planned):
+def test_successive_nights_differ_and_sort_under_one_label(remote, fetched, planned):
     assert ".dev0 only stands in" in planned("linux-cpu --ref main --nightly")["said"]
-    first = fetched(ref="main", nightly=True)
+    first = fetched("--ref=main --nightly")
     commit(remote, "2.17.0a0", "2026-12-31T01:00:00Z")
     git(remote, "branch", "nightly")
-    second = fetched(ref="main", nightly=True)
+    second = fetched("--ref=main --nightly")
     assert (first, second) == ("2.17.0.dev20261230+cpu", "2.17.0.dev20261231+cpu")
     assert Version(first) < Version(second) < Version("2.17.0")
-    assert fetched(ref="nightly") == second
-    assert fetched(ref="main", release="2.17.0.dev2026123102") == "2.17.0.dev2026123102+cpu"
+    assert fetched("--ref=nightly") == second
+    assert fetched("--ref=main --release=2.17.0.dev2026123102") == "2.17.0.dev2026123102+cpu"
 
 
-@pytest.mark.parametrize(("ref", "version"), [("v2.17.0", "2.17.0"), ("nightly", "2.17.0.dev20261230")])
-def test_a_lock_s_commit_keeps_the_version_of_its_ref(remote, ref, version):
-    ctx = api.load()
-    git(remote, "tag", "v2.17.0")
-    git(remote, "branch", "nightly")
-    head = git(remote, "rev-parse", "HEAD").strip()
-    source = lockfile.Source(kind="submodule", release="2.17.0", ref=ref, commit=head, sha256="0" * 64)
-    lock = lockfile.Lock(host=ctx.config.host().name, source=source, conda=(), python=())
-    assert fetched(lock) == f"{version}+cpu"
+def test_the_limits_of_a_branch_apply_once_it_is_fetched(remote, kiln):
+    commit(remote, "2.16.0a0", "2026-11-01T00:00:00Z")
+    said = kiln("build", "linux-cuda", "--ref=main", "--cuda=12.4", "--stop-after=source", status=2).err
+    assert "2.16.0 cannot be built with CUDA 12.4" in said
 
 
-def test_a_submodule_that_is_pinned_past_the_last_release(remote, tmp_path):
+def test_a_patch_release_whose_tree_keeps_the_first_version(remote, fetched):
+    commit(remote, "2.9.0a0", "2025-11-01T00:00:00Z")
+    git(remote, "tag", "v2.9.1")
+    for name in ("release/2.9", "ours"):
+        git(remote, "branch", name)
+    assert fetched("--ref=v2.9.1") == fetched("--release=2.9") == "2.9.1+cpu"
+    assert fetched("--ref=release/2.9") == fetched("--ref=ours --release=2.9") == "2.9.0a0+cpu"
+
+
+def test_a_submodule_that_is_pinned_past_the_last_release(remote, fetched, tmp_path):
     git(tmp_path, "init", "--quiet")
     write(tmp_path, {".gitmodules": f'[submodule "pytorch"]\n\tpath = pytorch\n\turl = {remote.as_uri()}\n'})
     git(tmp_path, "update-index", "--add", "--cacheinfo", f"160000,{git(remote, 'rev-parse', 'HEAD').strip()},pytorch")
     assert fetched() == "2.17.0a0+cpu"
-    assert fetched(nightly=True) == fetched(release="2.17.0.dev20261230") == "2.17.0.dev20261230+cpu"
+    assert fetched("--nightly") == fetched("--release=2.17.0.dev20261230") == "2.17.0.dev20261230+cpu"
 
 
 def test_a_folder_is_a_release_by_its_tag_or_else_by_our_list(planned, tree, tmp_path):

@@ -1,10 +1,10 @@
 import pytest
+from filelock import FileLock
 
 from rehearsals import chaos
 from rehearsals import chaos_arena as arena
 from rehearsals import chaos_faults as faults
 from torchkiln import api
-from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.linux
 @pytest.fixture(scope="module")
 def ready():
     folder = api.load().cache_dir / "chaos"
-    with files.locked(folder / "chaos.lock", str(folder)):
+    with FileLock(folder / "chaos.lock"):
         yield arena.Arena(folder)
 
 

@@ -2,10 +2,7 @@ import sys
 import zipfile
 
 import pytest
-from support import miniature, tools
-
-from torchkiln.inspect.binaries import read_binary
-from torchkiln.model import record
+from support import binaries, miniature, records, tools
 
 pytestmark = [pytest.mark.linux, pytest.mark.network]
 
@@ -16,7 +13,7 @@ def rehearse(name, folder, *options):
 
 
 def unpacked(folder):
-    built = record.read(folder / "out" / record.FILE_NAME)
+    built = records.read(folder / "out")
     with zipfile.ZipFile(folder / "out" / built.wheels[0].file) as archive:
         archive.extractall(folder / "wheel")
     return built, folder / "wheel" / "torch"
@@ -27,7 +24,7 @@ def test_the_plan_for_macos_gives_a_wheel_with_mps_accelerate_and_its_own_openmp
     built, torch = unpacked(tmp_path)
     assert built.wheels[0].file.endswith("+mps-cp311-cp311-macosx_14_0_arm64.whl")
     assert (built.effective["BLAS"], built.effective["USE_MPS"]) == ("vecLib", "ON")
-    library = read_binary(torch / "lib/libtorch_cpu.dylib")
+    library = binaries.macho(torch / "lib/libtorch_cpu.dylib")
     assert "@rpath/libomp.dylib" in library.needed
     assert library.rpath == ("@loader_path",)
     # As in upstream's own wheel, or torch.dot reads Accelerate's double as a float.

@@ -8,23 +8,20 @@ import tarfile
 import threading
 
 import pytest
-from msgspec.structs import replace
-from support import miniature
+from support import machine, miniature
+from support.files import write
 from support.miniature import git
 
-from torchkiln import api, source
-from torchkiln.cache import download
-from torchkiln.errors import KilnError
-from torchkiln.model import config, releases
-from torchkiln.source import git as git_commands
-from torchkiln.source import mirror
+from torchkiln import api
 
 PREPARE = ("build", "linux-cpu", "--stop-after=source")
 
 
-def test_the_repository_pins_upstreams_release():
+def test_the_repository_pins_upstreams_release(tmp_path):
+    ctx = api.load(tmp_path)
+    listed = {row.release: row.commit for row in api.releases(ctx)}
     entry = git(miniature.REPOSITORY, "ls-files", "--stage", "pytorch").split()
-    assert entry[:2] == ["160000", releases.release(releases.DEFAULT).pins.commit]
+    assert entry[:2] == ["160000", listed[api.targets(ctx)[0].release]]
 
 
 def test_the_submodule_is_shallow_at_the_pin_or_at_a_ref(project, tmp_path):
@@ -50,8 +47,9 @@ def archive(tmp_path, monkeypatch):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setattr(mirror, "RECIPES", tmp_path)
-        monkeypatch.setenv(download.DEBIAN_VARIABLE, f"http://127.0.0.1:{server.server_port}")
+        machine.with_recipes(monkeypatch, tmp_path)
+        write(tmp_path, {"patches/2.6/series": ""})
+        monkeypatch.setenv("TORCHKILN_DEBIAN_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", (tmp_path / "no-remote").as_uri())
         monkeypatch.chdir(tmp_path)
@@ -59,10 +57,10 @@ def archive(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_auto_falls_back_to_the_mirror_and_says_so(archive, capsys):
-    origin = source.obtain(api.load(), "auto", config.load().target("linux-cpu"))
-    assert (origin.kind, (origin.path / "CMakeLists.txt").is_file()) == ("mirror", True)
-    said = capsys.readouterr().err
+def test_auto_falls_back_to_the_mirror_and_says_so(archive, prepared, tmp_path):
+    made = prepared("--source=auto")
+    assert (made.source.kind, (tmp_path / "work/src/CMakeLists.txt").is_file()) == ("mirror", True)
+    said = made.said
     assert "warning: Source: the mirror, because" in said
     assert "is PyTorch 2.6.0. It lacks USE_FBGEMM, USE_ITT" in said
 
@@ -72,25 +70,20 @@ def test_auto_does_not_put_the_mirror_in_place_of_a_release_that_is_stated(archi
     assert "the mirror has PyTorch 2.6.0, not 2.14.1" in kiln(*PREPARE, "--source=auto", words, status=1).err
 
 
-def test_auto_tries_a_silent_remote_three_times(archive, monkeypatch, capsys):
-    monkeypatch.setattr(git_commands, "REACH_SECONDS", 0.1)
+def test_auto_tries_a_silent_remote_three_times(archive, prepared, monkeypatch):
+    machine.with_patience(monkeypatch, to_connect=0.1, to_progress=60)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", f"git://127.0.0.1:{silent.getsockname()[1]}/x")
-        assert source.obtain(api.load(), "auto", config.load().target("linux-cpu")).kind == "mirror"
-    said = capsys.readouterr().err
-    assert said.count("trying again") == 2
+        made = prepared("--source=auto")
+    assert (made.source.kind, made.said.count("trying again")) == ("mirror", 2)
 
 
-def test_the_mirror_refuses_a_changed_or_absent_file(archive):
-    ctx = api.load()
-    target = replace(config.load().target("linux-cpu"), release="2.6.0")
+def test_the_mirror_refuses_a_changed_or_absent_file(archive, kiln, tmp_path):
     archive.write_bytes(b"changed")
-    with pytest.raises(KilnError, match="but the pin is"):
-        source.obtain(ctx, "mirror", target)
+    assert "but the pin is" in kiln(*PREPARE, "--source=mirror", status=1).err
     archive.unlink()
-    with pytest.raises(KilnError, match="answers 404"):
-        source.obtain(ctx, "mirror", target)
-    assert not mirror.folder_for(ctx, target).exists()
+    assert "answers 404" in kiln(*PREPARE, "--source=mirror", status=1).err
+    assert not any(path.is_dir() for path in tmp_path.glob("cache/sources/mirror-*"))
 
 
 def test_bad_tarballs(archive, kiln, tmp_path):

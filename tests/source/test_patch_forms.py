@@ -1,21 +1,16 @@
 """Patches as git and GNU diff write them, and series as sites keep them."""
 
-import json
+import os
 import random
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
+from support import diffs
+from support.files import write
 from support.miniature import git
-from support.small_wheels import write
-
-from torchkiln import api
-from torchkiln.core.shell import Shell
-from torchkiln.errors import UsageError
-from torchkiln.model import config
-from torchkiln.source import diffs, series
-from torchkiln.source.patching import Conflict, Overlay
 
 LINES = "".join(f"line {n}\n" for n in range(30))
 NOISE = random.Random(0).randbytes(5000)
@@ -36,25 +31,35 @@ COMMITS = [
     {"latin.txt": b"caf\xe9\nnew\n", "dos.txt": b"one\ntwo\n", "marked.txt": b"\xef\xbb\xbf1\ntwo\n"},
 ]
 BACKEND = '[build-system]\nbuild-backend = "scikit_build_core.build"\n'
+PROJECT = {"version.txt": "9.1.0", "pyproject.toml": BACKEND}
+PREPARE = ("build", "linux-cpu", "--build-dir=work", "--stop-after=source")
+COPY = Path("work/src")
 
 
-def held(folder, overlay=None):
-    overlay = overlay or Overlay(api.load(), folder)
-    names = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if ".git" not in path.parts}
-    return {name: content for name in names | overlay.changes.keys() if (content := overlay.read(name))}
+def held(folder):
+    """Each file's bytes, and whether it may be run."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and not {".git", ".torchkiln"} & set(path.parts))
+    return {path.relative_to(folder): (path.read_bytes(), os.access(path, os.X_OK)) for path in paths}
 
 
-def patched(tree, text, **options):
-    (tree.parent / "x.patch").write_bytes(text.encode() if isinstance(text, str) else text)
-    overlay = Overlay(api.load(), tree)
-    return overlay.apply(diffs.read(tree.parent / "x.patch", **options)), overlay
+@pytest.fixture
+def apply(kiln, tmp_path):
+    """Patch a tree into the fresh folder ``work/src``, and return what was said."""
+
+    def run(tree, text, status=0):
+        shutil.rmtree(tmp_path / "work", ignore_errors=True)
+        write(tree, PROJECT)
+        write(tmp_path / "patches/9.1", {"series": "x.patch\n", "x.patch": text})
+        return kiln(*PREPARE, "--source", tree, status=status).err
+
+    return run
 
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     """The tree `old`, and the repository `new` that changes it in every way that git records."""
     base = tmp_path_factory.mktemp("history")
-    write(base / "old", BEFORE)
+    write(base / "old", BEFORE | PROJECT)
     new = shutil.copytree(base / "old", base / "new")
     git(new, "init", "--quiet")
     git(new, "config", "core.autocrlf", "false")
@@ -78,22 +83,20 @@ def history(tmp_path_factory):
         "diff --binary --no-prefix HEAD~4",
     ],
 )
-def test_all_that_git_writes_is_applied(history, command):
+def test_all_that_git_writes_is_applied(apply, history, command):
     text = subprocess.check_output(["git", *command.split()], cwd=history / "new")
-    status, overlay = patched(history / "old", text)
-    assert (status, overlay.warnings) == ("applied", {})
-    assert held(history / "old", overlay) == held(history / "new")
+    assert "x.patch" not in apply(history / "old", text)
+    assert held(COPY) == held(history / "new")
 
 
-def test_a_binary_change_that_the_tree_has_or_cannot_take(history, tmp_path):
+def test_a_binary_change_that_the_tree_has_or_cannot_take(apply, history, tmp_path):
     text = git(history / "new", "diff", "--binary", "HEAD~4", "--", "*.bin")
-    assert patched(history / "new", text)[0] == "upstream"
+    assert "x.patch is already upstream" in apply(history / "new", text)
     write(tmp_path, {"tree/image.bin": b"\0other"})
-    with pytest.raises(Conflict, match=r"image\.bin is not the file"):
-        patched(tmp_path / "tree", text)
+    assert "image.bin is not the file" in apply(tmp_path / "tree", text, status=1)
 
 
-GOOD = diffs.render("a.txt", LINES, LINES.replace("line 9\n", "nine\n"))
+GOOD = diffs.unified("a.txt", LINES, LINES.replace("line 9\n", "nine\n"))
 
 
 @pytest.mark.parametrize(
@@ -109,37 +112,33 @@ GOOD = diffs.render("a.txt", LINES, LINES.replace("line 9\n", "nine\n"))
         "\n+beyond the count\n",
     ],
 )
-def test_a_part_that_cannot_be_applied_is_never_passed_over(rest):
-    with pytest.raises(UsageError, match=r"x\.patch, line"):
-        diffs.parse("x.patch", GOOD + rest)
+def test_a_part_that_cannot_be_applied_is_never_passed_over(apply, history, rest):
+    assert "x.patch, line" in apply(history / "old", GOOD + rest, status=2)
 
 
-def test_gnu_diffs_way_to_create_and_delete(history):
+def test_gnu_diffs_way_to_create_and_delete(apply, history):
     epoch, now = "\t1970-01-01 00:00:00.000000000 +0000\n", "\t2025-01-01 00:00:00.000000000 +0000\n"
     text = (
         f"--- old/gone.txt{now}+++ new/gone.txt{epoch}@@ -1 +0,0 @@\n-gone\nOnly in new: other.txt\n"
         f"--- old/made.txt{epoch}+++ new/made.txt{now}@@ -0,0 +1 @@\n+made\n"
     )
-    _, overlay = patched(history / "old", text)
-    assert (overlay.read("gone.txt"), overlay.read("made.txt").text) == (None, "made\n")
-    assert "new/other.txt" in overlay.warnings["x.patch"]
+    assert "new/other.txt" in apply(history / "old", text)
+    assert ((COPY / "gone.txt").exists(), (COPY / "made.txt").read_text()) == (False, "made\n")
 
 
-def test_stale_context_applies_with_a_warning_and_never_twice(tmp_path):
-    adding = diffs.render("a.txt", LINES, LINES.replace("line 9\n", "line 9\nadded\n"))
+def test_stale_context_applies_with_a_warning_and_never_twice(apply, tmp_path):
+    adding = diffs.unified("a.txt", LINES, LINES.replace("line 9\n", "line 9\nadded\n"))
     stale = LINES.replace("line 8\n", "eight\n")
     write(tmp_path, {"tree/a.txt": stale})
-    _, overlay = patched(tmp_path / "tree", adding)
-    assert overlay.read("a.txt").text == stale.replace("line 9\n", "line 9\nadded\n")
-    assert "fuzz" in overlay.warnings["x.patch"]
-    write(tmp_path, {"tree/a.txt": overlay.read("a.txt").data})
-    with pytest.raises(Conflict):
-        patched(tmp_path / "tree", adding)
+    assert "fuzz" in apply(tmp_path / "tree", adding)
+    assert (COPY / "a.txt").read_text() == stale.replace("line 9\n", "line 9\nadded\n")
+    shutil.copy(COPY / "a.txt", tmp_path / "tree")
+    assert "does not apply" in apply(tmp_path / "tree", adding, status=1)
 
 
-def test_a_removal_without_context_that_does_not_fit_is_a_conflict(history):
-    with pytest.raises(Conflict):
-        patched(history / "old", "--- a/a.txt\n+++ b/a.txt\n@@ -3 +2,0 @@\n-no such line\n")
+def test_a_removal_without_context_that_does_not_fit_is_a_conflict(apply, history):
+    removal = "--- a/a.txt\n+++ b/a.txt\n@@ -3 +2,0 @@\n-no such line\n"
+    assert "does not apply" in apply(history / "old", removal, status=1)
 
 
 def test_a_patch_for_a_folder_survives_a_refresh(kiln, tmp_path):
@@ -157,19 +156,17 @@ def test_a_patch_for_a_folder_survives_a_refresh(kiln, tmp_path):
     assert [(tmp_path / "fresh/src" / name).read_text() for name in list(tree)[2:]] == [LINES, edited]
 
 
-def test_a_site_adds_to_the_built_in_series_or_is_told_what_it_drops(kiln, tmp_path):
-    def planned(text):
+def test_a_site_adds_to_the_built_in_series_or_is_told_what_it_drops(planned, tmp_path):
+    def with_series(text):
         write(tmp_path / "patches/2.6", {"series": text, "site.patch": GOOD})
-        return json.loads(kiln("build", "linux-cpu", "--source=mirror", "--dry-run", "--format=json").out)
+        made = planned("linux-cpu --source=mirror")
+        return made["source"]["patches"], made["said"]
 
-    def warnings():
-        return series.load(Shell.here(), "2.6.0").warnings(config.load().target("linux-cpu"), "mirror")
-
-    first, second, *rest = planned("@builtin\n")["source"]["patches"]
-    assert planned(f"@builtin\n-{second}\nsite.patch\n")["source"]["patches"] == [first, *rest, "site.patch"]
-    assert not warnings()
-    assert planned("site.patch\n")["source"]["patches"] == ["site.patch"]
-    assert f"lacks its {first}" in warnings()[0]
+    first, second, *rest = with_series("@builtin\n")[0]
+    assert with_series(f"@builtin\n-{second}\nsite.patch\n") == ([first, *rest, "site.patch"], "")
+    patches, said = with_series("site.patch\n")
+    assert patches == ["site.patch"]
+    assert f"lacks its {first}" in said
 
 
 @pytest.mark.parametrize(
@@ -194,32 +191,32 @@ def test_a_bad_line_of_a_series_is_named(kiln, tmp_path, text, complaint):
     ],
     ids=["only blank context is left", "its unended last line is not the last"],
 )
-def test_a_hunk_that_git_would_misplace_is_a_conflict(tmp_path, tree, hunk):
+def test_a_hunk_that_git_would_misplace_is_a_conflict(apply, tmp_path, tree, hunk):
     write(tmp_path, {"tree/a.txt": tree})
-    with pytest.raises(Conflict, match="hunk 1 of 1"):
-        patched(tmp_path / "tree", f"--- a/a.txt\n+++ b/a.txt\n{hunk}")
+    assert "hunk 1 of 1" in apply(tmp_path / "tree", f"--- a/a.txt\n+++ b/a.txt\n{hunk}", status=1)
 
 
-def test_a_hunk_from_the_top_of_a_file_may_move_without_a_warning(tmp_path):
+def test_a_hunk_from_the_top_of_a_file_may_move_without_a_warning(apply, tmp_path):
     changed = LINES.replace("line 2\n", "two\n")
     write(tmp_path, {"tree/a.txt": f"licence\n{LINES}"})
-    _, overlay = patched(tmp_path / "tree", diffs.render("a.txt", LINES, changed))
-    assert (overlay.read("a.txt").text, overlay.warnings) == (f"licence\n{changed}", {})
+    assert "x.patch" not in apply(tmp_path / "tree", diffs.unified("a.txt", LINES, changed))
+    assert (COPY / "a.txt").read_text() == f"licence\n{changed}"
 
 
-def test_a_file_with_both_line_endings_keeps_each(tmp_path):
+def test_a_file_with_both_line_endings_keeps_each(apply, tmp_path):
     mixed = LINES.replace("line 8\n", "line 8\r\n")
     write(tmp_path, {"tree/a.txt": mixed.encode()})
-    assert patched(tmp_path / "tree", GOOD)[1].read("a.txt").data == mixed.replace("line 9", "nine").encode()
+    apply(tmp_path / "tree", GOOD)
+    assert (COPY / "a.txt").read_bytes() == mixed.replace("line 9", "nine").encode()
 
 
-def test_neither_gits_settings_nor_a_repository_around_change_the_result(tmp_path, monkeypatch):
+def test_neither_gits_settings_nor_a_repository_around_change_the_result(apply, tmp_path, monkeypatch):
     git(tmp_path, "init", "--quiet")
     settings = "[apply]\nwhitespace = fix\nignoreWhitespace = change\n[core]\nautocrlf = true\n"
     write(tmp_path, {"config": settings, ".gitattributes": "* text eol=crlf\n", "tree/a.txt": LINES})
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     spaced = LINES.replace("line 9", "nine  ")
-    assert patched(tmp_path / "tree", diffs.render("a.txt", LINES, spaced))[1].read("a.txt").data == spaced.encode()
-    with pytest.raises(Conflict):
-        patched(tmp_path / "tree", GOOD.replace("-line 9", "-line   9"))
+    apply(tmp_path / "tree", diffs.unified("a.txt", LINES, spaced))
+    assert (COPY / "a.txt").read_bytes() == spaced.encode()
+    assert "does not apply" in apply(tmp_path / "tree", GOOD.replace("-line 9", "-line   9"), status=1)

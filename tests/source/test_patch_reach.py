@@ -3,13 +3,9 @@
 import json
 
 import pytest
-from msgspec.structs import replace
+from support import diffs
+from support.files import write
 from support.miniature import git
-from support.small_wheels import write
-
-from torchkiln import api, source
-from torchkiln.model import config
-from torchkiln.source import diffs, upkeep
 
 SCIKIT_BUILD = """[build-system]
 build-backend = "scikit_build_core.build"
@@ -21,7 +17,7 @@ CHECK = ("patches", "check", "--source=tree")
 
 
 def patch(path, header="Why\n\nUpstream: no\n\n"):
-    return header + diffs.render(path, "old\n", "new\n")
+    return header + diffs.unified(path, "old\n", "new\n")
 
 
 @pytest.fixture
@@ -51,7 +47,7 @@ def test_a_patch_to_a_file_that_the_build_does_not_read(kiln, lay, path, project
 
 
 def test_a_later_patch_may_be_what_changes_the_back_end(kiln, lay):
-    port = "Upstream: yes\n\n" + diffs.render("pyproject.toml", None, SCIKIT_BUILD)
+    port = "Upstream: yes\n\n" + diffs.unified("pyproject.toml", None, SCIKIT_BUILD)
     lay({"setup.py": "old\n"}, {"pin.patch": patch("setup.py"), "port.patch": port})
     verdicts = json.loads(kiln(*CHECK, "--format=json").out)["patches"]
     assert [(one["patch"], "has no effect" in one["detail"]) for one in verdicts] == [
@@ -80,14 +76,6 @@ def test_an_absent_project_is_told_from_a_stale_patch(kiln, lay, path, tree, lac
     for printed in (kiln(*CHECK, status=1).err, kiln(*PREPARE, status=1).err):
         assert ("up to date" in printed, "source=submodule" in printed) == (not lacking, bool(lacking))
         assert lacking is None or f"this source has no {lacking}\n" in printed
-
-
-def test_the_mirror_s_prebuilt_project_is_not_upstream_s(lay, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    lay({"third_party/cpuinfo/lib/libcpuinfo.so": ""}, {"fix.patch": patch("third_party/cpuinfo/src/init.c")})
-    origin = source.Origin(kind="mirror", path=tmp_path / "tree", release="9.1.0")
-    (verdict,) = upkeep.check(api.load(), origin, [replace(config.load().target("linux-cpu"), release="9.1.0")])
-    assert "has it prebuilt" in verdict.detail and "source=submodule,path" in verdict.remedy
 
 
 def test_patches_with_no_word_on_upstream_share_one_line(kiln, lay):

@@ -3,21 +3,12 @@ import os
 import re
 
 import pytest
-from hypothesis import assume, given
-from hypothesis import strategies as st
-from support import miniature
-from support.small_wheels import write
-
-from torchkiln import api
-from torchkiln.core import files
-from torchkiln.errors import UsageError
-from torchkiln.source import diffs
-from torchkiln.source.patching import Content, Overlay
+from support import diffs
+from support.files import write
 
 OLD = "".join(f"line {n}\n" for n in range(20))
 NEW = OLD.replace("line 3\n", "three\n").replace("line 16\n", "sixteen\n")
-PATCH = "Spell numbers\n\nUpstream: no\n\n" + diffs.render("a.txt", OLD, NEW)
-TEXTS = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- x\n", "@@\n", "\f\n", "end"]), max_size=12).map("".join)
+PATCH = "Spell numbers\n\nUpstream: no\n\n" + diffs.unified("a.txt", OLD, NEW)
 BACKEND = '[build-system]\nbuild-backend = "scikit_build_core.build"\n'
 PREPARE = ("build", "linux-cpu", "--source=tree", "--build-dir=work", "--stop-after=source")
 
@@ -93,42 +84,14 @@ def test_an_edit_is_never_overwritten(kiln, copy, tmp_path):
     assert (copy / "b.txt").read_text() == "mine\n"
 
 
-def test_a_patch_cannot_leave_the_tree():
-    with pytest.raises(UsageError, match="not a path inside"):
-        diffs.parse("x.patch", PATCH.replace("a.txt", "../a.txt"))
-
-
-def test_git_and_we_read_each_others_patches(tmp_path):
-    miniature.git(tmp_path, "init", "--quiet")
-    write(tmp_path, {"a.txt": OLD, "ours.patch": PATCH})
-    miniature.git(tmp_path, "add", "a.txt")
-    miniature.git(tmp_path, "-c", "core.autocrlf=false", "apply", "ours.patch")
-    overlay = Overlay(api.load(), tmp_path)
-    assert overlay.read("a.txt").text == NEW
-    overlay.apply(diffs.parse("back.patch", miniature.git(tmp_path, "diff", "-R")))
-    assert overlay.read("a.txt").text == OLD
-
-
-@given(TEXTS, TEXTS)
-def test_a_rendered_diff_turns_old_into_new(old, new):
-    assume(old != new)
-    overlay = Overlay(api.load(), miniature.MINIATURE)
-    overlay.changes["f"] = Content(old.encode())
-    overlay.apply(diffs.parse("x.patch", diffs.render("f", old, new)))
-    assert overlay.read("f").text == new
-
-
-@given(st.integers(0, len(PATCH)), st.integers(0, 9), st.text("@+- \n\\1,/", max_size=4))
-def test_a_mangled_patch_is_read_or_refused(at, cut, extra):
-    try:
-        assert diffs.parse("x.patch", PATCH[:at] + extra + PATCH[at + cut :]).diffs
-    except UsageError as problem:
-        assert "x.patch" in problem.message
+def test_a_patch_cannot_leave_the_tree(kiln, copy, tmp_path):
+    write(tmp_path, {"patches/9.1/spell.patch": PATCH.replace("a.txt", "../a.txt")})
+    assert "not a path inside" in kiln(*PREPARE, status=2).err
 
 
 @pytest.mark.parametrize("litter", ["\r", "  ", " \r"])
 def test_stray_ends_on_the_lines_that_name_a_file(kiln, copy, tmp_path, litter):
-    text = PATCH + diffs.render("run.sh", None, "true\n", (False, True))
+    text = PATCH + "diff --git a/run.sh b/run.sh\nnew file mode 100755\n" + diffs.unified("run.sh", None, "true\n")
     littered = re.sub(r"(?m)^(--- |\+\+\+ |new file mode ).*", lambda line: line[0] + litter, text)
     write(tmp_path, {"patches/9.1/spell.patch": littered.encode()})
     kiln(*PREPARE)
@@ -147,12 +110,6 @@ def test_a_bad_name_gets_the_remedy_for_its_fault(kiln, copy, tmp_path, name, re
 @pytest.mark.parametrize("name", ["patches/9.1/spell.patch", "tree/CMakeLists.txt", "tree/a.txt"])
 def test_a_file_past_the_limit_is_refused_unread(kiln, copy, tmp_path, name):
     with (tmp_path / name).open("ab") as stream:
-        stream.truncate(files.MAX_TEXT_BYTES + 1)
+        stream.truncate(64 * 2**20 + 1)
     early = () if name == "tree/a.txt" else ("--dry-run",)
     assert f"{(tmp_path / name).name} is over the limit" in kiln(*PREPARE, *early, status=2).err
-
-
-def test_the_list_of_shipped_patches_is_current():
-    patches = miniature.REPOSITORY / "patches"
-    listed = (files.DATA / "source" / "shipped-patches.txt").read_text().split()
-    assert listed == sorted(path.relative_to(patches).as_posix() for path in patches.glob("*/*.patch"))

@@ -4,12 +4,8 @@ import os
 import shutil
 
 import pytest
+from support.files import write
 from support.miniature import git
-from support.small_wheels import write
-
-from torchkiln import api, source
-from torchkiln.cache import rules
-from torchkiln.model import config
 
 BACKEND = '[build-system]\nbuild-backend = "scikit_build_core.build"\n'
 PREPARE = ("build", "linux-cpu", "--build-dir=work", "--stop-after=source")
@@ -104,17 +100,13 @@ def test_our_own_checkout_is_filled_again_unless_it_was_moved(kiln, remote, tmp_
     assert f"absent: {ASMJIT}\n" in kiln(*fetched, status=1).err
 
 
-def test_offline_takes_the_checkout_as_it_was_fetched_or_names_it(remote):
-    ctx = api.load()
-    target = config.load().target("linux-cpu")
-    offline = ctx.obeying(offline=True)
-    with pytest.raises(rules.Absent, match="the checkout of main"):
-        source.obtain(offline, "auto", target, "main")
-    fetched = source.obtain(ctx, "auto", target, "main")
+def test_offline_takes_the_checkout_as_it_was_fetched_or_names_it(kiln, prepared, remote):
+    words = ("--source=auto", "--ref=main")
+    assert "the checkout of main" in kiln(*PREPARE, *words, "--offline", status=1).err
+    fetched = prepared(*words).source
     git(remote, "commit", "--quiet", "--allow-empty", "--message=Later")
-    offline = ctx.obeying(offline=True)
-    assert source.obtain(offline, "auto", target, "main") == fetched
-    assert source.obtain(ctx, "auto", target, "main").commit != fetched.commit
+    assert prepared(*words, "--offline").source == fetched
+    assert prepared(*words).source.commit != fetched.commit
 
 
 def test_a_stripped_submodule_that_no_option_replaces_has_a_way_on(kiln, tmp_path):

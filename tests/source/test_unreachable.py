@@ -10,19 +10,13 @@ import sys
 import threading
 import time
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
+from support import machine
+from support.files import write
 from support.miniature import git
+from support.records import cache_entries
 from support.servers import free_port
-from support.small_wheels import write
-
-from torchkiln import api, source
-from torchkiln.errors import KilnError
-from torchkiln.model import config
-from torchkiln.source import git as git_commands
-from torchkiln.source import tree
-from torchkiln.verify.upstream import setting
 
 PREPARE = ("build", "linux-cpu", "--build-dir=work", "--stop-after=source")
 
@@ -89,18 +83,13 @@ def server(tmp_path, monkeypatch):
     with Server(served) as running:
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(git_commands, "REACH_SECONDS", 2)
-        monkeypatch.setattr(git_commands, "STALL_SECONDS", 3)
+        machine.with_patience(monkeypatch, to_connect=2, to_progress=3)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", f"http://127.0.0.1:{running.server_port}/top")
         yield running
         running.ended.set()
         running.shutdown()
-
-
-def obtain(spec=None, ref="main"):
-    return source.obtain(api.load(), spec, config.load().target("linux-cpu"), ref)
 
 
 def test_the_default_stops_and_gives_the_command_for_the_mirror(kiln, server, monkeypatch, tmp_path):
@@ -123,12 +112,13 @@ def test_a_branchs_last_fetch_is_used_only_on_request(kiln, server):
     kiln(*PREPARE, "--ref=main", "--offline")
 
 
-def test_upstreams_tests_do_not_come_from_a_branchs_last_fetch(server):
-    obtain()
+@pytest.mark.network
+def test_upstreams_tests_do_not_come_from_a_branchs_last_fetch(kiln, server, tmp_path, monkeypatch):
+    write(tmp_path / "site/torch", {"__init__.py": "", "version.py": "__version__ = '2.6.0'"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    kiln(*PREPARE, "--ref=main")
     (server.folder / "top").rename(server.folder / "gone")
-    installed = SimpleNamespace(built=None, release="2.6.0")
-    with pytest.raises(git_commands.Unreachable):
-        setting.origin_for(api.load(), installed, config.load().target("linux-cpu"), None, "main")
+    assert "as it was last fetched" in kiln("test", "--python", sys.executable, "--ref=main", status=1).err
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it sends a POSIX signal")
@@ -152,19 +142,20 @@ def test_a_stall_stops_the_command_and_costs_only_what_had_not_arrived(kiln, ser
     kiln(*PREPARE)
     assert (tmp_path / "work/src/second/name.txt").read_text() == "second"
     assert (server.packs["first"], server.packs["second"]) == (1, 2)
-    assert not tree.checkout_holds_work(api.load(), obtain(ref=None).path)
+    assert [entry["kept"] for entry in cache_entries(kiln, "list").values() if entry["part"] == "sources"] == [None]
 
 
-def test_a_slow_fetch_is_no_stall(server, monkeypatch):
-    monkeypatch.setattr(git_commands, "STALL_SECONDS", 2.5)
+def test_a_slow_fetch_is_no_stall(kiln, server, tmp_path, monkeypatch):
+    machine.with_patience(monkeypatch, to_connect=2, to_progress=2.5)
     repository(server.folder / "top", {"large.bin": os.urandom(40 * 2**16)})
     server.faults["top"] = iter(["slow"])
-    assert (obtain().path / "large.bin").is_file()
+    kiln(*PREPARE, "--ref=main")
+    assert (tmp_path / "work/src/large.bin").is_file()
 
 
-def test_a_broken_connection_is_tried_three_times(server):
+def test_a_broken_connection_is_tried_three_times(kiln, server, tmp_path):
     server.faults["top"] = iter(["break"] * 5)
-    with pytest.raises(KilnError, match="cannot be fetched from"):
-        obtain()
+    assert "cannot be fetched from" in kiln(*PREPARE, "--ref=main", status=1).err
     assert server.packs["top"] == 3
-    assert (obtain().path / "first/name.txt").is_file()
+    kiln(*PREPARE, "--ref=main")
+    assert (tmp_path / "work/src/first/name.txt").is_file()

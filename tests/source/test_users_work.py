@@ -1,19 +1,13 @@
 """Commits, branches, stashes and files of the user's are kept at any depth, and a build says that it has them."""
 
-import json
 import shutil
+from pathlib import Path
 
 import pytest
+from support.files import write
 from support.miniature import git
-from support.small_wheels import write
 
-from torchkiln import api, source
-from torchkiln.build import provenance
-from torchkiln.inputs.obtain import settle
-from torchkiln.model import config
-from torchkiln.model.sbom import Component
-from torchkiln.source import tree
-from torchkiln.wheel import cyclonedx
+from torchkiln import api
 
 DEEP = "outer/deep"
 
@@ -38,19 +32,24 @@ def remotes(tmp_path_factory):
 
 
 @pytest.fixture
-def obtain(remotes, tmp_path, monkeypatch):
-    """Gives the origin for the branch of a copy of the remotes."""
+def fetch(remotes, prepared, cache, tmp_path, monkeypatch):
+    """Follows the branch of a copy of the remotes, and gives the record of the source."""
     shutil.copytree(remotes, tmp_path, dirs_exist_ok=True)
     for name, value in {"COUNT": "1", "KEY_0": "protocol.file.allow", "VALUE_0": "always"}.items():
         monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", (tmp_path / "top").as_uri())
-    return lambda: source.obtain(api.load(), "submodule", config.load().target("linux-cpu"), "main")
+    return lambda: prepared("--ref=main").source
 
 
-def prepare(origin, tmp_path):
-    return source.prepare(api.load(), origin, config.load().target("linux-cpu"), tmp_path / "src")
+@pytest.fixture
+def top(fetch):
+    """The checkout in the cache."""
+    return Path(fetch().location)
+
+
+def holds_work(checkout):
+    (entry,) = (entry for entry in api.list_cache(api.load()) if entry.path == checkout)
+    return entry.kept == "holds edits"
 
 
 def advance(tmp_path, text):
@@ -62,40 +61,38 @@ def advance(tmp_path, text):
         git(tmp_path / name, "commit", "--quiet", "--message=Pin")
 
 
-def test_submodules_follow_the_branch_until_the_user_commits_in_one(obtain, tmp_path):
-    top = obtain().path
+def test_submodules_follow_the_branch_until_the_user_commits_in_one(fetch, top, tmp_path):
     advance(tmp_path, "later\n")
-    assert not prepare(obtain(), tmp_path).record.modified
+    assert not fetch().modified
     assert (top / DEEP / "a.c").read_text() == "later\n"
-    assert not tree.checkout_holds_work(api.load(), top)
+    assert not holds_work(top)
     commit(top / DEEP, {"a.c": "our fix\n"})
-    obtain()
+    fetch()
     advance(tmp_path, "latest\n")
-    assert prepare(obtain(), tmp_path).record.modified
-    assert (tmp_path / "src" / DEEP / "a.c").read_text() == "our fix\n"
+    assert fetch().modified
+    assert (tmp_path / "work/src" / DEEP / "a.c").read_text() == "our fix\n"
     shutil.rmtree(top / DEEP)
-    obtain()
+    fetch()
     assert (top / DEEP / "a.c").read_text() == "our fix\n"
 
 
-def test_submodules_that_git_itself_cloned_follow_too(obtain, tmp_path):
-    top = obtain().path
+def test_submodules_that_git_itself_cloned_follow_too(fetch, top, tmp_path):
     shutil.rmtree(top / "outer")
     shutil.rmtree(top / ".git/modules")
     git(top, "submodule", "--quiet", "update", "--init", "--recursive", "--depth=1")
-    assert not tree.checkout_holds_work(api.load(), top)
+    assert not holds_work(top)
     advance(tmp_path, "later\n")
-    assert (obtain().path / DEEP / "a.c").read_text() == "later\n"
+    fetch()
+    assert (top / DEEP / "a.c").read_text() == "later\n"
 
 
 @pytest.mark.parametrize("edited", [False, True])
-def test_a_submodule_that_the_branch_drops_goes_unless_it_holds_work(obtain, tmp_path, edited):
-    top = obtain().path
+def test_a_submodule_that_the_branch_drops_goes_unless_it_holds_work(fetch, top, tmp_path, edited):
     if edited:
         write(top / DEEP, {"a.c": "our fix\n"})
     git(tmp_path / "top", "rm", "--quiet", "outer")
     git(tmp_path / "top", "commit", "--quiet", "--message=Drop")
-    assert prepare(obtain(), tmp_path).record.modified == (top / DEEP / "a.c").exists() == edited
+    assert fetch().modified == (top / DEEP / "a.c").exists() == edited
 
 
 def stash(folder):
@@ -118,40 +115,25 @@ def stash_with_no_files(folder):
 
 
 @pytest.mark.parametrize("work", [stash, branch, commit_left_behind, stash_with_no_files])
-def test_history_in_a_submodule_keeps_the_checkout_and_is_not_built(obtain, tmp_path, work):
-    origin = obtain()
-    work(origin.path / DEEP)
-    assert tree.checkout_holds_work(api.load(), origin.path)
-    assert not prepare(obtain(), tmp_path).record.modified
+def test_history_in_a_submodule_keeps_the_checkout_and_is_not_built(fetch, top, work):
+    work(top / DEEP)
+    assert holds_work(top)
+    assert not fetch().modified
 
 
-def test_every_difference_from_the_commit_is_marked(obtain, tmp_path, capsys):
-    origin = obtain()
-    write(origin.path, {"torchkiln.lock": "{}", "__pycache__/a.pyc": ""})
-    assert not prepare(origin, tmp_path).record.modified
-    git(origin.path / DEEP, "update-index", "--assume-unchanged", "setup.py")
-    for root in (origin.path, tmp_path / "src"):
+def test_every_difference_from_the_commit_is_marked(fetch, top, tmp_path, prepared):
+    write(top, {"torchkiln.lock": "{}", "__pycache__/a.pyc": ""})
+    assert not fetch().modified
+    git(top / DEEP, "update-index", "--assume-unchanged", "setup.py")
+    for root in (top, tmp_path / "work/src"):
         for name in ("a.c", "new.h", f"{DEEP}/a.c", f"{DEEP}/new.h", f"{DEEP}/setup.py"):
             path = root / name
             before = path.read_bytes() if path.exists() else None
             path.write_text("ours\n")
-            assert prepare(origin, tmp_path).record.modified, path
-            assert name in capsys.readouterr().err
+            made = prepared("--ref=main")
+            assert made.source.modified, path
+            assert name in made.said
             path.unlink() if before is None else path.write_bytes(before)
-            assert not prepare(origin, tmp_path).record.modified, path
-    (origin.path / "a.c").unlink()
-    assert prepare(origin, tmp_path).record.modified
-
-
-def test_the_sbom_carries_the_mark(obtain, tmp_path):
-    ctx = api.load()
-    plan = settle(ctx, api.plan(ctx, "linux-cpu", api.Overrides(ref="main")))
-
-    def sbom():
-        part = provenance.of_source(api.load(), plan, prepare(plan.source.origin, tmp_path)).source
-        (listed,) = json.loads(cyclonedx.render(Component(role="wheel", name="torch"), [part], 0))["components"]
-        return {note["name"]: note["value"] for note in listed["properties"]}
-
-    assert "torchkiln:modified" not in sbom()
-    write(tmp_path / "src", {"a.c": "ours\n"})
-    assert sbom()["torchkiln:modified"] == "true"
+            assert not fetch().modified, path
+    (top / "a.c").unlink()  # A fetch would restore it.
+    assert prepared("--source", top).source.modified

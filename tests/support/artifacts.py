@@ -170,3 +170,13 @@ def conda_package(root, depends=(), cuda=None, links=None):
             member.type, member.linkname = tarfile.SYMTYPE, target
             archive.addfile(member)
     return path
+
+
+def mutated(path, edits):
+    data = bytearray(path.read_bytes())
+    for position, value in edits:
+        data[position % len(data)] = value
+    copy = path.parent / "mutated" / path.name
+    copy.parent.mkdir(exist_ok=True)
+    copy.write_bytes(data)
+    return copy

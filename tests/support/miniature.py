@@ -4,6 +4,7 @@
 """
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -11,15 +12,14 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
 from packaging.version import Version
+from support import records, venvs
 from support.running import run_program
 from support.servers import kill_tree
 
 from rehearsals.remote import ALLOW_LOCAL_SUBMODULES, publish
 from torchkiln import api
-from torchkiln.cache import venvs
-from torchkiln.core import files
-from torchkiln.model import config, record
 
 REPOSITORY = Path(__file__).parents[2]
 MINIATURE = REPOSITORY / "tests" / "miniature"
@@ -29,10 +29,10 @@ SERIES = Path("patches", "2.7", "series")
 _SMALL = "flags = { USE_CUDNN = false, USE_CUSPARSELT = false, USE_NCCL = false, USE_NVSHMEM = false }\n"
 _OPENBLAS = 'blas = "openblas"\n'
 _HOST_TARGETS = {
-    "linux-x86_64": "linux-cuda",
-    "linux-aarch64": "linux-aarch64-cuda",
-    "macos-arm64": "osx-mps",
-    "windows-x86_64": "win-cuda",
+    ("Linux", "x86_64"): "linux-cuda",
+    ("Linux", "aarch64"): "linux-aarch64-cuda",
+    ("Darwin", "arm64"): "osx-mps",
+    ("Windows", "amd64"): "win-cuda",
 }
 _LITTER = shutil.ignore_patterns("__pycache__")
 
@@ -86,7 +86,7 @@ class Project:
         return self.run(sys.executable, "-m", "nox", "-s", session, "--", *arguments, **options)
 
     def record(self, target):
-        return record.read(self.path / "dist" / target / record.FILE_NAME)
+        return records.read(self.path / "dist" / target)
 
     def wheels(self, target):
         return sorted((self.path / "dist" / target).glob("*.whl"))
@@ -113,7 +113,7 @@ def make_project(folder, *, setuptools=False, submodules=False):
         shutil.copy(REPOSITORY / name, project)
     for name in ("src", "ci"):
         shutil.copytree(REPOSITORY / name, project / name, ignore=_LITTER)
-    (project / config.FILE_NAME).write_text(_targets(project))
+    (project / "torchkiln.toml").write_text(_targets(project))
     (project / ".gitmodules").write_text(
         f'[submodule "pytorch"]\n\tpath = pytorch\n\turl = {remote.as_uri()}\n\tshallow = true\n\tupdate = none\n'
     )
@@ -155,10 +155,10 @@ def give_shape(tree, release):
 
 def _targets(project):
     tables = []
-    for name, target in config.load(project).targets.items():
+    for target in api.targets(api.load(project)):
         blas = _OPENBLAS if target.platform.system == "linux" else ""
         flags = _SMALL if target.backend == "cuda" else ""
-        tables.append(f'[targets.{name}]\nrelease = "{RELEASE}"\n{blas}{flags}\n')
+        tables.append(f'[targets.{target.name}]\nrelease = "{RELEASE}"\n{blas}{flags}\n')
     return "".join(tables)
 
 
@@ -182,23 +182,20 @@ def built(tmp_path_factory, target="linux-cpu"):
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"miniature-{target}"
     project = Project(folder / "project")
-    with files.locked(folder.with_suffix(".lock"), f"the {target} miniature"):
+    with FileLock(folder.with_suffix(".lock")):
         if not project.wheels(target):
             shutil.rmtree(folder, ignore_errors=True)
             make_project(folder).torchkiln("build", target, *build_arguments(target))
     return project
 
 
-def install(wheel, venv, python=sys.executable):
+def install(wheel, venv):
     """Install `wheel` with its requirements in a new environment, and return the interpreter."""
-    ctx = api.load()
-    interpreter = venvs.create(ctx, venv, Path(python))
-    venvs.install(ctx, interpreter, [wheel])
-    return interpreter
+    return venvs.create(venv, wheel)
 
 
 def main(target=None):
-    target = target or _HOST_TARGETS[config.load().host().name]
+    target = target or _HOST_TARGETS[platform.system(), platform.machine().lower()]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         project = make_project(Path(folder), submodules=True)
         shown = {"stdout": None, "stderr": None}

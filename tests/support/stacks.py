@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 from support import artifacts
-from support.small_wheels import library, write
+from support.files import write
+from support.small_wheels import library
 
 PYTHON = f"cp3{sys.version_info.minor}"
 SITE = f"lib/python3.{sys.version_info.minor}/site-packages"

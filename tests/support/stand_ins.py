@@ -3,11 +3,9 @@
 import re
 
 from package import samples
-from packaging.version import Version
 from support import indexes, miniature
-from support.small_wheels import write
-
-from torchkiln.wheel.archive import unpacked
+from support.editing import unpacked
+from support.files import write
 
 UNLISTED = "2.7.2"
 """PyPI has no wheel of this release, so its official wheels are sought on upstream's own index."""
@@ -78,11 +76,11 @@ def official(wheel, project, folder):
     settings.write_text(settings.read_text().replace(miniature.RELEASE, UNLISTED).replace('blas = "openblas"', ""))
     version, pages = f"{UNLISTED}+cu126", folder / "index/cu126/torch"
     pages.mkdir(parents=True)
-    with unpacked(wheel, near=folder) as opened:
+    with unpacked(wheel) as opened:
         stated = opened.torch / "version.py"
         stated.write_text(re.sub(r"(?m)^__version__ = .*", f"__version__ = {version!r}", stated.read_text()))
-        opened.set_version(Version(version))
-        served = opened.pack(pages, opened.tags[0].platform, 10**9)
+        opened.set_version(version)
+        served = opened.pack(pages)
     (pages / "index.html").write_text(
         f'<a href="{served.as_uri()}#sha256={indexes.sha256(served.read_bytes())}">it</a>'
     )

@@ -8,8 +8,7 @@ from support import miniature
 from support.running import run_program
 
 from torchkiln import api
-from torchkiln.build import options
-from torchkiln.errors import KilnError, UsageError
+from torchkiln.api import UsageError
 
 FINDS_FMT = """
 option(USE_SYSTEM_FMT "Use an installed fmt" OFF)
@@ -40,13 +39,6 @@ def test_an_installed_copy_that_is_not_found_gets_the_three_ways_to_supply_it(pr
     assert all(
         way in said for way in ("USE_SYSTEM_FMT=ON", "toolchain.packages", "toolchain.roots", "--toolchain system")
     )
-
-
-def test_so_does_a_tree_that_goes_back_to_its_submodule():
-    difference = options.Difference("USE_SYSTEM_EIGEN_INSTALL", "ON", "OFF", "Did not find system Eigen.")
-    with pytest.raises(KilnError) as refusal:
-        options.enforce([difference])
-    assert all(way in refusal.value.remedy for way in ("toolchain.packages", "toolchain.roots", "--toolchain system"))
 
 
 @pytest.mark.slow

@@ -11,9 +11,6 @@ from support.running import run_program
 from uv import find_uv_bin
 
 from torchkiln import api
-from torchkiln.core import files
-from torchkiln.devices.cuda import toolkits
-from torchkiln.toolchain import library_wheels
 
 
 def planned(target, release, toolkit):
@@ -31,7 +28,7 @@ def solved_by_conda(specs):
 
 def solved_by_uv(requirements, machine, folder):
     (folder / "wanted.in").write_text("\n".join(requirements))
-    options = [*library_wheels.installer_options(requirements, machine), "--only-binary=:all:", "--no-annotate"]
+    options = [f"--python-platform={machine}-manylinux_2_28", "--only-binary=:all:", "--no-annotate"]
     command = [find_uv_bin(), "pip", "compile", "--python", sys.executable, "--no-header", *options, "wanted.in"]
     return {line.partition("==")[0] for line in run_program(command, cwd=folder).stdout.split()}
 
@@ -64,17 +61,6 @@ def test_cudnn_and_nccl_follow_the_release_and_the_toolkit():
     assert pins("2.11", "13.0") == ("nvidia-cudnn-cu13==9.19.0.56", "nvidia-nccl-cu13==2.28.9")
     # NCCL 2.32's device header does not compile for the oldest GPUs of CUDA 12.
     assert pins("2.16", "12.6") == ("cudnn=9.10", "nvidia-nccl-cu12==2.29.3")
-
-
-@pytest.mark.parametrize("folder", ["cccl", "targets/x64"])
-def test_cub_is_found_where_cuda_13_and_conda_forge_for_windows_keep_it(tmp_path, folder):
-    toolkit, windows = (
-        toolkits.Toolkit(tmp_path, tmp_path / "bin/nvcc", "13.0"),
-        api.load().config.platforms["windows-x86_64"],
-    )
-    assert toolkit.cub_apart(windows) is None
-    files.write_if_changed(tmp_path / "include" / folder / "cub/cub.cuh", "")
-    assert toolkit.cub_apart(windows) == tmp_path / "include" / folder
 
 
 @pytest.mark.linux

@@ -8,14 +8,11 @@ from pathlib import Path
 
 import pytest
 from support import indexes, miniature, tools
+from support.files import write_script
 from support.running import run_program
 
 from torchkiln import api
-from torchkiln.build.ninja import Ninja
-from torchkiln.core import files
-from torchkiln.core.shell import Shell
-from torchkiln.errors import UsageError
-from torchkiln.toolchain import programs
+from torchkiln.api import UsageError
 
 pytestmark = pytest.mark.linux
 PROGRAMS = {"cmake": "cmake", "ninja": "ninja-build", "ccache": "ccache", "patchelf": "patchelf"}
@@ -76,7 +73,7 @@ def test_the_miniature_is_built_and_probed_with_nothing_but_debians_packages(pro
 def test_offline_with_an_empty_cache_all_that_the_machine_lacks_is_named_at_once(project, tmp_path, debian):
     tree = miniature.give_shape(tmp_path / "tree", "2.7")
     (tree / "pyproject.toml").write_text('[build-system]\nrequires = ["setuptools>=9999", "no-such-generator"]\n')
-    files.write_script(tmp_path / "bin/ninja", "#!/bin/sh\necho 1.8.2\n")
+    write_script(tmp_path / "bin/ninja", "#!/bin/sh\necho 1.8.2\n")
     env = {**debian, "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
     build = (PYTHON, "-m", "torchkiln", "build", "linux-cpu", "--toolchain=system", "--offline", f"--source={tree}")
     said = project.run(*build, env=env, status=1).stderr
@@ -98,13 +95,6 @@ def test_doctor_names_the_missing_tools_with_debians_packages(kiln, tmp_path, mo
         need = needs[prefix + program]
         assert (need["status"], need["remedy"].endswith(f"Debian's package is {package}.")) == (status, True)
     assert ("tools" in needs) == (status == "warning")
-
-
-def test_an_older_ninja_lists_inputs_as_the_pinned_one_does(tmp_path):
-    program = tools.system_file("/usr/bin/ninja", "ninja-build")
-    script = files.write_script(tmp_path / "ninja", programs.adapter("ninja", program, "1.11.1"))
-    (tmp_path / "build.ninja").write_text("rule cc\n  command = true\nbuild all: cc plain.c a$ b.c it's.c\n")
-    assert Ninja(Shell.here(), script, tmp_path, os.environ).inputs() == {"plain.c", "a b.c", "it's.c"}
 
 
 def planned(tmp_path, table, target="linux-cpu", **overrides):

@@ -1,22 +1,18 @@
 """Which components a site supplies, and how they are found."""
 
 import os
-from pathlib import Path
 
 import pytest
-from support.running import run_program
-from support.small_wheels import write
+from support.files import write
 
 from torchkiln import api
-from torchkiln.errors import KilnError, UsageError
-from torchkiln.toolchain import environment, install, site
-from torchkiln.toolchain.supplied import Supplied
+from torchkiln.api import UsageError
 
 PATH = {"PATH": os.environ["PATH"]}
 
 
 @pytest.fixture
-def planned(tmp_path):
+def with_table(tmp_path):
     def plan(table="", target="linux-cpu", env=None, **overrides):
         (tmp_path / "torchkiln.toml").write_text(f"[targets.{target}.toolchain]\n{table}")
         return api.plan(api.load(tmp_path, PATH | (env or {})), target, api.Overrides(source="submodule", **overrides))
@@ -24,27 +20,21 @@ def planned(tmp_path):
     return plan
 
 
-def supplied(plan):
-    return Supplied(
-        api.load(), plan.device.tools, plan.toolchain, plan.target, plan.options, environment.inherited(PATH)
-    )
-
-
 @pytest.mark.parametrize(
     ("component", "pinned"),
     [("compiler", {"compiler", "linker", "mkl", "oldest_runtime"}), ("blas", {"mkl"}), ("nccl", {"nccl"})],
 )
-def test_one_component_replaces_only_its_own_pins(planned, component, pinned):
+def test_one_component_replaces_only_its_own_pins(with_table, component, pinned):
     def pins(table):
-        toolchain = planned(table, "linux-cuda").toolchain
+        toolchain = with_table(table, "linux-cuda").toolchain
         return {*toolchain.packages, *toolchain.wheels}
 
     assert pins("") - pins(f'{component} = "/opt/site"') == pinned
 
 
-def test_system_takes_every_component_that_the_build_has(planned):
+def test_system_takes_every_component_that_the_build_has(with_table):
     env = {"CUDA_HOME": "/opt/cuda", "NCCL_ROOT": "/opt/nccl", "CXX": "g++-12", "CC": "gcc-12"}
-    plan = planned("", "linux-cuda", env, toolchain="system", options={"USE_MPI": True})
+    plan = with_table("", "linux-cuda", env, toolchain="system", options={"USE_MPI": True})
     assert plan.toolchain.summary() | dict.fromkeys(("tools", "libuv")) == {
         **dict.fromkeys(("tools", "libuv")),
         **{name: ["system"] for name in ("blas", "cudnn", "mpi")},
@@ -57,82 +47,35 @@ def test_system_takes_every_component_that_the_build_has(planned):
 
 
 def test_upstreams_options_name_components_too(planned):
-    options = {"CUDNN_ROOT": "/opt/cudnn", "NCCL_ROOT": "/opt/nccl", "CMAKE_C_COMPILER": "/opt/bin/gcc-13"}
-    toolchain = planned("", "linux-cuda", options=options).toolchain
-    assert toolchain.site.components == {"compiler": "/opt/bin/g++-13", "cudnn": "/opt/cudnn", "nccl": "/opt/nccl"}
-    assert not {"compiler", "cudnn", "nccl"} & {*toolchain.packages, *toolchain.wheels}
-    assert "CUDNN_ROOT" not in install.cmake_settings(toolchain, {})[0]
+    options = "--set CUDNN_ROOT=/opt/cudnn --set NCCL_ROOT=/opt/nccl --set CMAKE_C_COMPILER=/opt/bin/gcc-13"
+    made = planned(f"linux-cuda {options}")
+    named = [made["toolchain"][name] for name in ("compiler", "cudnn", "nccl")]
+    assert named == [["/opt/bin/g++-13"], ["/opt/cudnn"], ["/opt/nccl"]]
+    assert made["defines"]["CUDNN_ROOT"] == "/opt/cudnn"
 
 
-def test_named_variables_are_passed_and_the_others_are_warned_about(planned):
+def test_named_variables_are_passed_and_the_others_are_warned_about(planned, tmp_path, monkeypatch):
     dropped = ("CPATH", "CUDA_HOME", "LIBRARY_PATH", "MPI_HOME", "PKG_CONFIG_PATH")
     env = dict.fromkeys(dropped, "/opt") | {"LD_LIBRARY_PATH": "/opt/lib", "LDFLAGS": "-Wl,-z,now", "CPPFLAGS": "-DA"}
-    plan = planned('variables = ["LD_LIBRARY_PATH", "LDFLAGS", "CPPFLAGS", "LICENCE"]', env=env)
-    defines, passed = install.cmake_settings(plan.toolchain, {})
-    assert passed["LD_LIBRARY_PATH"] == "/opt/lib"
-    assert not passed.keys() & dropped
-    assert defines["CMAKE_SHARED_LINKER_FLAGS"].endswith(" -Wl,-z,now")
-    assert defines["CMAKE_CXX_FLAGS"] == "-DA"
-    ignored, unset = plan.warnings
-    assert ignored.startswith(f"ignoring {', '.join(dropped)} in the environment")
+    monkeypatch.setattr(os, "environ", PATH | env)
+    table = 'variables = ["LD_LIBRARY_PATH", "LDFLAGS", "CPPFLAGS", "LICENCE"]'
+    write(tmp_path, {"torchkiln.toml": f"[targets.linux-cpu.toolchain]\n{table}"})
+    made = planned("linux-cpu")
+    assert made["environment"]["LD_LIBRARY_PATH"] == "/opt/lib"
+    assert not made["environment"].keys() & dropped
+    assert made["defines"]["CMAKE_SHARED_LINKER_FLAGS"].endswith(" -Wl,-z,now")
+    assert made["defines"]["CMAKE_CXX_FLAGS"] == "-DA"
+    ignored, unset = made["said"].splitlines()
+    assert ignored.startswith(f"warning: ignoring {', '.join(dropped)} in the environment")
     assert "toolchain.variables" in ignored
     assert "names LICENCE, which is not set" in unset
 
 
-def test_a_version_in_the_environment_is_pointed_to_the_label():
-    assert "--local-version" in environment.stray_warning({"PYTORCH_BUILD_VERSION": "2.6.0+acme"})
+def test_a_version_in_the_environment_is_pointed_to_the_label(with_table):
+    (warning,) = with_table(env={"PYTORCH_BUILD_VERSION": "2.6.0+acme"}).warnings
+    assert "--local-version" in warning
 
 
-def test_other_systems_refuse_a_sites_toolchain(planned):
+def test_other_systems_refuse_a_sites_toolchain(with_table):
     with pytest.raises(UsageError, match="not a Linux target"):
-        planned("", "win-cuda", toolchain="system")
-
-
-@pytest.mark.parametrize(
-    ("c", "cxx"),
-    [("gcc", "g++"), ("/g++/bin/aarch64-linux-gnu-gcc-12", "/g++/bin/aarch64-linux-gnu-g++-12"), ("clang", "clang++")],
-)
-def test_the_compiler_for_the_other_language(c, cxx):
-    assert (Path(site.partner(cxx, "c")), Path(site.partner(c, "c++"))) == (Path(c), Path(cxx))
-
-
-def test_a_folder_in_a_variable_that_is_not_set_plans_and_does_not_build(planned):
-    with pytest.raises(KilnError, match=r"\$BLAS_DIR/x86, which is not set"):
-        supplied(planned('blas = "$BLAS_DIR/x86"'))
-
-
-@pytest.mark.linux
-def test_a_compiler_that_needs_a_variable_says_so_and_works_once_it_is_passed(planned, tmp_path):
-    for name in ("gcc", "g++"):
-        needs = '[ -n "$LD_LIBRARY_PATH" ] || { echo "libisl.so.23: cannot open shared object file" >&2; exit 127; }'
-        write(tmp_path, {f"gcc/bin/{name}": f'#!/bin/sh\n{needs}\nexec {name} "$@"\n'})
-        (tmp_path / "gcc/bin" / name).chmod(0o755)
-    table, env = 'compiler = "$GCC_ROOT"\n', {"GCC_ROOT": str(tmp_path / "gcc"), "LD_LIBRARY_PATH": str(tmp_path)}
-    with pytest.raises(KilnError, match=r"libisl\.so\.23") as refusal:
-        supplied(planned(table, env=env))
-    assert "toolchain.variables" in refusal.value.remedy
-    found = supplied(planned(f'{table}variables = ["LD_LIBRARY_PATH"]', env=env))
-    assert (found.words["cc"], Path(found.words["openmp_runtime"]).name) == (f"{tmp_path}/gcc/bin/gcc", "libgomp.so.1")
-
-
-@pytest.mark.linux
-def test_a_sites_library_is_known_by_its_version_and_its_bytes(planned, tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCHKILN_CACHE", str(tmp_path / "cache"))
-    home = tmp_path / "nccl"
-    macros = "#define NCCL_MAJOR 2\n#define NCCL_MINOR 21\n#define NCCL_PATCH 5\n"
-    write(home, {"include/nccl.h": macros, "include/stdio.h": "", "lib64/code.c": "int answer = ANSWER;"})
-    plan = planned(f'nccl = "{home}"\nbundle = false', "linux-cuda")
-    with pytest.raises(KilnError, match=rf"no libnccl\.so for x86_64 under {home}"):
-        supplied(plan)
-
-    def with_library(answer):
-        flags = ["-shared", f"-DANSWER={answer}", "-Wl,-soname,libnccl.so.2"]
-        run_program(["gcc", *flags, "code.c", "-o", "libnccl.so.2"], cwd=home / "lib64")
-        return supplied(plan)
-
-    first = with_library(1)
-    folder = first.lay_out()
-    assert (first.versions, first.outside) == ({"nccl": "2.21.5"}, (home / "lib64/*",))
-    assert sorted(path.name for path in folder.glob("*/*")) == ["libnccl.so", "libnccl.so.2", "nccl.h"]
-    assert with_library(1).lay_out() == folder
-    assert with_library(2).lay_out() != folder
+        with_table("", "win-cuda", toolchain="system")

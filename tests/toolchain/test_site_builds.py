@@ -6,10 +6,8 @@ from pathlib import Path
 
 import pytest
 from support import miniature, tools
+from support.files import sha256, write
 from support.running import run_program
-from support.small_wheels import write
-
-from torchkiln.core import files
 
 pytestmark = pytest.mark.linux
 CALLS = "import torch; print(torch.call('blas_dot', 3), torch.call('mpi_version', 0) >= 3, torch.call('digits', 123))"
@@ -53,7 +51,7 @@ def test_the_machines_toolchain_is_used_whole_and_recorded(project, tmp_path):
     assert used["blas"].version.startswith("0.3.")
     for name in ("compiler", "cc1plus", "libgomp.so.1", "libstdc++.so.6", "blas", "mpi"):
         assert used[name].path.startswith("/usr/")
-        assert used[name].sha256 == files.sha256(Path(used[name].path))
+        assert used[name].sha256 == sha256(Path(used[name].path))
     with zipfile.ZipFile(*project.wheels("linux-cpu")) as archive:
         assert f") {gcc}\0".encode() in archive.read("torch/lib/libc10.so")
 

@@ -1,29 +1,24 @@
 import json
+import re
 
 import pytest
 from support import miniature
+from support.files import append, write
 from support.running import run_program
-from support.small_wheels import write
-
-from torchkiln import unity
-from torchkiln.unity import automatic, refusals
-from torchkiln.unity.layout import Batch, Layout
 
 pytestmark = pytest.mark.linux
 NATIVE = "aten/src/ATen/native"
+LARGE = 100
 EVERY_OPERATOR = "import torch; print([(n, torch.call(n, 3)) for n in sorted(torch._C._dispatch_get_all_op_names())])"
 
 
 def units(root):
-    return [[path.name for path in paths] for paths in unity.members(root / "build").values()]
+    """The names of the sources that each unity group of a build includes."""
+    return [re.findall(r'#include ".*/(.+)"', path.read_text()) for path in sorted(root.glob("build/batch-*"))]
 
 
 def together(root, *names):
     return any(set(names) <= set(unit) for unit in units(root))
-
-
-def append(path, text):
-    path.write_text(f"{path.read_text()}{text}")
 
 
 def test_proved_batches_change_nothing_but_the_number_of_compiles(project, tmp_path):
@@ -73,7 +68,7 @@ def test_a_clash_that_only_the_compiler_sees_parts_an_unproved_batch_and_a_real_
 
     sources["Relu"].write_text(f"{texts['Relu']}static int broken = no_such_name;\n")
     assert "no_such_name" in project.torchkiln(*build, status=1).stderr
-    assert not refusals.load(root)
+    assert together(root, "Abs.cpp", "Relu.cpp")
 
     # The analysis reads no header outside the tree.
     (tmp_path / "unguarded.h").write_text("struct Unguarded {};\n")
@@ -119,12 +114,12 @@ def test_a_large_tree_with_nothing_stored_finds_unproved_groups_only_if_asked(pr
     # No command names this header's folder, as its feature is off.
     write(project.tree, {"third_party/sleef/include/sleef.h": "#pragma once\n"})
     optional = "#ifdef WITH_SLEEF\n#include <sleef.h>\n#endif\n"
-    for number in range(automatic.FEWEST_SOURCES):
+    for number in range(LARGE):
         (project.tree / NATIVE / f"Filler{number}.cpp").write_text(f"{optional}int filler_{number};\n")
     assert configure(()) == (False, [])
     analysed, groups = configure()
     assert analysed
-    assert sum(map(len, groups)) > automatic.FEWEST_SOURCES
+    assert sum(map(len, groups)) > LARGE
     assert not any({"Scale.cpp", "Shift.cpp"} <= set(group) for group in groups)
 
     (project.tree / NATIVE / "Added.cpp").write_text("int added;\n")
@@ -134,19 +129,3 @@ def test_a_large_tree_with_nothing_stored_finds_unproved_groups_only_if_asked(pr
     (root / "batches-2.7.0.json").write_text("{")
     assert configure() == (True, groups)
     assert configure(()) == (False, [])
-
-
-def test_a_new_release_inherits_the_times_of_sources_and_of_groups_that_are_the_same():
-    before = Layout(
-        batches=[Batch("c10-1", ["a.cpp", "b.cpp"]), Batch("c10-2", ["c.cpp", "d.cpp"])],
-        seconds={"build/batch-c10-1.cpp": 9.0, "build/batch-c10-2.cpp": 5.0, "src/xnn/batch-matmul.c": 2.0},
-    )
-    after = Layout(batches=[Batch("c10-1", ["a.cpp", "e.cpp"]), Batch("c10-3", ["d.cpp", "c.cpp"])])
-    assert automatic._times(before, after) == {"build/batch-c10-3.cpp": 5.0, "src/xnn/batch-matmul.c": 2.0}
-
-
-def test_an_error_that_names_no_member_makes_all_of_them_suspects():
-    members = ["a.cu", "b.cu"]
-    assert list(refusals.suspects('../src/b.cu(3): error: "x" is ambiguous\n', members)) == ["b.cu"]
-    assert list(refusals.suspects('../src/x.h(3): error: "x" is ambiguous\n', members)) == members
-    assert not refusals.suspects("Segmentation fault\n", members)

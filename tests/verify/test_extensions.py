@@ -4,9 +4,8 @@ import json
 import zipfile
 
 import pytest
+from support import records
 from support.running import run_program
-
-from torchkiln.model import record
 
 TORCH = "import ctypes, os\n__version__ = '9.0.0'\nctypes.CDLL(os.path.dirname(__file__) + '/lib/libc10.so')\n"
 HIDING = """
@@ -79,7 +78,7 @@ def last_built(tmp_path):
     torch, vision = ({"file": path.name, "python": "3", "sha256": "", "bytes": 0} for path in made)
     built = dict.fromkeys(("torchkiln", "version", "profile", "platform"), "") | {"schema": 1, "target": "linux-cpu"}
     built |= {"backend": "cpu", "source": {"kind": "path", "release": "9.0.0", "sha256": ""}}
-    (out / record.FILE_NAME).write_text(json.dumps(built | {"wheels": [torch], "extensions": [vision]}))
+    (out / records.FILE_NAME).write_text(json.dumps(built | {"wheels": [torch], "extensions": [vision]}))
     return out
 
 

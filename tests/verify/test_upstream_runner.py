@@ -1,15 +1,13 @@
 """Real pytest workers over test files with every kind of ending. A few lines of Python stand in for torch."""
 
 import json
+import os
 import shlex
-import signal
 import sys
 from xml.etree import ElementTree
 
 import pytest
-from support.small_wheels import write
-
-from torchkiln.verify.upstream import pool
+from support.files import write
 
 # The runner installs the packages that every suite needs.
 pytestmark = pytest.mark.network
@@ -182,7 +180,8 @@ def test_a_run_is_not_continued_once_any_of_its_inputs_has_changed(run, kiln, tm
         assert f"not continued, because of a change in {name}\n" in kiln(*words, status=75).err
 
 
-def test_a_run_that_is_cut_short_leaves_no_earlier_pass(run, kiln, tmp_path, monkeypatch):
+@pytest.mark.skipif(os.name == "nt", reason="it sends a POSIX signal")
+def test_a_run_that_is_cut_short_leaves_no_earlier_pass(run, kiln, tmp_path):
     write(tmp_path, {"out/results.json": '{"schema": 2}'})
     results = tmp_path / "out/results.json"
     words = ("test", "--python", sys.executable, "--source=tree", "--suite=devices", "--out=out")
@@ -190,7 +189,8 @@ def test_a_run_that_is_cut_short_leaves_no_earlier_pass(run, kiln, tmp_path, mon
     results.write_text('{"schema": 1, "runs": []}')
     kiln(*words, "--suite=misspelt", status=2)
     assert results.exists()
-    monkeypatch.setattr(pool.Pool, "collect", lambda *_: signal.raise_signal(signal.SIGINT))
+    interrupts = f"import os, signal, time\nos.kill({os.getpid()}, signal.SIGINT)\ntime.sleep(600)\n"
+    write(tmp_path, {"tree/test/test_devices.py": interrupts})
     kiln(*words, status=130)
     assert not results.exists()
 

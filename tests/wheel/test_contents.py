@@ -8,17 +8,12 @@ import zipfile
 import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
-from msgspec.structs import replace
 from packaging.metadata import Metadata
 from support import miniature
 from support import small_wheels as small
+from support.files import sha256, write
 
 from torchkiln import api
-from torchkiln.build import provenance
-from torchkiln.core import files
-from torchkiln.model import config
-from torchkiln.source import mirror
-from torchkiln.wheel import spdx
 
 GCC = "GPL-3.0-only WITH GCC-exception-3.1"
 MIT = "Permission is hereby granted, free of charge,\nto any person obtaining a copy of this software"
@@ -34,7 +29,7 @@ EXTRA = '#include "../third_party/outer/inner/inner.h"\nextern "C" int site();\n
 def repository(folder, contents, **submodules):
     """Commit `folder` with the repositories that lie in it as submodules. Each is given as a path and an address."""
     listed = "".join(f'[submodule "{name}"]\npath = {path}\nurl = {url}\n' for name, (path, url) in submodules.items())
-    small.write(folder, contents | ({".gitmodules": listed} if listed else {}))
+    write(folder, contents | ({".gitmodules": listed} if listed else {}))
     for command in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message=All"]):
         miniature.git(folder, *command)
     return miniature.git(folder, "rev-parse", "HEAD").strip()
@@ -46,7 +41,7 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("provenance")
     project, tree, site = miniature.make_project(folder), folder / "tree", folder / "site"
     shutil.copytree(miniature.MINIATURE, tree)
-    small.write(site, {"LICENSE": BSD})
+    write(site, {"LICENSE": BSD})
     small.library(site / "site.o", "int site(void) { return 1; }", "-c")
     (site / "lib").mkdir()
     project.run("ar", "rcs", site / "lib/libsite.a", site / "site.o")
@@ -62,7 +57,7 @@ def built(tmp_path_factory):
     contents = {"CMakeLists.txt": lists, "c10/Extra.cpp": EXTRA}
     repository(tree, contents, a=("third_party/outer", public), b=("third_party/idle", str(folder / "idle")))
     patch = "Add a note\n\n--- /dev/null\n+++ b/note.txt\n@@ -0,0 +1 @@\n+note\n"
-    small.write(project.path / miniature.SERIES.parent, {"series": "note.patch\n", "note.patch": patch})
+    write(project.path / miniature.SERIES.parent, {"series": "note.patch\n", "note.patch": patch})
     project.torchkiln("build", "linux-cpu", "--source", tree)
     with zipfile.ZipFile(project.wheels("linux-cpu")[0]) as archive:
         info = {name.partition("/")[2]: archive.read(name) for name in archive.namelist() if ".dist-info/" in name}
@@ -86,8 +81,8 @@ def test_the_sbom_lists_source_submodules_patches_and_libraries(built):
     assert listed["outer"]["purl"] == f"pkg:github/example/outer@{commits['outer']}"
     assert [listed[name]["scope"] for name in commits] == ["required", "required", "excluded"]
     (patch,) = listed["pytorch"]["components"]
-    assert patch["hashes"][0]["content"] == files.sha256(project.path / miniature.SERIES.with_name("note.patch"))
-    assert listed["libsite.a"]["hashes"][0]["content"] == files.sha256(project.path.parent / "site/lib/libsite.a")
+    assert patch["hashes"][0]["content"] == sha256(project.path / miniature.SERIES.with_name("note.patch"))
+    assert listed["libsite.a"]["hashes"][0]["content"] == sha256(project.path.parent / "site/lib/libsite.a")
     assert listed["libstdc++.a"]["purl"].startswith("pkg:conda/libstdcxx-devel_linux-64@")
     assert listed["libgomp.so.1"]["licenses"] == [{"expression": GCC}]
     assert [name for name, one in listed.items() if name.endswith(".a") and not one.get("licenses")] == []
@@ -114,31 +109,3 @@ def test_the_wheel_knows_its_commit(built):
     commit = miniature.git(project.path.parent / "tree", "rev-parse", "HEAD").strip()
     with zipfile.ZipFile(project.wheels("linux-cpu")[0]) as archive:
         assert f"git_version = '{commit}'" in archive.read("torch/version.py").decode()
-
-
-def test_every_piece_of_the_assembled_source_is_listed_with_its_hash(tmp_path):
-    pieces = mirror.pieces(replace(config.load(tmp_path).target("linux-cuda"), release="2.6.0")).pieces
-    folders = provenance._archives(pieces)
-    assert {one.sha256 for parts in folders.values() for one in parts} == {piece.sha256 for piece in pieces}
-    assert folders["third_party/fmt"][0].purl == "pkg:deb/debian/fmtlib@10.1.1%2Bds1"
-    assert folders["third_party/pybind11"][0].purl == "pkg:pypi/pybind11@2.13.6"
-    assert folders["third_party/kineto"][0].version == "338140f58a28d599da3434ced4fd2d75dd1a213d"
-
-
-@pytest.mark.parametrize(
-    ("stated", "text", "expected"),
-    [
-        ("mit", BSD, "MIT"),
-        ("BSD", f"{BSD} Its name may not be used to endorse\n * or promote products.", "BSD-3-Clause"),
-        (None, f"{MIT}\n{ZLIB}", "MIT AND Zlib"),
-        (None, f"Files: *\nCopyright: 2018\nLicense: BSD-2-clause\n\nFiles: debian/*\n\n{MIT}", "BSD-2-Clause"),
-        ("Intel's own", "All rights reserved.", "LicenseRef-lib-site"),
-    ],
-)
-def test_a_licence_is_the_stated_one_or_that_of_the_text(tmp_path, stated, text, expected):
-    small.write(tmp_path, {"LICENSE.txt": text, "NOTICE": "Apache License, Version 2.0", "license.py": MIT})
-    assert spdx.licence_of("lib_site", stated, spdx.texts_in(tmp_path)) == expected
-
-
-def test_a_choice_of_licences_stays_a_choice():
-    assert spdx.joined(["MIT AND Zlib", None, "MIT OR ISC", "Zlib"]) == "MIT AND Zlib AND (MIT OR ISC)"

@@ -1,0 +1,73 @@
+"""The probes that end a build, which share a process, and what they are given."""
+
+import json
+import sys
+
+import pytest
+from support import tools
+from support.files import write
+from support.running import run_program
+
+from torchkiln import api
+from torchkiln.audit.findings import Policy
+from torchkiln.cache import pypi
+from torchkiln.core.shell import Shell
+from torchkiln.model import config
+from torchkiln.model.versions import version_of
+from torchkiln.toolchain import hosts
+from torchkiln.verify import children, installation, probes
+
+
+def probe(kiln, python, *words, status=0):
+    report = json.loads(kiln("probe", "--python", python, "--format=json", *words, status=status).out)
+    return {verdict["name"]: (verdict["status"], verdict["detail"]) for verdict in report["subjects"][0]["probes"]}
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    return lambda code: write(tmp_path / "site/torch", {"__init__.py": f"__version__ = '9'\n{code}"})
+
+
+@pytest.mark.linux
+@pytest.mark.slow
+def test_a_real_torch_passes_and_gpu_probes_never_pass_without_one(kiln, tmp_path):
+    ctx = api.load()
+    python = tools.from_conda("torch", ["pytorch 2.* cpu_generic*", "python=3.12", "numpy"]) / "bin/python"
+    verdicts = probe(kiln, python, "--only=import,after-numpy,libraries,cpu-kernels,numpy,training,cuda-kernel,mps")
+    assert [status for status, _ in verdicts.values()] == ["passed"] * 6 + ["not run"] * 2
+    with installation.of_interpreter(ctx, str(python)) as installed:
+        quick = probes.run_quickly(ctx, installed, Policy(), probes.QUICK, 300, tmp_path)
+    assert quick.passed and [verdict.status for verdict in quick.probes[-2:]] == ["passed", "passed"]
+    verdicts = probe(kiln, python, "--only=features", "--target=linux-cuda", "--require-device=cuda", status=1)
+    assert "USE_CUDA is off" in verdicts["features"][1]
+    assert verdicts["cuda-kernel"][0] == "failed"
+    # The operations of cuda-libraries and their right answers hold on any device.
+    code = "import probe_devices; print(probe_devices.check_libraries('cpu'))"
+    assert "cuSOLVER" in run_program([python, "-B", "-c", code], cwd=children.script("probe").parent).stdout
+
+
+def test_probes_get_the_environment_that_has_the_host_s_compiler(kiln, stand_in, monkeypatch):
+    monkeypatch.setattr(hosts, "with_compiler", lambda _, __, env: env | {"VCToolsVersion": "14.44"})
+    stand_in("import os; __version__ = os.environ['VCToolsVersion']")
+    assert probe(kiln, sys.executable, "--only=import")["import"] == ("passed", "torch 14.44")
+
+
+def test_in_a_shared_process_a_crash_is_charged_to_the_probe_that_was_running(stand_in, tmp_path):
+    stand_in("import os\ndef __getattr__(name): os._exit(7) if name == 'backends' else os.no_such_thing")
+    with installation.of_interpreter(api.load(), sys.executable) as installed:
+        report = probes.run_quickly(
+            Shell.here(), installed, Policy(), ["import", "fbgemm", "itt"], 300, tmp_path / "build"
+        )
+    assert [(one.name, one.status) for one in report.probes] == [("import", "passed"), ("fbgemm", "failed")]
+    assert report.probes[1].detail == "the process exited with status 7"
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("end", [min, max])
+def test_what_probes_and_suites_install_has_wheels_for_the_oldest_and_the_newest_python(end):
+    ctx = api.load()
+    version = end((one for release in api.releases(ctx) for one in release.python), key=version_of)
+    wanted = (*probes.REQUIREMENTS, *config.load().suites["smoke"].requirements)
+    chosen = pypi.solve(ctx, pypi.Wanted(sys.executable, wanted, (f"--python-version={version}",)))
+    assert {"numpy", "scipy", "pytest", "cmake"} < {package.name for package in chosen}
