@@ -79,7 +79,7 @@ def _expanded(shell: Shell, written: str) -> str:
     """A variable that is not set stays as it is written, since the plan may be for another machine."""
     env = shell.env
     text = _VARIABLE.sub(lambda match: env.get(match[1] or match[2]) or match[0], written)
-    return env.get("HOME", "~") + text[1:] if text.startswith("~/") else text
+    return f"{shell.home}{text[1:]}" if text.startswith("~/") else text
 
 
 def _named(written: str) -> list[str]:
