@@ -1,5 +1,6 @@
 """AMD's formats, read as clang-offload-bundler and llvm-readelf read them."""
 
+import json
 import re
 import struct
 from collections import Counter
@@ -60,19 +61,21 @@ def test_code_objects_of_the_real_compiler(tmp_path, audit, target):
 
 
 @pytest.mark.linux
-def test_each_processor_has_the_number_that_llvm_gives_it(tmp_path):
+def test_each_processor_has_the_number_that_llvm_gives_it(tmp_path, kiln):
     data = bytearray(offload.code_object(tmp_path / "k.co", "gfx11-generic", 6).read_bytes())
-    ours, theirs = set(), set()
-    for number in range(256):
-        data[48] = number
-        named = [target for target in targets_in(tmp_path, data) if target.startswith("gfx")]
-        ours |= {(number, target) for target in named}
-        if named:
-            said = run_program([tools.offload_tool("llvm-readelf"), "-h", tmp_path / "k.co"]).stdout
-            theirs |= {(number, target) for target in re.findall(r"Flags: .*?(gfx[\w-]+)", said)}
-    assert len(ours) > 40
+    paths = [tmp_path / f"{number}.co" for number in range(0x20, 0x60)]
+    for path in paths:
+        data[48] = int(path.stem)
+        path.write_bytes(data)
+    flags = re.findall(r"Flags: +0x\w+(.*)", run_program([tools.offload_tool("llvm-readelf"), "-h", *paths]).stdout)
+    results = json.loads(kiln("audit", *paths, "--format=json").out)["artifacts"]
+    agrees = {}
+    for path, result, said in zip(paths, results, flags, strict=True):
+        for ours in result["facts"]["gpu_code"].get(path.name, {}).get("amdgpu", ()):
+            agrees[ours] = ours in said.split(", ")
+    assert agrees["gfx1030"] and agrees["gfx12-generic"]
     # LLVM 20 dropped these two.
-    assert sorted(target for _, target in ours - theirs) == ["gfx940", "gfx941"]
+    assert sorted(name for name in agrees if not agrees[name]) == ["gfx940", "gfx941"]
 
 
 @given(bundles=st.lists(st.tuples(IDS, st.integers(0, 3)), min_size=1, max_size=5))
