@@ -3,9 +3,12 @@
 import re
 
 from package import samples
-from support import indexes, miniature
+from support import indexes, miniature, venvs
 from support.editing import unpacked
 from support.files import write
+
+from torchkiln import api
+from torchkiln.cache import pypi
 
 UNLISTED = "2.7.2"
 """PyPI has no wheel of this release, so its official wheels are sought on upstream's own index."""
@@ -81,6 +84,8 @@ def official(wheel, project, folder):
         stated.write_text(re.sub(r"(?m)^__version__ = .*", f"__version__ = {version!r}", stated.read_text()))
         opened.set_version(version)
         served = opened.pack(pages)
+    # A cache holds such a wheel to the first that it saw, which would be an earlier test's.
+    pypi.choice_file(api.load(), "base", version, venvs.VERSION, "linux-x86_64").unlink(missing_ok=True)
     (pages / "index.html").write_text(
         f'<a href="{served.as_uri()}#sha256={indexes.sha256(served.read_bytes())}">it</a>'
     )
