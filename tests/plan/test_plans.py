@@ -66,6 +66,11 @@ def test_unoptimised_device_code_never_meets_the_rowwise_kernel(planned, profile
     assert ("NO_ROWWISE_FP8" in given) == expected
 
 
+@pytest.mark.parametrize(("arch", "left_out"), [("p40,v100", True), ("8.6+PTX", True), ("6.1,9.0+PTX", False)])
+def test_hoppers_rowwise_kernel_is_compiled_for_no_build_without_it(planned, arch, left_out):
+    assert ("NO_ROWWISE_FP8" in planned(f"linux-cuda --release 2.6 --arch {arch}")["defines"]) == left_out
+
+
 @pytest.mark.linux
 def test_doctor_names_an_absent_python_and_cross_compiler(kiln, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))

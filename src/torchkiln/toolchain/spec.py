@@ -99,6 +99,7 @@ def _facts(target: Target, options: Mapping[str, str], site: sites.Site, *, cros
         "cuda_major": (target.cuda or "").partition(".")[0],
         "cudnn": ".".join(libraries.get("cudnn", "").split(".")[:2]),
         "cupti": target.cupti,
+        "hopper": any(arch.startswith("9.0") for arch in target.arch),
         "release": target.release.rpartition(".")[0],
         "free_threaded": python.free_threaded,
         "cross": cross,
