@@ -2,6 +2,8 @@
 
 The objects that both ways compile are drawn and timed as in `bench compile`. Those that only upstream's way compiles
 are drawn from a second tree, configured with no base and no batches, and each is compiled alone.
+With --tree, that is the rehearsal's, which compiles oneDNN as upstream does. The official wheel is no base for a
+rehearsal's commit, so the objects of both ways then come from the mirror.
 """
 
 import argparse
@@ -26,9 +28,9 @@ def _skipped_in(build: Path) -> set[str]:
     return {target_of(step.outputs[0]) for step in ninja.steps(build) if step.rule in skipping}
 
 
-def _only_upstreams(build: configured.Build, needless: set[str], arguments: argparse.Namespace) -> list[dict]:
+def _only_upstreams(build: configured.Build, compiled: set[str], arguments: argparse.Namespace) -> list[dict]:
     chance = random.Random(arguments.seed)
-    names = sorted(name for name in build.commands if target_of(name) in needless)
+    names = sorted(name for name in build.commands if target_of(name) not in compiled)
     sizes = {name: build.weights[name] ** 0.5 for name in chance.sample(names, len(names))}
     drawn = sampling.draw(sizes, build.weights, arguments.objects, chance)
     build.generate(build.commands[name] for name in drawn)
@@ -50,17 +52,18 @@ def main(argv: list[str]) -> int:
     parser.set_defaults(base="official", arch="6.1")
     arguments = parser.parse_args(argv)
     ctx, plan = configured.plan(arguments.target, arguments)
+    same = replace(plan.overrides, base=None, cuda=plan.target.cuda, cupti=None)
+    if arguments.tree:
+        plan = api.plan(ctx, arguments.target, replace(plan.overrides, source="mirror", ref=None))
     with configured.build(ctx, plan, arguments) as build:
         needless = _skipped_in(build.workspace.build)
         build.weights = {name: weight for name, weight in build.weights.items() if target_of(name) not in needless}
         build.commands = {name: one for name, one in build.commands.items() if name in build.weights}
-        rows = sampling.sample(build, arguments)
         beside = build.workspace.root.with_name(f"{build.workspace.root.name}-whole")
-    same = replace(plan.overrides, base=None, cuda=plan.target.cuda, cupti=None)
-    with configured.opened(
-        ctx, api.plan(ctx, arguments.target, same), api.Run(build_dir=beside, stop_after="configure", batch=False)
-    ) as whole:
-        rows += _only_upstreams(whole, needless, arguments)
+        run = api.Run(build_dir=beside, stop_after="configure", batch=False)
+        with configured.opened(ctx, api.plan(ctx, arguments.target, same), run) as whole:
+            spared = _only_upstreams(whole, set(map(target_of, build.weights)), arguments)
+        rows = sampling.sample(build, arguments) + spared
     theirs, ours = (round(sum(row[way] * row["stands_for"] for row in rows)) for way in ("file_by_file", "batched"))
     speedup = round(theirs / ours, 2)
     if arguments.format == "json":

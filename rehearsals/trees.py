@@ -13,6 +13,7 @@ from torchkiln.source.patching import Overlay
 
 HERE = Path(__file__).parent
 TARGET = "linux-cpu"
+_WITH_EVERY_PIECE = "linux-cuda"
 
 
 class Additions(tables.Table, frozen=True, kw_only=True):
@@ -32,7 +33,7 @@ class Additions(tables.Table, frozen=True, kw_only=True):
 class Tree:
     def __init__(self, name: str) -> None:
         self.additions = extra = tables.convert(tables.read_toml(HERE / name), Additions, name)
-        target = replace(api.load(HERE).config.target(TARGET), release=mirror.releases()[-1])
+        target = replace(api.load(HERE).config.target(_WITH_EVERY_PIECE), release=mirror.releases()[-1])
         base = mirror.pieces(target)
         kept = tuple(piece for piece in base.pieces if not piece.file.rpartition("/")[2].startswith(extra.without))
         self.recipe = replace(base, pieces=kept + extra.pieces)
