@@ -136,6 +136,14 @@ def test_only_what_is_read_is_fetched_and_copied(kiln, remote, tmp_path):
     assert fetched_and_copied(tmp_path, FBGEMM) == [True, False]
 
 
+def test_what_only_the_refs_release_reads_is_fetched_and_not_said_to_be_lacking(prepared, remote, tmp_path):
+    """The default release, which stands in until the ref is fetched, builds no XNNPACK."""
+    repository(remote, {"version.txt": "2.9.0a0"}, [("third_party/XNNPACK", tmp_path / "leaf")])
+    (lacking,) = (line for line in prepared("--ref=main").said.splitlines() if "will lack" in line)
+    assert fetched_and_copied(tmp_path, "third_party/XNNPACK") == [True, True]
+    assert "XNNPACK" not in lacking
+
+
 def test_a_submodule_that_only_a_patch_touches_is_fetched(kiln, remote, tmp_path):
     name = f"{FBGEMM}/third_party/googletest/CMakeLists.txt"
     patch = f"--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-# leaf\n+# ours\n"

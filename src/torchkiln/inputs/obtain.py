@@ -102,9 +102,12 @@ def settle(ctx: Context, plan: Plan) -> Plan:
     origin = source.obtain(ctx, overrides.source, sought, overrides.ref)
     patches = tuple(entry.name for entry in series.load(ctx, origin.release).select(plan.target, origin.kind))
     found = replace(plan.source, kind=origin.kind, release=origin.release, patches=patches, present=True, origin=origin)
-    settled = planning.make(ctx, plan.device, ctx.config.target(plan.target.name), ctx.config.host(), overrides, found)
+    stated = ctx.config.target(plan.target.name)
+    plan_again = partial(planning.make, ctx, plan.device, stated, ctx.config.host(), overrides, found)
+    settled = plan_again()
     if settled.target != sought:
         source.complete(ctx, origin, settled.target)
+        settled = plan_again()  # The last one took the submodules that have just come for absent.
     return _with_base(ctx, settled)
 
 
