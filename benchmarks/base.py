@@ -52,9 +52,10 @@ def main(argv: list[str]) -> int:
     parser.set_defaults(base="official", arch="6.1")
     arguments = parser.parse_args(argv)
     ctx, plan = configured.plan(arguments.target, arguments)
-    same = replace(plan.overrides, base=None, cuda=plan.target.cuda, cupti=None)
+    asked = plan.overrides
     if arguments.tree:
-        plan = api.plan(ctx, arguments.target, replace(plan.overrides, source="mirror", ref=None))
+        plan = api.plan(ctx, arguments.target, replace(asked, source="mirror", ref=None))
+    same = replace(asked, base=None, cuda=plan.target.cuda, cupti=None)
     with configured.build(ctx, plan, arguments) as build:
         needless = _skipped_in(build.workspace.build)
         build.weights = {name: weight for name, weight in build.weights.items() if target_of(name) not in needless}
