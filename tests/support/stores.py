@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from support import servers, tools
 
 KEYS = {"AWS_ACCESS_KEY_ID": "kiln", "AWS_SECRET_ACCESS_KEY": "Sesame/0pen+Wide"}
-
-
 PASSWORD = "Hunter2Hunter2"
 
 

@@ -1,4 +1,4 @@
-"""What the compiler cache is told: the compiler's identity, its folder and its remote stores."""
+"""What stands before a compiler: its identity in the cache, the cache's folder, and the script for a farm."""
 
 import json
 import os
