@@ -44,7 +44,9 @@ def jobs(tmp_path_factory):
         done = project.run(sys.executable, "-m", "ci", step, env=env | {"GITHUB_OUTPUT": ""}, status=status)
         for kind, (made, _) in places.items():
             if (project.path / made).is_dir():
-                shutil.copytree(project.path / made, artifacts / kind / f"{step}-{number}", dirs_exist_ok=True)
+                # As in upload-artifact, a broken link is left out. A ccache that is stopped may leave its lock as one.
+                uploaded = artifacts / kind / f"{step}-{number}"
+                shutil.copytree(project.path / made, uploaded, dirs_exist_ok=True, ignore_dangling_symlinks=True)
         return done.stdout
 
     job("configure")
