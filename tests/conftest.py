@@ -7,6 +7,7 @@ import signal
 import hypothesis
 import pytest
 from support import indexes, machine, miniature, records, tools
+from support.files import write
 
 from torchkiln import cli
 
@@ -103,3 +104,10 @@ def site(cache, tmp_path, monkeypatch):
 @pytest.fixture
 def no_secrets_learnt(monkeypatch):
     machine.as_a_new_process(monkeypatch)
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Put a torch that is only the given code on the path of every Python that the test starts."""
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    return lambda code: write(tmp_path / "site/torch", {"__init__.py": f"__version__ = '9'\n{code}"})

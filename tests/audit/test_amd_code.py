@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import artifacts, offload, tools
+from support import artifacts, binaries, offload, tools
 from support.running import run_program
 
 from torchkiln import api
@@ -25,8 +25,7 @@ def packed(targets, version):
 
 def audited(folder, data):
     (folder / "k.co").write_bytes(data)
-    ((_, result),) = api.audit(api.load(folder), ["k.co"]).outcomes
-    return result
+    return binaries.audited(folder / "k.co")
 
 
 def targets_in(folder, data):
@@ -63,7 +62,7 @@ def test_code_objects_of_the_real_compiler(tmp_path, audit, target):
 @pytest.mark.linux
 def test_each_processor_has_the_number_that_llvm_gives_it(tmp_path, kiln):
     data = bytearray(offload.code_object(tmp_path / "k.co", "gfx11-generic", 6).read_bytes())
-    paths = [tmp_path / f"{number}.co" for number in range(0x20, 0x60)]
+    paths = [tmp_path / f"{number}.co" for number in range(256)]
     for path in paths:
         data[48] = int(path.stem)
         path.write_bytes(data)

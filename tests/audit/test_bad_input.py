@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import artifacts
 from support.artifacts import mutated, wheel
+from support.binaries import audited
 
 from torchkiln import api
 
@@ -72,11 +73,6 @@ def test_a_stated_size_past_the_limit_is_refused(tmp_path, kiln):
 def samples(tmp_path_factory):
     tree = artifacts.linux(tmp_path_factory.mktemp("samples") / "tree")
     return {"wheel": wheel(tree), "conda": artifacts.conda_package(tree)}
-
-
-def audited(path):
-    ((_, result),) = api.audit(api.load(path.parent), [path]).outcomes
-    return result
 
 
 EDITS = st.lists(st.tuples(st.integers(-2000, 1200), st.integers(0, 255)), min_size=1, max_size=20)

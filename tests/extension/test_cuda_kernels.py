@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from package.samples import MODULE
 from support import binaries, indexes, miniature, venvs
 from support import small_wheels as small
 from support.files import write
@@ -38,16 +39,6 @@ module = Extension(
     libraries=["torch_cpu", "cudart"], extra_objects=objects,
 )
 setup(name="fast-ops", version="1.0", packages=["fast_ops"], install_requires=["torch"], ext_modules=[module])
-"""
-MODULE = """
-#include <ATen/Registry.h>
-#include <Python.h>
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fast_ops._C"};
-PyMODINIT_FUNC PyInit__C() {
-  PyObject* module = PyModule_Create(&definition);
-  PyModule_AddIntConstant(module, "answer", at::find_operator("abs")->run(-42));
-  return module;
-}
 """
 PROJECT = {
     "setup.py": SETUP,

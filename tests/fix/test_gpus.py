@@ -5,11 +5,10 @@ import shlex
 
 import pytest
 from support import artifacts, machine, nvidia_smi, offload, stacks
+from support.binaries import audited
 from support.files import write, write_script
 from support.small_wheels import library
 from support.stacks import CUDA_12_6, CUDA_13
-
-from torchkiln import api
 
 pytestmark = pytest.mark.linux
 PIP = "venv/bin/python3 -m pip"
@@ -127,7 +126,7 @@ def test_a_jetson_gets_what_its_jetpack_runs(torch, steps, venv, tmp_path, monke
 @pytest.mark.parametrize("version", ["1.13.1", "2.6.0", "2.16.0"])
 def test_each_build_that_is_offered_plans(torch, venv, steps, kiln, version):
     env, offered = venv(torch(version)), set()
-    listed = api.audit(api.load(), [torch(cuda="13.0", sass=CUDA_13)]).outcomes[0][1].subject.facts.gpus
+    listed = audited(torch(cuda="13.0", sass=CUDA_13)).subject.facts.gpus
     jetsons = [gpu.capability for gpu in listed if "Jetson" in gpu.examples[0]]
     for gpu in listed:
         found = steps(env, f"--gpu={gpu.capability}")

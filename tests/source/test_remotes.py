@@ -8,19 +8,11 @@ import threading
 
 import pytest
 from support.files import write
-from support.miniature import git
+from support.miniature import commit, git
 
 from torchkiln import api
 
 PASSWORD = "s3cret-Pa55word"
-
-
-def commit(folder, names):
-    write(folder, names)
-    git(folder, "init", "--quiet", "--initial-branch=main")
-    git(folder, "add", ".")
-    git(folder, "commit", "--quiet", "--message=Change")
-    return git(folder, "rev-parse", "HEAD").strip()
 
 
 @pytest.fixture(autouse=True)

@@ -5,17 +5,11 @@ from pathlib import Path
 
 import pytest
 from support.files import write
-from support.miniature import git
+from support.miniature import commit, git
 
 from torchkiln import api
 
 DEEP = "outer/deep"
-
-
-def commit(folder, files):
-    write(folder, files)
-    git(folder, "add", ".")
-    git(folder, "commit", "--quiet", "--message=Change")
 
 
 @pytest.fixture(scope="module")

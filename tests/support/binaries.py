@@ -17,7 +17,12 @@ def macho(path):
     )
 
 
+def audited(path):
+    """The audit's result for one file, or the error that says why it cannot be read."""
+    ((_, result),) = api.audit(api.load(path.parent), [path]).outcomes
+    return result
+
+
 def gpu_code(path):
     """As the audit counts it, such as ``{"sass": {"9.0": 1}, "ptx": {}}``."""
-    ((_, result),) = api.audit(api.load(path.parent), [path]).outcomes
-    return result.subject.facts.gpu_code[path.name]
+    return audited(path).subject.facts.gpu_code[path.name]

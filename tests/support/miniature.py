@@ -15,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.version import Version
 from support import records, venvs
+from support.files import write
 from support.running import run_program
 from support.servers import kill_tree
 
@@ -42,6 +43,15 @@ def git(folder, *arguments):
     # Fixed dates give every copy of the miniature the same commit.
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2025-01-01T00:00:00Z")
     return run_program(["git", *identity, *arguments], cwd=folder, env={**os.environ, **dates}).stdout
+
+
+def commit(folder, contents):
+    """Write the files into a repository, which need not exist yet, and return the commit that holds them."""
+    write(folder, contents)
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    git(folder, "add", ".")
+    git(folder, "commit", "--quiet", "--message=Change")
+    return git(folder, "rev-parse", "HEAD").strip()
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """The probes that end a build, which share a process, and what they are given."""
 
-import json
 import sys
 
 import pytest
 from support import tools
-from support.files import write
+from support.probing import probe
 from support.running import run_program
 
 from torchkiln import api
@@ -16,17 +15,6 @@ from torchkiln.model import config
 from torchkiln.model.versions import version_of
 from torchkiln.toolchain import hosts
 from torchkiln.verify import children, installation, probes
-
-
-def probe(kiln, python, *words, status=0):
-    report = json.loads(kiln("probe", "--python", python, "--format=json", *words, status=status).out)
-    return {verdict["name"]: (verdict["status"], verdict["detail"]) for verdict in report["subjects"][0]["probes"]}
-
-
-@pytest.fixture
-def stand_in(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    return lambda code: write(tmp_path / "site/torch", {"__init__.py": f"__version__ = '9'\n{code}"})
 
 
 @pytest.mark.linux

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from support.files import sha256, write
-from support.miniature import git
+from support.files import sha256
+from support.miniature import commit, git
 
 from torchkiln import api, plan, source
 from torchkiln.api import UsageError
@@ -39,27 +39,16 @@ def test_any_spelling_of_a_release_is_a_full_version_or_refused(text):
 
 @pytest.mark.parametrize(("ref", "version"), [("v2.17.0", "2.17.0"), ("nightly", "2.17.0.dev20250101")])
 def test_a_lock_s_commit_keeps_the_version_of_its_ref(cache, tmp_path, monkeypatch, ref, version):
-    write(remote := tmp_path / "remote", {"version.txt": "2.17.0a0\n"})
-    for command in ("init --quiet", "add .", "commit --quiet --message=All"):
-        git(remote, *command.split())
+    head = commit(remote := tmp_path / "remote", {"version.txt": "2.17.0a0\n"})
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TORCHKILN_PYTORCH_REMOTE", remote.as_uri())
     ctx = api.load()
     git(remote, "tag", "v2.17.0")
     git(remote, "branch", "nightly")
-    head = git(remote, "rev-parse", "HEAD").strip()
     source = lockfile.Source(kind="submodule", release="2.17.0", ref=ref, commit=head, sha256="0" * 64)
     lock = lockfile.Lock(host=ctx.config.host().name, source=source, conda=(), python=())
     locked = ctx.obeying(lock=lock)
     assert obtain.settle(locked, api.plan(locked, "linux-cpu")).version == f"{version}+cpu"
-
-
-def commit(folder, names):
-    write(folder, names)
-    git(folder, "init", "--quiet", "--initial-branch=main")
-    git(folder, "add", ".")
-    git(folder, "commit", "--quiet", "--message=Change")
-    return git(folder, "rev-parse", "HEAD").strip()
 
 
 @pytest.fixture

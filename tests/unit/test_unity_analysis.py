@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.files import write
 from support.running import run_program
+from support.twin_headers import TWIN, times_read
 
 from torchkiln import api
 from torchkiln.core import twins
@@ -140,14 +141,6 @@ DIRECTIVES = ["\n#if A\n", "\n#else\n", "\n#endif\n", "\n#define x(y) y y\n", "\
 def test_any_text_is_scanned_the_same_however_it_is_saved(text):
     saved = "\ufeff" + text.replace("\n", "\r\n")
     assert scan(text, source=True).names == scan(saved, source=True).names
-
-
-TWIN = "#pragma once\nnamespace twin {}\n"
-
-
-def times_read(folder, *headers):
-    text = run_program(["g++", "-E", "-xc++", *(f"-include{name}" for name in headers), os.devnull], cwd=folder).stdout
-    return text.count("namespace twin")
 
 
 @pytest.mark.linux

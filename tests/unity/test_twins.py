@@ -1,18 +1,10 @@
 """Headers with the same bytes must be read in the same way, however fast they were written."""
 
-import os
-
 import pytest
 from support.files import write
-from support.running import run_program
+from support.twin_headers import TWIN, times_read
 
 pytestmark = pytest.mark.linux
-TWIN = "#pragma once\nnamespace twin {}\n"
-
-
-def times_read(folder, *headers):
-    text = run_program(["g++", "-E", "-xc++", *(f"-include{name}" for name in headers), os.devnull], cwd=folder).stdout
-    return text.count("namespace twin")
 
 
 def test_the_twins_of_a_source_tree_are_all_read(project, tmp_path):

@@ -1,22 +1,11 @@
-import json
 import sys
 
 import pytest
 from support import artifacts, venvs
 from support.files import write
+from support.probing import probe
 
 from torchkiln import api
-
-
-def probe(kiln, python, *words, status=0):
-    report = json.loads(kiln("probe", "--python", python, "--format=json", *words, status=status).out)
-    return {verdict["name"]: (verdict["status"], verdict["detail"]) for verdict in report["subjects"][0]["probes"]}
-
-
-@pytest.fixture
-def stand_in(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    return lambda code: write(tmp_path / "site/torch", {"__init__.py": f"__version__ = '9'\n{code}"})
 
 
 @pytest.mark.parametrize(
