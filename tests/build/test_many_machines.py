@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -67,6 +68,26 @@ def test_the_tuned_compiler_makes_the_same_wheel_as_the_plain_one(project, tmp_p
     said = run_program([tmp_path / "tuned/compiler-launcher", spy, "-c"]).stdout
     assert said.startswith("-c --param=ggc-min-heapsize")
     assert "huge-pages.so" in said
+
+
+@pytest.mark.slow
+def test_nvccs_steps_get_the_tuned_heap(project, tmp_path, cold):
+    root = tmp_path / "tuned"
+    verbose = "--set=CMAKE_CUDA_FLAGS=-Xcompiler=-v"
+    project.torchkiln("build", "linux-cuda", *miniature.build_arguments("cuda"), verbose, "--build-dir", root, env=cold)
+    log = (project.path / "dist/linux-cuda/logs/compile.log").read_text()
+    assert "ggc-min-heapsize=1000000" in log
+
+    # nvcc first asks its host compiler what it is, and starts that as it starts cicc and ptxas.
+    spy = tmp_path / "g++"
+    spy.write_text(f'#!/bin/sh\ncat /proc/self/maps > "{tmp_path}/maps"\n')
+    spy.chmod(0o755)
+    nvcc = re.search(r"CMAKE_CUDA_COMPILER:\w+=(.*)", (root / "build/CMakeCache.txt").read_text())[1]
+    (tmp_path / "a.cu").touch()
+    run_program(
+        [root / "nvcc-steps/launcher", nvcc, f"-ccbin={spy}", "-E", tmp_path / "a.cu"], cwd=root / "build", check=False
+    )
+    assert "huge-pages.so" in (tmp_path / "maps").read_text()
 
 
 def test_a_distcc_farm_compiles(project, tmp_path, cold):

@@ -111,11 +111,12 @@ def with_launchers(
     With a scheduler, sccache runs from here on, until `farm.leave` or the end of this process.
     """
     extra = compiler_cache.compile_environment(ctx, cache, workspace)
+    heap = None
     if cache.scheduler:
         extra |= farm.join(ctx, cache.scheduler, workspace, env)
-    elif not cache.distcc_hosts and (launcher := prefixes.for_gcc(ctx, workspace, env)):
-        extra["CCACHE_PREFIX"] = str(launcher)
-    if launcher := prefixes.for_device(ctx, device, workspace, env, extra.get("CCACHE_PREFIX", "")):
+    elif not cache.distcc_hosts and (heap := prefixes.for_gcc(ctx, workspace, env)):
+        extra["CCACHE_PREFIX"] = str(heap)
+    if launcher := prefixes.for_device(ctx, device, workspace, env, extra.get("CCACHE_PREFIX", ""), heap):
         extra["CCACHE_PREFIX"] = str(launcher)
     return {**env, **extra}
 

@@ -1,4 +1,4 @@
-/* Preloaded into GCC, which maps its own heap and so gets no huge pages from malloc. */
+/* Preloaded into GCC and nvcc's cicc, which map their own heaps and so get no huge pages from malloc. */
 
 #define _GNU_SOURCE
 #include <errno.h>

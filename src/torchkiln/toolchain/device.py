@@ -42,6 +42,8 @@ class Launching(NamedTuple):
     """The launcher of every other compiler."""
     spelled: Callable[[Path], str] = str
     """How a compile's command names a folder of the toolchain."""
+    heap: Path | None = None
+    """The launcher that gives a compiler a quicker heap, where there is one."""
 
 
 class DeviceTools(msgspec.Struct, frozen=True):

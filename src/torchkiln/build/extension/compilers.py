@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchkiln.build import backends, launchers
+from torchkiln.build import backends, launchers, prefixes
 from torchkiln.build.scripts import extension_compiler
 from torchkiln.build.workspace import Workspace
 from torchkiln.core import files
@@ -68,7 +68,8 @@ def _with_steps(ctx: Context, chain: Toolchain, workspace: Workspace, kit: Kit) 
     link.parent.mkdir(exist_ok=True)
     link.unlink(missing_ok=True)
     link.symlink_to(chain.tool("ccache"))
-    launcher = chain.device.launcher(ctx, Launching(str(kit.compiler), workspace.root, link, chain.env))
+    heap = prefixes.for_the_heap(ctx, workspace, chain.defines.get("CMAKE_C_COMPILER", ""), chain.env)
+    launcher = chain.device.launcher(ctx, Launching(str(kit.compiler), workspace.root, link, chain.env, heap=heap))
     return {"CCACHE_PREFIX": str(launcher)} if launcher else {}
 
 

@@ -25,16 +25,16 @@ _PROFILE = "_HERE_ = {home}\n_TARGET_DIR_ = {target}\n{original}\nCICC_PATH = {o
 _FOR_NVCC = """#!/bin/sh
 [ "$1" -ef {nvcc} ] || exec {others} "$@"
 shift
-[ -z "${farm}" ] || for word do
+[ -z "${farm}"{heap} ] || for word do
   shift
   case $word in -ccbin=*) export TORCHKILN_HOST_COMPILER="${{word#*=}}"; word=-ccbin={host};; esac
   set -- "$@" "$word"
 done
-exec {link} "$@"
+exec {heap} {link} "$@"
 """
-# With a farm, nvcc calls this for its host compiler.
-_FOR_THE_HOST = f"""#!/bin/sh
-case " $* " in *" -c "*) exec {nvcc_step.REMOTE} "$TORCHKILN_HOST_COMPILER" "$@";; esac
+# nvcc calls this for its host compiler, where that has a launcher: a farm's, or the one for the heap.
+_FOR_THE_HOST = """#!/bin/sh
+case " $* " in *" -c "*) exec {launcher} "$TORCHKILN_HOST_COMPILER" "$@";; esac
 exec "$TORCHKILN_HOST_COMPILER" "$@"
 """
 
@@ -69,9 +69,20 @@ def launcher(shell: Shell, given: Launching) -> Path | None:
     for name, program in zip(_STEPS, programs, strict=False):
         command = (sys.executable, "-I", "-S", step, given.ccache, identity, program, folder / name)
         files.write_script(folder / name, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
-    link = shlex.quote(str(folder / "nvcc"))
-    host = shlex.quote(str(files.write_script(folder / "host" / "g++", _FOR_THE_HOST)))
-    script = _FOR_NVCC.format(nvcc=shlex.quote(nvcc), link=link, others=given.others, farm=nvcc_step.FARM, host=host)
+    return _write_launcher(folder, given)
+
+
+def _write_launcher(folder: Path, given: Launching) -> Path:
+    heap = shlex.quote(str(given.heap)) if given.heap else ""
+    host = files.write_script(folder / "host" / "g++", _FOR_THE_HOST.format(launcher=heap or nvcc_step.REMOTE))
+    script = _FOR_NVCC.format(
+        nvcc=shlex.quote(given.compiler),
+        others=given.others,
+        farm=nvcc_step.FARM,
+        host=shlex.quote(str(host)),
+        heap=heap,
+        link=shlex.quote(str(folder / "nvcc")),
+    )
     return files.write_script(folder / "launcher", script)
 
 
