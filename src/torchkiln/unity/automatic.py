@@ -60,6 +60,11 @@ def _times(before: Layout, after: Layout) -> dict[str, float]:
     return times
 
 
+def inherited_times(shell: Shell, release: str) -> dict[str, float]:
+    """What the sources of the nearest stored release took. Most keep their names, and a size says little of a kernel."""
+    return _times(_nearest(shell, release), Layout())
+
+
 def analyse(ctx: Context, tree: Path, release: str, build: Path, facts: Path) -> bool:
     """Find groups for a tree that is configured in `build` without any. False if none are needed.
 

@@ -23,7 +23,8 @@ class Rate(NamedTuple):
 RATES = tuple(
     (re.compile(pattern), rate)
     for pattern, rate in (
-        (r"/(flash_attn|mem_eff_attention)/kernels/.*\.cu$", Rate(90, 0)),
+        (r"/flash_attn/kernels/.*\.cu$|/flash-attention/.*\.cu$", Rate(125, 0)),
+        (r"/mem_eff_attention/kernels/.*\.cu$", Rate(25, 0)),
         (r"\.cu$", Rate(25, 2.5)),
         (r"\.(c|S|s|asm)$", Rate(0.15, 0.004)),
         (r"/third_party/", Rate(1.2, 0.05)),
@@ -67,8 +68,10 @@ def estimate(compiled: Path, root: Path) -> float:
 
 def _stored(shell: Shell, root: Path) -> layout.Layout:
     with suppress(UsageError):  # A build with batches has refused a bad file by now, and one without needs none.
-        if data := automatic.find(shell, release_of(root / "src"), root):
+        release = release_of(root / "src")
+        if data := automatic.find(shell, release, root):
             return layout.load(data)
+        return layout.Layout(seconds=automatic.inherited_times(shell, release))
     return layout.Layout()
 
 
