@@ -61,7 +61,7 @@ def _times(before: Layout, after: Layout) -> dict[str, float]:
 
 
 def inherited_times(shell: Shell, release: str) -> dict[str, float]:
-    """What the sources of the nearest stored release took. Most keep their names, and a size says little of a kernel."""
+    """What the sources of the nearest stored release took. Most keep their names, and size is a poor guide."""
     return _times(_nearest(shell, release), Layout())
 
 
