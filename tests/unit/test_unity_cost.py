@@ -49,7 +49,8 @@ def test_a_batchs_files_have_the_times_recorded_for_its_instruction_set(configur
 
 def test_a_release_with_nothing_stored_has_the_times_of_the_nearest(configured, tmp_path):
     write(tmp_path, {"batches/9.0.0.json": json.dumps({"seconds": {"build/short.cu": 300, "build/batch-a-1.cu": 900}})})
-    weights = cost.weights(Shell.here(), configured({"short.cu": "", "batch-a-1.cu": "", "new.cu": ""}))
+    build = configured({"short.cu": "", "batch-a-1.cu": '#include "new.cu"\n', "new.cu": ""})
+    weights = cost.weights(Shell.here(), build)
     assert weights["short.cu.o"] == 300
     assert weights["batch-a-1.cu.o"] == weights["new.cu.o"] < 100
 
