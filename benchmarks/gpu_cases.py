@@ -1,13 +1,14 @@
 """Run by the interpreter under test. Prints the losses of a short training, and the GPU time of each case."""
 
 import json
+import statistics
 
 import numpy
 import torch
 from torch import nn
 from torch.nn import functional
 
-STEPS, CALLS = 50, 20
+STEPS, CALLS, ROUNDS = 50, 20, 25
 
 
 def losses(dtype):
@@ -31,16 +32,23 @@ def losses(dtype):
     return found
 
 
+def replay(graph):
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    graph.replay()
+    end.record()
+    end.synchronize()
+    return 1000 * start.elapsed_time(end)
+
+
 def microseconds(case):
-    """The sum of the kernels' own times, by CUPTI. The host's share is left out: a quick build does not optimise it."""
+    """A graph leaves out the host's share of a call, and needs no CUPTI, which a wheel on a CPU base lacks."""
     case()
-    torch.cuda.synchronize()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
         for _ in range(CALLS):
             case()
-        torch.cuda.synchronize()
-    on_gpu = (event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA)
-    return sum(event.time_range.elapsed_us() for event in on_gpu) / CALLS
+    return statistics.median(replay(graph) for _ in range(ROUNDS)) / CALLS
 
 
 torch.backends.cudnn.allow_tf32 = False
@@ -49,6 +57,7 @@ square = torch.randn(4096, 4096, device="cuda")
 vector, half = square.flatten(), square.bfloat16()
 images, weight = torch.randn(64, 64, 56, 56, device="cuda").half(), torch.randn(64, 64, 3, 3, device="cuda").half()
 rows = torch.randint(4096, (4096,), device="cuda")
+heads = half.view(8, 16, 2048, 64)
 CASES = {
     "add": lambda: square + square,
     "gelu": lambda: functional.gelu(square),
@@ -61,6 +70,7 @@ CASES = {
     "index_select": lambda: square.index_select(0, rows),
     "matmul, bfloat16": lambda: half @ half,
     "conv2d, float16": lambda: torch.conv2d(images, weight),
+    "attention, bfloat16": lambda: functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True),
 }
 answer = {"torch": torch.__version__, "gpu": torch.cuda.get_device_name()}
 answer["losses"] = {name: losses(getattr(torch, name)) for name in ("float64", "float32")}
