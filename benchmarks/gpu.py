@@ -5,10 +5,13 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks import pair
+from torchkiln.cli import positive
 from torchkiln.core import console, process
 from torchkiln.core.shell import Shell
+from torchkiln.verify import installation
 
 CASES = Path(__file__).with_name("gpu_cases.py")
 # Two releases add in different orders, and each step of training enlarges the difference.
@@ -21,12 +24,24 @@ def largest_difference(ours: Sequence[float], peer: Sequence[float]) -> float:
     return max(differences) if all(map(math.isfinite, differences)) else math.inf
 
 
+def _round(installed: installation.Installation) -> Any:
+    return json.loads(process.run(Shell.here(), [installed.python, CASES], env=installed.env).stdout)
+
+
+def fastest(rounds: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One side's first round, with each case's least time: a GPU's clock varies by a few percent between rounds."""
+    names = rounds[0]["microseconds"]
+    return rounds[0] | {"microseconds": {name: min(one["microseconds"][name] for one in rounds) for name in names}}
+
+
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="nox -s bench -- gpu", description=__doc__)
     pair.add_arguments(parser)
+    parser.add_argument("--rounds", type=positive, default=3, help="the fastest of so many, taken in turns, counts")
     arguments = parser.parse_args(argv)
     with pair.installed(arguments) as both:
-        ours, peer = (json.loads(process.run(Shell.here(), [one.python, CASES], env=one.env).stdout) for one in both)
+        rounds = [list(map(_round, both)) for _ in range(arguments.rounds)]
+    ours, peer = map(fastest, zip(*rounds, strict=True))
     apart = {name: largest_difference(ours["losses"][name], peer["losses"][name]) for name in TOLERANCES}
     passed = all(apart[name] <= tolerance for name, tolerance in TOLERANCES.items())
     if arguments.format == "json":
