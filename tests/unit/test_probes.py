@@ -41,6 +41,28 @@ def test_probes_get_the_environment_that_has_the_host_s_compiler(kiln, stand_in,
     assert probe(kiln, sys.executable, "--only=import")["import"] == ("passed", "torch 14.44")
 
 
+@pytest.mark.parametrize(
+    ("description", "status"),
+    [
+        ("CXX_FLAGS= -DLIBKINETO_NOCUPTI\n  - CPU libraries of torch-2.6.0+cpu.whl", "not run"),
+        ("CXX_FLAGS= -DUSE_KINETO\n  - CPU libraries of torch-2.6.0+cu126.whl", "failed"),
+        ("CXX_FLAGS= -DLIBKINETO_NOCUPTI", "failed"),
+    ],
+)
+def test_only_a_base_without_cupti_excuses_an_installed_wheel_s_profiler(kiln, stand_in, description, status):
+    stand_in(
+        "from unittest.mock import MagicMock\n"
+        "__version__ = '2.6.0'\n"
+        "backends, cuda, profiler, __config__, Tensor = (MagicMock() for _ in range(5))\n"
+        f"__config__.show.return_value = {description!r}\n"
+        "profiler.supported_activities.return_value = set()\n"
+    )
+    verdicts = probe(kiln, sys.executable, "--only=import,cuda-profile", status=int(status == "failed"))
+    reason = "base without CUPTI" if status == "not run" else "no CUDA activity"
+    assert verdicts["cuda-profile"][0] == status
+    assert reason in verdicts["cuda-profile"][1]
+
+
 def test_in_a_shared_process_a_crash_is_charged_to_the_probe_that_was_running(stand_in, tmp_path):
     stand_in("import os\ndef __getattr__(name): os._exit(7) if name == 'backends' else os.no_such_thing")
     with installation.of_interpreter(api.load(), sys.executable) as installed:

@@ -131,6 +131,10 @@ def profile(settings: Settings) -> str:
     _need("cuda", settings)
     if settings["cupti"] == "off":
         raise NotRun("CUPTI is off in this build")
+    # An installed wheel has no build.json beside it, but one on a base names that base in its description.
+    description = torch.__config__.show()
+    if "CPU libraries of " in description and "-DLIBKINETO_NOCUPTI" in description:
+        raise NotRun("this build has the CPU libraries of a base without CUPTI")
     kinds = torch.profiler.ProfilerActivity
     # Without CUPTI, torch would fall back to timing with CUDA events.
     require(kinds.CUDA in torch.profiler.supported_activities(), "the profiler has no CUDA activity")
